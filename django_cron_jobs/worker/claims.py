@@ -20,12 +20,14 @@ from .pool import Pool
 
 # A job that has found no slot by then goes back, so that another worker can take it.
 _LONGEST_WAIT_FOR_A_SLOT = 0.5
-# The thread that passes a job to its child needs the GIL, which the rest of a tick would hold.
+# How long the rest of a tick may wait for jobs to reach their children: a few, or a burst.
 _HEAD_START = 0.002
+_BURST_HEAD_START = 0.02
 
 
 class Claims:
     def __init__(self, lease: Lease, pool: Pool) -> None:
+        self.has_left_some = False  # The last claim got all it asked for, so more may be pending.
         self._lease, self._pool, self._worker = lease, pool, lease.worker
         self._held: set[tuple[int, str]] = set()
         self.outbox = Outbox(self._worker.name)
@@ -47,9 +49,11 @@ class Claims:
             jobs = jobs.filter(run_at__lte=due_by)
         claim = partial(jobs.claim, worker.name, slow=self._pace.slow, queues=worker.queues)
         claims = self._run(lambda: claim(slots, ahead=room - slots))
-        if slots and len(claims) == room and (burst := self._pace.burst_after(claims)):
-            rounds = len(self._run(lambda: claim(0, ahead=burst))) / slots
-            time.sleep(_HEAD_START * rounds)
+        self.has_left_some = len(claims) == room
+        if slots and self.has_left_some:
+            if burst := self._pace.burst_after(claims):
+                self.has_left_some = len(self._run(lambda: claim(0, ahead=burst))) == burst
+            self._pool.give_way(_BURST_HEAD_START if burst else _HEAD_START)
         return len(claims) if slots else None
 
     def take_if_few(self) -> None:
@@ -57,7 +61,7 @@ class Claims:
         if slots > 0 and self._may_claim:
             served = {"names": list(worker.handlers), "queues": worker.queues}
             if self._run(lambda: Job.objects.claim_if_few(worker.name, slots, **served)):
-                time.sleep(_HEAD_START)
+                self._pool.give_way(_HEAD_START)
 
     @property
     def _may_claim(self) -> bool:
@@ -75,11 +79,14 @@ class Claims:
         self._pool.submit(claims, start_by)
         return claims
 
-    def record(self) -> None:
-        """Write the reports that have come in. If that fails, they are kept for the next call."""
+    def collect(self) -> None:
         reports = self._pool.collect()
         self._pace.observe(reports)
-        self._held -= {report.claim.key for report in self.outbox.send(reports)}
+        self.outbox.add(reports)
+
+    def record(self) -> None:
+        """Write the collected reports. If that fails, they are kept for the next call."""
+        self._held -= {report.claim.key for report in self.outbox.send()}
 
     def audit(self) -> None:
         """Compare the jobs that we hold with those that the database says we hold."""

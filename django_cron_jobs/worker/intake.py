@@ -23,9 +23,12 @@ class Intake:
         self._agenda_is_stale = False  # We have changed what it describes.
         self._due_by: datetime | None = None
 
-    def claim_new_arrivals(self) -> None:
-        if self.was_notified:
-            self.was_notified = False
+    def claim_known_work(self) -> None:
+        """Fill free slots before any bookkeeping, if we know of jobs without asking."""
+        was_notified, self.was_notified = self.was_notified, False
+        if self._claims.has_left_some:
+            self._claims.take(self._due_by)
+        elif was_notified:
             self._claims.take_if_few()
 
     def read_agenda(self) -> None:
@@ -66,7 +69,7 @@ class Intake:
 class SingleIntake(Intake):
     """For --once: fires a single time, and takes only the jobs that were due by then."""
 
-    def claim_new_arrivals(self) -> None:
+    def claim_known_work(self) -> None:
         pass
 
     def fire(self) -> None:

@@ -20,9 +20,11 @@ class Outbox:
         self._reports: list[Report] = []
         self._warned: set[tuple[int, str]] = set()
 
-    def send(self, new: list[Report]) -> list[Report]:
-        """Write these and the earlier ones. Returns those that need no further try."""
-        self._reports += new
+    def add(self, reports: list[Report]) -> None:
+        self._reports += reports
+
+    def send(self) -> list[Report]:
+        """Write every report. Returns those that need no further try."""
         if not self._reports:
             return []
         self.is_stuck = True  # Until the database has answered.

@@ -13,10 +13,12 @@ from .foreman import Foreman
 
 
 class Pool:
-    """Every method only reads, or leaves an order for the foreman, so none needs a lock."""
+    """Methods only read the foreman's state, or leave it an order, so they need no lock."""
 
     def __init__(self, size: int, echo: Callable[[str], None], wake: Callable[[], None]) -> None:
-        self._foreman = Foreman(size, echo, wake)
+        self._wake = wake
+        self._has_news = threading.Event()
+        self._foreman = Foreman(size, echo, self._on_news)
         self._thread = threading.Thread(
             target=self._foreman.run, name="cron-jobs-pool", daemon=True
         )
@@ -55,8 +57,14 @@ class Pool:
 
     def submit(self, claims: Sequence[Claim], start_by: float) -> None:
         """Run these jobs. Any that has no slot by `start_by` is reported unstarted."""
-        self._submitted += len(claims)
-        self._foreman.order(self._foreman.backlog.add, claims, start_by)
+        if claims:
+            self._submitted += len(claims)
+            self._has_news.clear()
+            self._foreman.order(self._foreman.backlog.add, claims, start_by)
+
+    def give_way(self, seconds: float) -> None:
+        """Leave the GIL to the foreman, until it has handed out every job and heard of one."""
+        self._has_news.wait(seconds)
 
     def collect(self) -> list[Report]:
         reports = self._foreman.reports
@@ -68,3 +76,7 @@ class Pool:
     def wind_down(self, deadline: float) -> None:
         """Start nothing more, and interrupt what still runs at `deadline`."""
         self._foreman.order(self._foreman.stop_by, deadline)
+
+    def _on_news(self) -> None:
+        self._has_news.set()
+        self._wake()

@@ -10,6 +10,7 @@ from django.core.management import CommandError
 from django.db import router
 
 from ..core import clock, conf, logs
+from ..cron import zone_names
 from ..models import Job, Worker
 from ..upkeep import deploys
 from . import banner
@@ -57,6 +58,7 @@ class Supervisor:
             self.stop_requests.calling(self.on_stop_request),
         ):
             self.start()
+            zone_names()  # Read from disk now, and not when the first schedule is due.
             gc.freeze()  # Or each full collection pauses the loop to walk all of Django.
             with listening(self.alias, self.on_new_work):
                 self.work()
@@ -88,7 +90,8 @@ class Supervisor:
 
     def tick(self) -> float:
         steps = [
-            self.intake.claim_new_arrivals,
+            self.claims.collect,
+            self.intake.claim_known_work,
             self.claims.record,
             self.claims.audit,
             self.chores.review,
@@ -110,13 +113,14 @@ class Supervisor:
             self.lease.start_draining()
         while self.pool.load or (self.claims and time.monotonic() < self.grace_ends_at):
             self.pool.check()
-            pause = self.do([self.claims.record, self.claims.audit])
+            pause = self.do([self.claims.collect, self.claims.record, self.claims.audit])
             self.alarm.sleep(pause if self.claims else 0)
 
     def leave(self) -> None:
         """Write the last reports and sign off. Only a report that is lost makes this fail."""
         give_up_at = time.monotonic() + _LAST_TRY_TO_RECORD
         while self.lease.was_granted and time.monotonic() < give_up_at:
+            self.claims.collect()
             is_recorded = self.database.attempt(self.claims.record) and not self.claims
             if is_recorded and self.database.attempt(self.sign_off):
                 break
