@@ -10,6 +10,7 @@ from django import db
 
 from ..core import clock, conf
 from ..core.runs import Claim, Report
+from ..core.states import Outcome
 from ..models import Job
 from ..models.base import write_transaction
 from ..upkeep import recording, rescue
@@ -27,7 +28,7 @@ _BURST_HEAD_START = 0.02
 
 class Claims:
     def __init__(self, lease: Lease, pool: Pool) -> None:
-        self.has_left_some = False  # The last claim got all it asked for, so more may be pending.
+        self.knows_of_more = False  # The last claim got all it asked for, so more may be pending.
         self._lease, self._pool, self._worker = lease, pool, lease.worker
         self._held: set[tuple[int, str]] = set()
         self.outbox = Outbox(self._worker.name)
@@ -49,10 +50,10 @@ class Claims:
             jobs = jobs.filter(run_at__lte=due_by)
         claim = partial(jobs.claim, worker.name, slow=self._pace.slow, queues=worker.queues)
         claims = self._run(lambda: claim(slots, ahead=room - slots))
-        self.has_left_some = len(claims) == room
-        if slots and self.has_left_some:
+        self.knows_of_more = len(claims) == room
+        if slots and self.knows_of_more:
             if burst := self._pace.burst_after(claims):
-                self.has_left_some = len(self._run(lambda: claim(0, ahead=burst))) == burst
+                self.knows_of_more = len(self._run(lambda: claim(0, ahead=burst))) == burst
             self._pool.give_way(_BURST_HEAD_START if burst else _HEAD_START)
         return len(claims) if slots else None
 
@@ -83,6 +84,8 @@ class Claims:
         reports = self._pool.collect()
         self._pace.observe(reports)
         self.outbox.add(reports)
+        if any(report.outcome != Outcome.COMPLETED for report in reports):
+            self.knows_of_more = False  # Once it is recorded, that job may be first in line again.
 
     def record(self) -> None:
         """Write the collected reports. If that fails, they are kept for the next call."""

@@ -3,6 +3,8 @@
 import math
 from datetime import datetime
 
+from django.db import connections, router
+
 from ..core import clock
 from ..models import Job, JobSchedule
 from .agenda import Agenda
@@ -22,12 +24,14 @@ class Intake:
         self._agenda: Agenda = Agenda()
         self._agenda_is_stale = False  # We have changed what it describes.
         self._due_by: datetime | None = None
+        # On SQLite, a handler's transaction can fail if it meets our writing of the last result.
+        self._may_record_later = connections[router.db_for_write(Job)].vendor != "sqlite"
 
     def claim_known_work(self) -> None:
         """Fill free slots before any bookkeeping, if we know of jobs without asking."""
         was_notified, self.was_notified = self.was_notified, False
-        if self._claims.has_left_some:
-            self._claims.take(self._due_by)
+        if self._claims.knows_of_more and self._may_record_later:
+            self._claims.take()
         elif was_notified:
             self._claims.take_if_few()
 

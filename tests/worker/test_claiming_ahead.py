@@ -51,21 +51,6 @@ def test_a_slow_database_gets_larger_batches_and_not_more_of_them(fleet):
     assert Job.objects.values("token").distinct().count() < 20  # Each claim has its own.
 
 
-def test_a_freed_slot_takes_the_next_job_before_the_last_result_is_written(fleet):
-    first, second = Job.objects.enqueue_many("gated", [{}] * 2, max_attempts=1)
-    fleet.start(SANDBOX_IMPORTS=["tests.worker.quirks.records_at_a_gate"])
-    started(first)
-
-    ledger.open_gate()
-
-    started(second)
-    assert Job.objects.get(pk=first.pk).status == "processing"
-    ledger.open_gate("record")
-    assert [outcomes(wait_for_status(job, "completed")) for job in (first, second)] == [
-        ["completed"]
-    ] * 2
-
-
 def test_a_lost_worker_costs_an_attempt_only_to_the_job_that_had_begun(fleet):
     slow = quick_jobs_then_a_slow_one()
     waiting = Job.objects.enqueue("note", max_attempts=2)

@@ -7,6 +7,7 @@ finish = JobQuerySet.finish
 
 
 def finish_when_let(self, reports):
+    ledger.write("recording")
     ledger.wait_at_gate("record")
     return finish(self, reports)
 
