@@ -107,6 +107,8 @@ class JobSchedule(models.Model):
             stored = JobSchedule.objects.using(alias).select_for_update().filter(pk=self.pk).first()
             for name in stored._as_loaded.keys() - writing if stored else ():
                 setattr(self, name, getattr(stored, name))
+            if update_fields is not None and "enabled" in writing and not self.enabled:
+                self.last_error = ""  # Asked for, so that a correction does not resume it.
             self.settle(stored)
             super().save(using=alias, **kwargs)
         self._remember(self.__dict__)
@@ -145,6 +147,8 @@ class JobSchedule(models.Model):
         if stored and stored.is_broken and self.last_error:
             self.enabled = True  # It was the error that disabled it, and that is now corrected.
         self.last_error = ""
+        if not stored and self.declared and self.declared["name"] != self.name:
+            self.declared = self.retired_at = None  # A copy, which code knows nothing of.
 
         if self.job_name in registry.handlers or not stored or stored.job_name != self.job_name:
             self.handler_queue, self.handler_priority, *_ = registry.resolve_options(self.job_name)

@@ -229,7 +229,8 @@ class JobScheduleQuerySet(PrimaryQuerySet["JobSchedule"]):
 
     def revive(self, name: str) -> None:
         with write_transaction(self.db):
-            if self.filter(name=name).exclude(retired_at=None).update(retired_at=None):
+            retired = self.filter(name=name).exclude(retired_at=None)
+            if retired.update(retired_at=None, next_run_at=None):
                 self.filter(name=name).arm(clock.now())
                 logger.info("Schedule %s is declared in code again", name)
 

@@ -163,6 +163,26 @@ class TestRetirement:
         assert (stored().retired_at, stored().next_run_at) == (None, at("09:00", day=14))
         assert list(stored().jobs.all()) == [run]
 
+    def test_a_schedule_retimed_while_retired_has_nothing_to_catch_up_on(self, clock):
+        deploy("nightly")
+        deploy()
+        edit(cron="0 11 * * *")
+        clock.move_to(at("15:00", day=20))
+
+        deploy("nightly")
+
+        assert stored().next_run_at == at("11:00", day=21)
+
+    def test_a_copy_of_a_declared_schedule_is_not_retired(self):
+        deploy("nightly")
+        copy = stored()
+        copy.pk, copy.name = None, "copy"
+        copy.save()
+
+        deploy("nightly")
+
+        assert JobSchedule.objects.fire_due(at("09:00")) == 2
+
     def test_a_pause_survives_retirement(self):
         deploy("nightly")
         JobSchedule.objects.set_enabled("nightly", False)

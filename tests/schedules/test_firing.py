@@ -170,6 +170,18 @@ def test_a_broken_row_that_is_paused_stays_paused_when_corrected():
     assert upsert().enabled is False
 
 
+def test_a_correction_that_names_a_pause_does_not_resume():
+    upsert()
+    JobSchedule.objects.update(cron="not cron")
+    fire_due(at("09:00"))
+
+    schedule = stored()
+    schedule.cron, schedule.enabled = "0 9 * * *", False
+    schedule.save(update_fields=["cron", "enabled"])
+
+    assert (stored().enabled, stored().last_error) == (False, "")
+
+
 def refusing_inserts(error, mentioning=""):
     def wrapper(execute, sql, params, many, context):
         if sql.startswith("INSERT") and mentioning in str(params):
