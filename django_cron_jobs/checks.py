@@ -125,6 +125,21 @@ def check_database(**kwargs: Any) -> list[CheckMessage]:
 
 
 @checks.register(_TAG)
+def check_driver(**kwargs: Any) -> list[CheckMessage]:
+    connection: Any = connections[router.db_for_write(Job)]
+    reads_local_time = not settings.USE_TZ and settings.TIME_ZONE != "UTC"
+    if not reads_local_time or connection.Database.__name__ != "psycopg2":
+        return []
+    return [
+        Error(
+            "With USE_TZ=False, psycopg2 cannot tell the two passes of a repeated hour apart.",
+            hint="Install psycopg 3, which Django then prefers: pip install 'psycopg>=3.2'.",
+            id="django_cron_jobs.E006",
+        )
+    ]
+
+
+@checks.register(_TAG)
 def check_runjobs_is_ours(**kwargs: Any) -> list[CheckMessage]:
     app = get_commands()["runjobs"]
     if app == __package__ or _extends_ours(type(load_command_class(app, "runjobs"))):

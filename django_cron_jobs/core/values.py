@@ -52,8 +52,7 @@ def name(field: str, value: object) -> str:
     typed = text(field, value, max_length=MAX_NAME_LENGTH)
     if not typed.strip():
         raise _refuse(field, value, "is empty")
-    # MySQL ignores trailing spaces, so "report " would be "report" there and nowhere else.
-    if typed != typed.strip():
+    if typed != typed.strip():  # It would look like another name wherever it is shown.
         raise _refuse(field, value, f"starts or ends with a space; use {typed.strip()!r}")
     return typed
 

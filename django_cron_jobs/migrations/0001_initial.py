@@ -102,7 +102,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "unique_key",
-                    django_cron_jobs.models.fields.ProseField(
+                    django_cron_jobs.models.fields.KeyField(
                         blank=True, null=True, verbose_name="unique key"
                     ),
                 ),
@@ -226,7 +226,7 @@ class Migration(migrations.Migration):
                 ("allow_overlap", models.BooleanField(default=False, verbose_name="allow overlap")),
                 (
                     "unique_key",
-                    django_cron_jobs.models.fields.ProseField(
+                    django_cron_jobs.models.fields.KeyField(
                         blank=True, null=True, verbose_name="unique key"
                     ),
                 ),

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from django.db import connections, models, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ..core.states import Outcome, Status
-from .fields import ExactFloatEncoder, UTCDateTimeField
+from .fields import ExactFloatEncoder, UTCDateTimeField, to_column
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -89,7 +89,7 @@ def _as_json(
         cells.append((connection.ops.quote_name(field.column), ()))
         for record, value in zip(records, values, strict=True):
             record[field.column] = value
-    document = ExactFloatEncoder(ensure_ascii=False, default=_timestamp).encode(records)
+    document = ExactFloatEncoder(ensure_ascii=False, default=datetime.isoformat).encode(records)
     return (
         f"SELECT {', '.join(sql for sql, _ in cells)} "
         f"FROM json_populate_recordset(NULL::{connection.ops.quote_name(table)}, %s::json)",
@@ -142,7 +142,7 @@ def _cells(field: Any, values: Iterable[Any], connection: BaseDatabaseWrapper) -
 def _cell(field: Any, value: Any, connection: BaseDatabaseWrapper) -> Cell:
     """Nobody's text is ever written into the SQL: only times, numbers and our own words."""
     if isinstance(field, UTCDateTimeField) and value:
-        return f"'{_timestamp(value)}'", ()
+        return f"'{to_column(value, connection)}'", ()
     if field.choices and isinstance(value, Status | Outcome):
         return f"'{value.value}'", ()
     match prepared := field.get_db_prep_save(value, connection):
@@ -154,10 +154,6 @@ def _cell(field: Any, value: Any, connection: BaseDatabaseWrapper) -> Cell:
             return "''", ()
         case _:
             return "%s", (prepared,)
-
-
-def _timestamp(instant: datetime) -> str:
-    return str(instant.astimezone(UTC).replace(tzinfo=None))
 
 
 def _parameters(cells: Iterable[Cell]) -> list[Any]:

@@ -49,7 +49,7 @@ def take_all(
     parameters: dict[str, Any] = {
         "worker": worker,
         "token": token,
-        "now": clock.now().replace(tzinfo=None),
+        "now": clock.now(),
         "slots": slots,
         "names": list(names),
         "queues": list(queues),

@@ -7,6 +7,7 @@ import re
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -27,12 +28,21 @@ else:
     )
 
 
-class UTCDateTimeField(_DateTimeField):
-    """Aware UTC in Python and naive UTC in the column, also with USE_TZ=False."""
+def to_column(instant: datetime, connection: BaseDatabaseWrapper) -> datetime:
+    """PostgreSQL stores instants. The others store wall time, which for us is always UTC's."""
+    in_utc = instant.astimezone(UTC)
+    return in_utc if connection.vendor == "postgresql" else in_utc.replace(tzinfo=None)
 
-    def db_type(self, connection: BaseDatabaseWrapper) -> str | None:
-        # With USE_TZ=False, timestamptz comes back as local time, ambiguous in a repeated hour.
-        return "timestamp" if connection.vendor == "postgresql" else super().db_type(connection)
+
+def from_column(value: datetime, connection: BaseDatabaseWrapper) -> datetime:
+    if connection.vendor != "postgresql":
+        return value.replace(tzinfo=UTC)
+    # With USE_TZ=False Django drops the zone, but `fold` still tells a repeated hour's two passes.
+    return value.replace(tzinfo=ZoneInfo(connection.timezone_name)).astimezone(UTC)
+
+
+class UTCDateTimeField(_DateTimeField):
+    """Aware and in UTC, also with USE_TZ=False."""
 
     def get_prep_value(self, value: Any) -> datetime | None:
         instant: datetime | None = self.to_python(value)
@@ -46,12 +56,14 @@ class UTCDateTimeField(_DateTimeField):
         instant = value if prepared else self.get_prep_value(value)
         if not isinstance(instant, datetime):
             return instant
-        return connection.ops.adapt_datetimefield_value(
-            instant.astimezone(UTC).replace(tzinfo=None)
-        )
+        return connection.ops.adapt_datetimefield_value(to_column(instant, connection))
 
-    def from_db_value(self, value: datetime | None, *args: Any) -> datetime | None:
-        return value and value.replace(tzinfo=UTC)
+    def from_db_value(
+        self, value: datetime | None, expression: Any, connection: BaseDatabaseWrapper
+    ) -> datetime | None:
+        if value is None or value.tzinfo not in (None, connection.timezone):
+            return value  # Trunc() has given it the zone that the caller asked for.
+        return from_column(value, connection)
 
     def value_from_object(self, obj: models.Model) -> Any:
         # Text, because `dumpdata` would cut a datetime to milliseconds.
@@ -65,11 +77,15 @@ class UTCDateTimeField(_DateTimeField):
 _BEYOND_UTF8MB3 = re.compile("[\U00010000-\U0010ffff]")
 
 
-def _mysql_parameters(
-    parameters: dict[str, Any], connection: BaseDatabaseWrapper, collation: str
-) -> dict[str, Any]:
-    # A column's own collation also makes it utf8mb4, in a database that is not.
-    return parameters | {"collation": collation} if connection.vendor == "mysql" else parameters
+def _collated(parameters: Any, connection: Any, *, exact: bool) -> Any:
+    """MySQL's usual collations ignore case, accents and trailing spaces.
+
+    A column's own collation also makes it utf8mb4, in a database that is not.
+    """
+    if connection.vendor != "mysql":
+        return parameters
+    binary = "utf8mb4_nopad_bin" if connection.mysql_is_mariadb else "utf8mb4_0900_bin"
+    return parameters | {"collation": binary if exact else "utf8mb4_general_ci"}
 
 
 def _fit_connection(value: Any, connection: BaseDatabaseWrapper) -> Any:
@@ -78,33 +94,40 @@ def _fit_connection(value: Any, connection: BaseDatabaseWrapper) -> Any:
 
 
 class NameField(_CharField):
-    """Compared exactly. MySQL's usual collations ignore case and accents."""
+    """Compared exactly."""
 
     def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:
-        return _mysql_parameters(dict(super().db_parameters(connection)), connection, "utf8mb4_bin")
-
-
-@NameField.register_lookup
-class _NameIContains(IContains):
-    """MySQL's LIKE follows the column's collation, so searching needs the case folded."""
-
-    def as_mysql(self, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
-        column, column_params = self.process_lhs(compiler, connection)
-        pattern, pattern_params = self.process_rhs(compiler, connection)
-        return f"LOWER({column}) LIKE LOWER({pattern})", (*column_params, *pattern_params)
+        return _collated(super().db_parameters(connection), connection, exact=True)
 
 
 class ProseField(_TextField):
     """Free text, such as an error. An emoji in it must never make a write fail."""
 
     def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:
-        parameters = dict(super().db_parameters(connection))
-        return _mysql_parameters(parameters, connection, "utf8mb4_general_ci")
+        return _collated(super().db_parameters(connection), connection, exact=False)
 
     def get_db_prep_value(
         self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False
     ) -> Any:
         return _fit_connection(super().get_db_prep_value(value, connection, prepared), connection)
+
+
+class KeyField(ProseField):
+    """Any text, compared exactly."""
+
+    def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:
+        return _collated(super().db_parameters(connection), connection, exact=True)
+
+
+@KeyField.register_lookup
+@NameField.register_lookup
+class _IContains(IContains):
+    """MySQL's LIKE follows the column's collation, so searching needs the case folded."""
+
+    def as_mysql(self, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
+        column, column_params = self.process_lhs(compiler, connection)
+        pattern, pattern_params = self.process_rhs(compiler, connection)
+        return f"LOWER({column}) LIKE LOWER({pattern})", (*column_params, *pattern_params)
 
 
 class ExactFloatEncoder(json.JSONEncoder):

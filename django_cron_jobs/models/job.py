@@ -9,7 +9,7 @@ from ..core import clock, states
 from ..core.options import DEFAULT_QUEUE
 from ..core.values import MAX_NAME_LENGTH
 from . import line
-from .fields import ExactJSONField, NameField, ProseField, UTCDateTimeField
+from .fields import ExactJSONField, KeyField, NameField, ProseField, UTCDateTimeField
 from .job_queryset import JobQuerySet
 
 JobManager = models.Manager.from_queryset(JobQuerySet)
@@ -48,7 +48,7 @@ class Job(models.Model):
     # A skipped row stands for every due time from `scheduled_for` to this.
     skipped_until = UTCDateTimeField(_("skipped until"), null=True, blank=True)
 
-    unique_key = ProseField(_("unique key"), null=True, blank=True)
+    unique_key = KeyField(_("unique key"), null=True, blank=True)
     # Active jobs cannot share a guard. The database keeps that rule, and releases
     # the guard in the same write that finishes the job.
     guard = models.CharField(max_length=64, null=True, editable=False)  # noqa: DJ001

@@ -41,8 +41,7 @@ def front(
     rows = page = list(pending[:limit])
     while len(page) == limit > 0:
         last_queue = page[-1]["queue"]
-        # The page ends partway into that queue's share. MySQL ignores trailing spaces.
-        if page[0]["queue"].rstrip() != last_queue.rstrip():
+        if page[0]["queue"] != last_queue:  # The page ends partway into that queue's share.
             rows = [row for row in rows if row["queue"] != last_queue]
             page = list(pending.filter(queue__gte=last_queue)[:limit])
         else:

@@ -17,7 +17,7 @@ from ..cron import MAX_EXPRESSION_LENGTH
 from ..exceptions import InvalidScheduleError
 from .base import write_transaction
 from .counters import ScheduleStats
-from .fields import ExactJSONField, NameField, ProseField, UTCDateTimeField
+from .fields import ExactJSONField, KeyField, NameField, ProseField, UTCDateTimeField
 from .job import Job
 from .schedule_queryset import JobScheduleQuerySet
 
@@ -46,7 +46,7 @@ class JobSchedule(models.Model):
     timezone = models.CharField(_("time zone"), max_length=64, default="UTC")
     enabled = models.BooleanField(_("enabled"), default=True)
     allow_overlap = models.BooleanField(_("allow overlap"), default=False)
-    unique_key = ProseField(_("unique key"), null=True, blank=True)
+    unique_key = KeyField(_("unique key"), null=True, blank=True)
     missed_run_policy = models.CharField(
         _("missed runs"), max_length=16, choices=MissedRunPolicy, default=MissedRunPolicy.RUN_ONCE
     )

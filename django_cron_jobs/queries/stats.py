@@ -163,6 +163,5 @@ def _front_of_each_queue(in_line: QuerySet[Job, Any]) -> dict[str, list[datetime
             break
         first, last = page[0][0], page[-1][0]
         # A page that ends partway into a queue's share is followed by one that starts with it.
-        is_whole = first.rstrip() == last.rstrip()  # MySQL ignores trailing spaces.
-        rest = in_line.filter(queue__gt=last) if is_whole else in_line.filter(queue__gte=last)
+        rest = in_line.filter(queue__gt=last) if first == last else in_line.filter(queue__gte=last)
     return dict(list(fronts.items())[:MOST_QUEUES])

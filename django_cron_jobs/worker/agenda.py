@@ -7,10 +7,12 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from django.db import connections, router
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.dateparse import parse_datetime
 
 from ..core.states import Status
 from ..models import Job, JobSchedule
+from ..models.fields import from_column
 
 _NEVER = datetime(9999, 1, 1, tzinfo=UTC)  # Python cannot read PostgreSQL's 'infinity'.
 
@@ -23,11 +25,12 @@ class Agenda(NamedTuple):
 
     @classmethod
     def read(cls) -> Agenda:
-        alias = router.db_for_write(Job)
-        with connections[alias].cursor() as cursor:
-            cursor.execute(*_statement(alias))
-            firing, scheduled, pending, unarmed = cursor.fetchone()
-        return cls(_instant(firing), _instant(scheduled), pending is not None, unarmed is not None)
+        connection = connections[router.db_for_write(Job)]
+        with connection.cursor() as cursor:
+            cursor.execute(*_statement(connection.alias))
+            *times, pending, unarmed = cursor.fetchone()
+        firing, scheduled = (_instant(each, connection) for each in times)
+        return cls(firing, scheduled, pending is not None, unarmed is not None)
 
 
 @cache  # Building it takes far longer than running it.
@@ -47,6 +50,6 @@ def _statement(alias: str) -> tuple[str, list[Any]]:
     )
 
 
-def _instant(value: datetime | str | None) -> datetime | None:
-    naive = parse_datetime(value) if isinstance(value, str) else value  # SQLite answers in text.
-    return naive and naive.replace(tzinfo=UTC)
+def _instant(value: datetime | str | None, connection: BaseDatabaseWrapper) -> datetime | None:
+    stored = parse_datetime(value) if isinstance(value, str) else value  # SQLite answers in text.
+    return stored and from_column(stored, connection)

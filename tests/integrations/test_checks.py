@@ -1,4 +1,5 @@
 import sys
+from types import ModuleType
 
 import django
 import pytest
@@ -141,3 +142,14 @@ def test_a_packages_jobs_module_for_an_absent_library_is_passed_over(load, make_
 def test_a_jobs_module_that_may_hold_handlers_must_import(load, make_app, folder, source):
     with pytest.raises(ModuleNotFoundError, match="absent"):
         load(make_app("rival", {"jobs.py": source}, folder=folder))
+
+
+def test_psycopg2_is_refused_only_where_it_reads_local_time(settings, monkeypatch):
+    monkeypatch.setattr(connections["default"], "Database", ModuleType("psycopg2"))
+    assert not problems()
+
+    settings.USE_TZ = False
+    assert "Install psycopg 3" in only("E006")
+
+    settings.TIME_ZONE = "UTC"
+    assert not problems()

@@ -74,5 +74,5 @@ def add_jobs(count, status, **columns):
 
 def seconds_from_now(seconds):
     if connection.vendor == "postgresql":
-        return f"(now() AT TIME ZONE 'UTC') + ({seconds}) * INTERVAL '1 second'"
+        return f"now() + ({seconds}) * INTERVAL '1 second'"
     return f"UTC_TIMESTAMP(6) + INTERVAL ({seconds}) SECOND"
