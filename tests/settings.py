@@ -3,11 +3,15 @@
 DATABASE_URL points it at a server. Without one, it uses a SQLite file with stock settings.
 """
 
+import gc
 import json
 import os
 import tempfile
 
 import dj_database_url
+
+# Collecting garbage while Django loads slows each process's start, and the tests start hundreds.
+gc.set_threshold(50_000)
 
 DATABASES = {
     "default": dj_database_url.config(

@@ -58,6 +58,7 @@ def project(tmp_path):
     return project.add(files_in("docs/testing.md") | {"reports/test_failing.py": FAILING_TEST})
 
 
+@pytest.mark.any_database
 def test_the_testing_guide_under_djangos_runner(project):
     output = project.manage("test", "reports.tests", "reports.test_failing", status=1)
 
@@ -68,6 +69,7 @@ def test_the_testing_guide_under_djangos_runner(project):
     assert "System check identified no issues" in output  # Although its SQLite is in memory.
 
 
+@pytest.mark.any_database
 def test_the_testing_guide_under_pytest(project):
     files = "reports/tests.py", "reports/test_nightly.py", "reports/test_failing.py"
 
@@ -78,6 +80,7 @@ def test_the_testing_guide_under_pytest(project):
     assert TRACEBACK in output
 
 
+@pytest.mark.any_database
 def test_the_test_kit_with_the_deploy_guides_separate_database(project):
     project.add(files_in("docs/deploy.md") | {"reports/tests.py": ON_A_SEPARATE_DATABASE})
 

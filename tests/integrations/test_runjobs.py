@@ -1,6 +1,8 @@
 import os
 import signal
 
+import pytest
+
 from django_cron_jobs.models import Job, Worker
 
 from .. import settings as suite
@@ -23,6 +25,7 @@ def say():
     return wait_for_status(Job.objects.enqueue("say"), "completed").result
 
 
+@pytest.mark.any_database
 def test_reload_follows_edits_survives_a_typo_and_leaves_no_child(fleet, make_app, tmp_path):
     app = make_app("edited", {"jobs.py": HANDLER, "words.py": WORDS.format("first")})
     folder = tmp_path / "project" / app
@@ -60,6 +63,7 @@ def test_reload_follows_edits_survives_a_typo_and_leaves_no_child(fleet, make_ap
     assert set(Worker.objects.values_list("state", flat=True)) == {"stopped"}
 
 
+@pytest.mark.any_database
 def test_a_killed_watcher_takes_its_worker_along(fleet):
     watcher = fleet.manage("jobs", "run", "--reload", "--concurrency=1").wait_until_started()
     family = watcher.children
@@ -91,6 +95,7 @@ execute_from_command_line(["manage.py", "runjobs"])
 """
 
 
+@pytest.mark.any_database
 def test_without_posix_all_works_but_the_worker_which_says_so(fleet, tmp_path):
     (tmp_path / "windows_settings.py").write_text(f"{AS_ON_WINDOWS}\nfrom tests.settings import *")
 

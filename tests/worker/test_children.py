@@ -27,6 +27,7 @@ def test_a_job_that_kills_its_process_is_a_dead_letter_and_harms_no_other(fleet)
     assert outcomes(wait_for_status(neighbour, "completed")) == ["completed"]
 
 
+@pytest.mark.any_database
 def test_each_way_of_dying_is_named(fleet):
     causes = {
         "segfault": "killed by SIGSEGV",
@@ -44,6 +45,7 @@ def test_each_way_of_dying_is_named(fleet):
     assert "KeyboardInterrupt" in jobs["interrupt"].history.get().output
 
 
+@pytest.mark.any_database
 def test_a_timeout_records_the_stack_and_leaves_no_process_behind(fleet):
     job = Job.objects.enqueue("stubborn", timeout=2, max_attempts=1)
     fleet.start(SANDBOX_IMPORTS=HANDLERS)
@@ -57,6 +59,7 @@ def test_a_timeout_records_the_stack_and_leaves_no_process_behind(fleet):
     wait_until(lambda: not is_running(started(job)["helper"]))
 
 
+@pytest.mark.any_database
 def test_a_timeout_records_what_an_async_handler_was_awaiting(fleet):
     job = Job.objects.enqueue("hang_async", timeout=1, max_attempts=1)
 
@@ -66,6 +69,7 @@ def test_a_timeout_records_what_an_async_handler_was_awaiting(fleet):
     assert 0 < awaiting.index("in hang_async") < awaiting.index("in wait_for_an_answer")
 
 
+@pytest.mark.any_database
 def test_a_handler_may_have_subprocesses_and_pools_of_its_own(fleet):
     job = Job.objects.enqueue("delegate", max_attempts=1)
 
@@ -76,6 +80,7 @@ def test_a_handler_may_have_subprocesses_and_pools_of_its_own(fleet):
     assert wait_for_status(job, "completed").result == [1, 2, 3, -signal.SIGTERM]
 
 
+@pytest.mark.any_database
 def test_children_are_recycled_by_job_count_and_by_memory(fleet):
     sizes = [0, 0, 0, 0, 80, 0]
     for megabytes in sizes:
@@ -101,6 +106,7 @@ def test_a_transaction_left_open_is_rolled_back_and_the_next_job_starts_clean(fl
     assert "left a transaction open" in Job.objects.earliest("id").history.get().output
 
 
+@pytest.mark.any_database
 def test_the_supervisor_does_not_grow_over_ten_thousand_jobs_with_debug_on(fleet):
     worker = fleet.start(DEBUG=True, ALLOWED_HOSTS=[], cron_jobs={"RECYCLE_AFTER_JOBS": 20_000})
 
@@ -132,6 +138,7 @@ def test_awkward_errors_and_results_are_recorded(fleet, charset):
     assert len(ledger.read("ran")) == 1
 
 
+@pytest.mark.any_database
 def test_children_have_the_settings_environment_and_directory_of_the_command(fleet, tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/own_settings.py").write_text(
@@ -157,6 +164,7 @@ def test_children_have_the_settings_environment_and_directory_of_the_command(fle
     assert job.result == ["own_settings", "plum", "lime", str(tmp_path)]
 
 
+@pytest.mark.any_database
 def test_a_worker_whose_children_cannot_start_says_why_and_claims_nothing(fleet):
     job = Job.objects.enqueue("echo")
 
