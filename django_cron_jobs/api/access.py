@@ -22,12 +22,16 @@ def authorize(request: HttpRequest, permission: str) -> Any:
         raise Refusal(401, "Authentication is required.", {"WWW-Authenticate": challenge})
     if not (user.is_active and getattr(user, "is_staff", False)):
         raise Refusal(403, "Only active staff users may use this API.")
-    accepted = {permission, permission.replace("view_", "change_")}
-    if not any(user.has_perm(f"django_cron_jobs.{each}") for each in accepted):
+    if not is_permitted(user, permission):
         raise Refusal(403, f"This needs the permission django_cron_jobs.{permission}.")
     if user is session_user:  # A browser sends cookies by itself, but never a token.
         _CsrfCheck(lambda request: HttpResponse()).process_view(request, authorize, (), {})
     return user
+
+
+def is_permitted(user: Any, permission: str) -> bool:
+    accepted = {permission, permission.replace("view_", "change_")}
+    return any(user.has_perm(f"django_cron_jobs.{each}") for each in accepted)
 
 
 def _ask_authenticator(request: HttpRequest) -> Any:

@@ -123,7 +123,9 @@ def resolve_dead_letter(call: Call, job_id: int) -> JsonResponse:
 def _dead_letter_answer(call: Call, job_id: int, deed: str | None) -> JsonResponse:
     job = lookups.job(job_id)
     if deed is None:
-        raise Refusal(409, lookups.why_not_in_the_dlq(job), job=documents.job(job))
+        may_see = job.status == Status.FAILED or access.is_permitted(call.user, "view_job")
+        shown = documents.job(job) if may_see else {"id": job.pk, "status": job.status}
+        raise Refusal(409, lookups.why_not_in_the_dlq(job), job=shown)
     _add_to_history(call, job, deed)
     return JsonResponse(documents.job(job))
 

@@ -75,14 +75,19 @@ class CronJobsBackend(BaseTaskBackend):
 
         self.validate_task(task)
         # The handler's own limits are not stored, so that a replay follows the code.
-        usual = registry.handlers[task.module_path].options
+        usual = registry.resolve_options(task.module_path)
+        wanted = options.resolve(self._limits_of(task))
         job = Job.objects.enqueue(
             task.module_path,
             results.as_payload(args, kwargs),
             run_at=task.run_after,
             queue=task.queue_name,
             priority=int(task.priority),
-            **dict(self._limits_of(task).items() - usual.items()),
+            **{
+                limit: getattr(wanted, limit)
+                for limit in options.LIMITS
+                if getattr(wanted, limit) != getattr(usual, limit)
+            },
         )
         result = results.amend(results.for_job(job, task, self.alias), task=task)
         task_enqueued.send(type(self), task_result=result)

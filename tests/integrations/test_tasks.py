@@ -325,6 +325,13 @@ def test_the_decorator_takes_limits(tasks):
         task(plain, timeout="soon")
 
 
+def test_a_task_sent_through_another_alias_has_only_its_limits(tasks):
+    hasty = task(plain, backend="hasty")
+
+    assert job_of(hasty.enqueue()).timeout is None
+    assert job_of(hasty.using(backend="default").enqueue()).timeout == 3600
+
+
 def test_a_misspelt_backend_option_is_named(settings):
     settings.TASKS = {"default": {"BACKEND": OURS, "OPTIONS": {"MAX_ATEMPTS": 2}}}
 

@@ -143,3 +143,13 @@ def test_the_documented_recipe_admits_rest_framework_tokens(fleet, tmp_path, set
     assert project.finish() == 0
     assert project.output.splitlines()[-1] == "none 401, wrong 401, valid 202, inactive 401"
     assert "Traceback" not in project.output
+
+
+@pytest.mark.parametrize("deed", ["replay", "resolve"])
+def test_the_dead_letter_routes_show_other_jobs_only_to_who_may_view_jobs(client, staff, ids, deed):
+    def shown_to(user):
+        client.force_login(user)
+        return client.generic("POST", f"/cron/dlq/{ids['job']}/{deed}/").json()["job"]
+
+    assert shown_to(staff("change_deadletter")) == {"id": ids["job"], "status": "pending"}
+    assert shown_to(staff("change_deadletter", "view_job"))["name"] == "echo"
