@@ -127,12 +127,12 @@ def check_database(**kwargs: Any) -> list[CheckMessage]:
 @checks.register(_TAG)
 def check_driver(**kwargs: Any) -> list[CheckMessage]:
     connection: Any = connections[router.db_for_write(Job)]
-    reads_local_time = not settings.USE_TZ and settings.TIME_ZONE != "UTC"
-    if not reads_local_time or connection.Database.__name__ != "psycopg2":
+    if connection.Database.__name__ != "psycopg2" or connection.timezone_name == "UTC":
         return []
     return [
         Error(
-            "With USE_TZ=False, psycopg2 cannot tell the two passes of a repeated hour apart.",
+            f"psycopg2 reads times in {connection.timezone_name}, and cannot tell the two passes "
+            "of a repeated hour apart.",
             hint="Install psycopg 3, which Django then prefers: pip install 'psycopg>=3.2'.",
             id="django_cron_jobs.E006",
         )

@@ -11,6 +11,9 @@ from django.utils import timezone
 
 from ..exceptions import InvalidInputError
 
+# Beyond these, Python could not read an instant back in every zone.
+_FIRST, _END = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 30, tzinfo=UTC)
+
 # Not Django's Now(): on MySQL that is in the connection's zone, which Django never sets.
 _EPOCH_SECONDS_SQL = {
     "postgresql": "SELECT EXTRACT(EPOCH FROM clock_timestamp())",
@@ -57,8 +60,9 @@ def to_utc(field: str, value: object) -> datetime:
     """A caller's datetime as an instant. Naive ones are local time, as with USE_TZ=False."""
     if not isinstance(value, datetime):
         raise InvalidInputError(field, f"{value!r} is not a datetime.")
-    if timezone.is_aware(value):
-        return value.astimezone(UTC)
-    if settings.USE_TZ:
+    if timezone.is_naive(value) and settings.USE_TZ:
         raise InvalidInputError(field, f"{value} has no time zone. Use an aware datetime.")
-    return timezone.make_aware(value, timezone.get_default_timezone()).astimezone(UTC)
+    instant = value.replace(tzinfo=value.tzinfo or timezone.get_default_timezone())
+    if not _FIRST <= instant < _END:
+        raise InvalidInputError(field, f"{value} is not between 0001-01-03 and 9999-12-29 UTC.")
+    return instant.astimezone(UTC)

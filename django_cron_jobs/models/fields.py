@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models.lookups import IContains
+from django.db.models.lookups import IContains, IEndsWith, IExact, IStartsWith
 from django.utils import timezone
 
 from ..core.text import escape
@@ -119,15 +119,18 @@ class KeyField(ProseField):
         return _collated(super().db_parameters(connection), connection, exact=True)
 
 
-@KeyField.register_lookup
-@NameField.register_lookup
-class _IContains(IContains):
-    """MySQL's LIKE follows the column's collation, so searching needs the case folded."""
+def _like_in_any_case(lookup: Any, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
+    """MySQL's LIKE follows the column's collation, so an exact column needs the case folded."""
+    column, column_params = lookup.process_lhs(compiler, connection)
+    pattern, pattern_params = lookup.process_rhs(compiler, connection)
+    condition = lookup.get_rhs_op(connection, f"LOWER({pattern})")
+    return f"LOWER({column}) {condition}", (*column_params, *pattern_params)
 
-    def as_mysql(self, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
-        column, column_params = self.process_lhs(compiler, connection)
-        pattern, pattern_params = self.process_rhs(compiler, connection)
-        return f"LOWER({column}) LIKE LOWER({pattern})", (*column_params, *pattern_params)
+
+for _lookup in IExact, IContains, IStartsWith, IEndsWith:
+    _folded = type(_lookup.__name__, (_lookup,), {"as_mysql": _like_in_any_case})
+    NameField.register_lookup(_folded)
+    KeyField.register_lookup(_folded)
 
 
 class ExactFloatEncoder(json.JSONEncoder):

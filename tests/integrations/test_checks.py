@@ -144,12 +144,10 @@ def test_a_jobs_module_that_may_hold_handlers_must_import(load, make_app, folder
         load(make_app("rival", {"jobs.py": source}, folder=folder))
 
 
-def test_psycopg2_is_refused_only_where_it_reads_local_time(settings, monkeypatch):
+def test_psycopg2_is_refused_only_where_it_reads_local_time(monkeypatch):
     monkeypatch.setattr(connections["default"], "Database", ModuleType("psycopg2"))
     assert not problems()
 
-    settings.USE_TZ = False
+    # What USE_TZ=False, or a TIME_ZONE in DATABASES, makes of it.
+    monkeypatch.setattr(connections["default"], "timezone_name", "America/Chicago")
     assert "Install psycopg 3" in only("E006")
-
-    settings.TIME_ZONE = "UTC"
-    assert not problems()

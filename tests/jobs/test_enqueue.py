@@ -108,6 +108,8 @@ def test_without_use_tz_a_naive_time_is_local(settings):
         ({"delay": -1}, "Invalid delay"),
         ({"delay": 1, "run_at": datetime(2030, 1, 1, tzinfo=UTC)}, "not both"),
         ({"run_at": datetime(2030, 1, 1)}, "no time zone"),
+        ({"run_at": datetime.min.replace(tzinfo=UTC)}, "not between"),
+        ({"run_at": datetime.max.replace(tzinfo=UTC)}, "not between"),
         ({"run_at": "tomorrow"}, "not a datetime"),
         ({"unique_key": ""}, "is empty"),
         ({"unique_key": "k" * 256}, "longer than 255"),

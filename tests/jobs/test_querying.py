@@ -50,7 +50,17 @@ def test_a_unique_key_finds_only_its_own_job():
     jobs = [Job.objects.enqueue("echo", unique_key=key) for key in LOOKALIKES]
 
     assert [Job.objects.get(unique_key=key) for key in LOOKALIKES] == jobs
-    assert Job.objects.filter(unique_key__icontains="AB").count() == 3
+
+
+@pytest.mark.parametrize("field", ["name", "unique_key"])
+@pytest.mark.parametrize(
+    ("lookup", "typed"),
+    [("iexact", "aB_c"), ("icontains", "B_"), ("istartswith", "aB_"), ("iendswith", "B_c")],
+)
+def test_lookups_that_ignore_case_do_so(field, lookup, typed):
+    wanted, _ = (Job.objects.enqueue(text, unique_key=text) for text in ("Ab_C", "AbxC"))
+
+    assert Job.objects.get(**{f"{field}__{lookup}": typed}) == wanted
 
 
 @pytest.mark.parametrize("lookalike", ["report ", "Report", "réport"])
@@ -58,3 +68,13 @@ def test_a_name_finds_only_its_own_schedule(lookalike):
     JobSchedule.objects.upsert("report", job_name="echo", cron="@daily")
 
     assert JobSchedule.objects.remove(lookalike) is False
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Pacific/Pago_Pago"])
+def test_the_first_and_last_accepted_times_can_be_read_in_any_zone(settings, zone):
+    settings.USE_TZ, settings.TIME_ZONE = False, zone
+    times = [datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 29, 23, 59, 59, tzinfo=UTC)]
+    for run_at in times:
+        Job.objects.enqueue("echo", run_at=run_at)
+
+    assert [job.run_at for job in Job.objects.order_by("id")] == times
