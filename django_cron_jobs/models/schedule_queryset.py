@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -61,9 +62,7 @@ class JobScheduleQuerySet(PrimaryQuerySet["JobSchedule"]):
         except DatabaseError as error:
             if not (isinstance(error, DataError | IntegrityError) or is_lock_timeout(error)):
                 raise
-        # Usually a guard that is being taken right now. One row must not hold up the others,
-        # so the longest overdue, which is the one that keeps failing, goes last.
-        return sum(self._fire_alone(each, now) for each in reversed(firings))
+        return self._fire_one_by_one(firings, now)  # Usually a guard is being taken right now.
 
     def _fire(self, firings: Sequence[firing.Firing], now: datetime) -> int:
         """The swap and the job's INSERT commit together or not at all.
@@ -96,12 +95,22 @@ class JobScheduleQuerySet(PrimaryQuerySet["JobSchedule"]):
         won = set(rows.filter(firing_token=token).values_list("pk", flat=True))
         return [each for each in firings if each.schedule.pk in won]
 
-    def _fire_alone(self, one: firing.Firing, now: datetime) -> int:
-        try:
-            return self._fire([one], now)
-        except (DataError, IntegrityError) as error:
-            logger.warning("Schedule %s could not fire, and stays due: %s", one.schedule, error)
-            return 0
+    def _fire_one_by_one(self, firings: Sequence[firing.Firing], now: datetime) -> int:
+        """One row must not hold up the rest. The longest overdue is the likeliest, so goes last."""
+        untried, won, has_waited = list(firings), 0, False
+        while untried:
+            one = untried.pop()
+            try:
+                won += self._fire([one], now)
+            except (DataError, IntegrityError) as error:
+                logger.warning("Schedule %s could not fire, and stays due: %s", one.schedule, error)
+            except DatabaseError as error:
+                # A second wait ends the round, or many could outlast the worker's lease.
+                if has_waited or not (untried and is_lock_timeout(error)):
+                    raise
+                has_waited = True
+                random.shuffle(untried)  # So that it is not the same rows that are left each time.
+        return won
 
     def arm(self, now: datetime) -> None:
         """Give a next time to enabled rows that have none, such as a fixture's."""

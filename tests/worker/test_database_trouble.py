@@ -3,7 +3,7 @@
 import subprocess
 import threading
 import time
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -175,9 +175,16 @@ def test_a_duplicate_enqueue_in_an_open_transaction_does_not_hold_up_the_holder(
 
 
 @on_a_server
-def test_a_key_taken_in_an_open_transaction_holds_up_only_the_schedule_with_that_key(fleet):
+@pytest.mark.parametrize("longest_due", ["keyed", "pulse"])
+def test_a_key_taken_in_an_open_transaction_holds_up_only_the_schedule_with_that_key(
+    fleet, longest_due
+):
     JobSchedule.objects.upsert(**EVERY_SECOND | {"name": "keyed", "unique_key": "k"})
     JobSchedule.objects.upsert(**EVERY_SECOND, allow_overlap=True)
+    JobSchedule.objects.update(next_run_at=datetime(2020, 1, 2, tzinfo=UTC))
+    JobSchedule.objects.filter(name=longest_due).update(
+        next_run_at=datetime(2020, 1, 1, tzinfo=UTC)
+    )
 
     with transaction.atomic():
         Job.objects.enqueue("note", unique_key="k")
