@@ -3,6 +3,7 @@
 import subprocess
 import threading
 import time
+import uuid
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -179,7 +180,8 @@ def test_a_duplicate_enqueue_in_an_open_transaction_does_not_hold_up_the_holder(
 def test_a_key_taken_in_an_open_transaction_holds_up_only_the_schedule_with_that_key(
     fleet, longest_due
 ):
-    JobSchedule.objects.upsert(**EVERY_SECOND | {"name": "keyed", "unique_key": "k"})
+    key = uuid.uuid4()  # InnoDB can lock more for a key just released: see docs/guarantees.md.
+    JobSchedule.objects.upsert(**EVERY_SECOND | {"name": "keyed", "unique_key": key})
     JobSchedule.objects.upsert(**EVERY_SECOND, allow_overlap=True)
     JobSchedule.objects.update(next_run_at=datetime(2020, 1, 2, tzinfo=UTC))
     JobSchedule.objects.filter(name=longest_due).update(
@@ -187,7 +189,7 @@ def test_a_key_taken_in_an_open_transaction_holds_up_only_the_schedule_with_that
     )
 
     with transaction.atomic():
-        Job.objects.enqueue("note", unique_key="k")
+        Job.objects.enqueue("note", unique_key=key)
         fleet.start(cron_jobs=SHORT_LEASE)
         wait_until(lambda: Job.objects.filter(schedule_name="pulse", status="completed")[1:])
         assert not Job.objects.filter(schedule_name="keyed").exists()
