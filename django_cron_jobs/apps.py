@@ -13,7 +13,7 @@ class CronJobsConfig(AppConfig):
     def ready(self) -> None:
         from . import checks  # noqa: F401 (importing the checks registers them)
         from .handlers import discovery
-        from .upkeep import deploys
+        from .maintenance import deploys
 
         post_migrate.connect(deploys.write_after_migrate, sender=self)
         discovery.import_from_each_app("jobs")

@@ -12,11 +12,11 @@ from django.db import connections, router
 from django.utils.module_loading import import_string
 
 from .core import clock, conf, registry
-from .core.definitions import Definition
 from .exceptions import did_you_mean
 from .handlers import discovery
 from .handlers.commands import CommandHandler
 from .models import Job
+from .scheduling.definitions import Definition
 
 _TAG = "cron_jobs"
 _BACKEND = "django_cron_jobs.backend.CronJobsBackend"

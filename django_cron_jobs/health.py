@@ -10,7 +10,7 @@ from django import db
 
 from .core import conf, registry
 from .models import JobSchedule, Worker
-from .queries import stats
+from .monitoring import stats
 
 
 class Health(StrEnum):

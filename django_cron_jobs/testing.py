@@ -23,9 +23,9 @@ from .core.runs import Claim, Verdict
 from .core.states import Status
 from .exceptions import InvalidScheduleError, did_you_mean
 from .handlers import discovery, execution
+from .maintenance import recording
+from .maintenance.rescue import UnknownJobs
 from .models import Job, JobSchedule, Worker
-from .upkeep import recording
-from .upkeep.rescue import UnknownJobs
 
 __all__ = ["TickReport", "drain", "load_schedules", "tick"]
 

@@ -3,9 +3,9 @@
 from django.contrib import admin
 
 from ..models import DeadLetter, Job, JobSchedule
-from .dead_letters import DeadLetterAdmin
-from .jobs import JobAdmin
-from .schedules import JobScheduleAdmin
+from .jobs.dead_letters import DeadLetterAdmin
+from .jobs.model_admin import JobAdmin
+from .schedules.model_admin import JobScheduleAdmin
 
 __all__ = ["DeadLetterAdmin", "JobAdmin", "JobScheduleAdmin"]
 

@@ -17,10 +17,10 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_noop
 
 from ..core import clock
+from ..core.masking import mask
 from ..core.states import Status
 from ..core.text import clip
 from ..models import Job
-from ..queries.masking import mask
 
 NOTHING = "\N{EN DASH}"
 MAX_JSON_SHOWN = 50_000

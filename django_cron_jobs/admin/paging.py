@@ -9,7 +9,7 @@ from django.contrib.admin.views.main import ChangeList
 from django.core.paginator import Paginator
 from django.http import HttpRequest
 
-from ..queries import stats
+from ..monitoring import stats
 
 if TYPE_CHECKING:
     _Paginator = Paginator[Any]

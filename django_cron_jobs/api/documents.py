@@ -5,9 +5,9 @@ from typing import Any
 
 from .. import health
 from ..core import clock
+from ..core.masking import mask
 from ..models import Job, JobAttempt, JobSchedule, Worker
-from ..queries import stats
-from ..queries.masking import mask
+from ..monitoring import stats
 
 Document = dict[str, Any]
 

@@ -10,8 +10,8 @@ from ..core import logs, values
 from ..core.states import Status
 from ..exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
 from ..models import DeadLetter, Job, JobSchedule
-from ..queries import lookups, stats
-from . import access, documents, paging
+from ..monitoring import stats
+from . import access, documents, lookups, paging
 from .errors import Refusal
 from .routing import Call, endpoint, method_of
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from django.core.exceptions import ObjectDoesNotExist
 
-from ..api import documents
+from ..api import documents, lookups
 from ..core import registry, values
 from ..core.states import Status
+from ..db.bulk import batches
 from ..exceptions import JobConflict, did_you_mean
 from ..models import Job
-from ..models.bulk import batches
-from ..models.job_queryset import JobQuerySet
-from ..queries import lookups, stats
+from ..models.transitions.jobs import JobQuerySet
+from ..monitoring import stats
 from . import jobs
 from .console import Console, Exit
 

@@ -7,12 +7,12 @@ from time import monotonic, sleep
 
 from django import db
 
-from ..api import documents
+from ..api import documents, lookups
 from ..core.states import ACTIVE, Status
 from ..core.text import clip
+from ..maintenance import pruning
 from ..models import Job, JobAttempt, JobSchedule
-from ..queries import lookups, stats
-from ..upkeep import pruning
+from ..monitoring import stats
 from .console import Console, Exit, span
 
 _POLL_INTERVAL = 0.2

@@ -9,7 +9,7 @@ from .. import health
 from ..api import documents
 from ..core import clock
 from ..models import Worker
-from ..queries import stats
+from ..monitoring import stats
 from .console import Console, Exit, span
 
 

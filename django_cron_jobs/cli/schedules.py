@@ -7,12 +7,11 @@ from datetime import datetime
 
 from django.core.exceptions import ObjectDoesNotExist
 
-from ..api import documents
+from ..api import documents, lookups
 from ..core import clock
 from ..cron import Timetable
 from ..exceptions import InvalidScheduleError
 from ..models import Job, JobSchedule
-from ..queries import lookups
 from . import arguments, jobs
 from .console import Console, Exit, span
 

@@ -1,18 +1,22 @@
 """What this process's code offers and asks for: handlers and declared schedules, in memory."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.core.exceptions import ImproperlyConfigured
 
 from ..exceptions import PermanentError
 from . import options
-from .definitions import Definition
 from .payloads import Payload
 from .runs import Claim
+
+if TYPE_CHECKING:
+    from ..scheduling.definitions import Definition
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import models
 
-from .base import PrimaryQuerySet
+from ..db.transactions import PrimaryQuerySet
 from .fields import ExactJSONField, UTCDateTimeField
 
 

@@ -8,8 +8,8 @@ from django.utils.translation import gettext_lazy as _
 from ..core import states
 from ..core.runs import Report
 from ..core.values import MAX_NAME_LENGTH
-from . import bulk
-from .base import PrimaryQuerySet
+from ..db import bulk
+from ..db.transactions import PrimaryQuerySet
 from .fields import NameField, ProseField, UTCDateTimeField
 
 

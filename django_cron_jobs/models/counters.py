@@ -12,8 +12,8 @@ from ..core import clock
 from ..core.runs import Verdict
 from ..core.states import Status
 from ..core.values import MAX_NAME_LENGTH
-from . import bulk
-from .base import PrimaryQuerySet
+from ..db import bulk
+from ..db.transactions import PrimaryQuerySet
 from .fields import NameField, UTCDateTimeField
 
 

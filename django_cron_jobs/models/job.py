@@ -8,9 +8,9 @@ from django.utils.translation import gettext_lazy as _
 from ..core import clock, states
 from ..core.options import DEFAULT_QUEUE
 from ..core.values import MAX_NAME_LENGTH
-from . import line
 from .fields import ExactJSONField, KeyField, NameField, ProseField, UTCDateTimeField
-from .job_queryset import JobQuerySet
+from .transitions import claiming
+from .transitions.jobs import JobQuerySet
 
 JobManager = models.Manager.from_queryset(JobQuerySet)
 
@@ -86,7 +86,7 @@ class Job(models.Model):
         verbose_name_plural = _("jobs")
         constraints = [models.UniqueConstraint(fields=["active_guard"], name="cron_jobs_job_guard")]
         indexes = [
-            models.Index(fields=["status", *line.ORDER], name=line.INDEX),
+            models.Index(fields=["status", *claiming.ORDER], name=claiming.INDEX),
             models.Index(fields=["status", "run_at", "id"], name="cron_jobs_job_due"),
             models.Index(fields=["schedule", "id"], name="cron_jobs_job_runs"),
             models.Index(fields=["name", "id"], name="cron_jobs_job_name"),

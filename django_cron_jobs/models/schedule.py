@@ -8,18 +8,19 @@ from typing import Any, Self
 from django.db import models, router
 from django.utils.translation import gettext_lazy as _
 
-from ..core import clock, definitions, registry, states
-from ..core.definitions import Definition
+from ..core import clock, registry, states
 from ..core.options import DEFAULT_QUEUE
 from ..core.payloads import canonical
 from ..core.values import MAX_NAME_LENGTH
 from ..cron import MAX_EXPRESSION_LENGTH
+from ..db.transactions import write_transaction
 from ..exceptions import InvalidScheduleError
-from .base import write_transaction
+from ..scheduling import definitions
+from ..scheduling.definitions import Definition
 from .counters import ScheduleStats
 from .fields import ExactJSONField, KeyField, NameField, ProseField, UTCDateTimeField
 from .job import Job
-from .schedule_queryset import JobScheduleQuerySet
+from .transitions.schedules import JobScheduleQuerySet
 
 _WORST_CLOCK_LAG = timedelta(minutes=15)
 _RECENT_RUNS = 10  # The very latest may have been triggered by hand.

@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ..core import clock, conf, registry
 from ..core.values import MAX_NAME_LENGTH
-from .base import PrimaryQuerySet
+from ..db.transactions import PrimaryQuerySet
 from .fields import ExactJSONField, NameField, UTCDateTimeField
 
 

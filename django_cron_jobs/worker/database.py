@@ -14,7 +14,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ..core import conf, logs
 from ..core.text import one_line
-from ..models.base import preamble
+from ..db.transactions import preamble
 from .watchdog import Watchdog
 
 logger = logs.get_logger("database")

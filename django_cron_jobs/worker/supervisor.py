@@ -11,15 +11,15 @@ from django.db import router
 
 from ..core import clock, conf, logs
 from ..cron import zone_names
+from ..maintenance import deploys
 from ..models import Job, Worker
-from ..upkeep import deploys
 from . import banner
-from .chores import Chores
-from .claims import Claims
+from .claimer import Claimer
 from .database import Database
-from .intake import Intake, SingleIntake
 from .lease import Lease
-from .pool import Pool
+from .maintainer import Maintainer
+from .pool.handle import Pool
+from .scheduler import OnceScheduler, Scheduler
 from .wakeup import Alarm, StopRequests, listening
 
 logger = logs.get_logger("worker")
@@ -45,9 +45,9 @@ class Supervisor:
         self.database = Database(self.alias)
         self.pool = Pool(concurrency, echo, self.alarm.ring)
         self.lease = Lease(self.worker)
-        self.claims = Claims(self.lease, self.pool)
-        self.chores = Chores(self.lease, once=once)
-        self.intake = (SingleIntake if once else Intake)(self.claims, self.chores)
+        self.claimer = Claimer(self.lease, self.pool)
+        self.maintainer = Maintainer(self.lease, once=once)
+        self.scheduler = (OnceScheduler if once else Scheduler)(self.claimer, self.maintainer)
         self.grace_ends_at = math.inf
 
     def run(self) -> None:
@@ -76,7 +76,7 @@ class Supervisor:
         if deploys.has_unapplied_migrations(self.alias):
             raise CommandError(banner.migration_hint(self.alias))
         self.lease.renew_if_due()
-        self.chores.follow_deploys()
+        self.maintainer.follow_deploys()
         self.echo(banner.describe(self.worker))
 
     def work(self) -> None:
@@ -85,21 +85,21 @@ class Supervisor:
             if self.once and self.has_nothing_left():
                 return
             if not self.database.is_failing:
-                pause = min(pause, self.intake.seconds_to_next_due())
+                pause = min(pause, self.scheduler.seconds_to_next_due())
             self.alarm.sleep(pause)
 
     def tick(self) -> float:
         steps = [
-            self.claims.collect,
-            self.intake.claim_known_work,
-            self.claims.record,
-            self.claims.audit,
-            self.chores.review,
-            self.intake.read_agenda,
-            self.intake.fire,  # Before claiming, so that this tick can run what it fires.
-            self.intake.promote,
-            self.intake.claim,
-            self.chores.prune,
+            self.claimer.collect,
+            self.scheduler.claim_known_work,
+            self.claimer.record,
+            self.claimer.audit,
+            self.maintainer.review,
+            self.scheduler.poll,
+            self.scheduler.fire,  # Before claiming, so that this tick can run what it fires.
+            self.scheduler.promote,
+            self.scheduler.claim,
+            self.maintainer.prune,
         ]
         return self.do(takewhile(lambda _: not self.stop_requests.count, steps))
 
@@ -111,28 +111,28 @@ class Supervisor:
                 conf.settings().shutdown_grace,
             )
             self.lease.start_draining()
-        while self.pool.load or (self.claims and time.monotonic() < self.grace_ends_at):
+        while self.pool.load or (self.claimer and time.monotonic() < self.grace_ends_at):
             self.pool.check()
-            pause = self.do([self.claims.collect, self.claims.record, self.claims.audit])
-            self.alarm.sleep(pause if self.claims else 0)
+            pause = self.do([self.claimer.collect, self.claimer.record, self.claimer.audit])
+            self.alarm.sleep(pause if self.claimer else 0)
 
     def leave(self) -> None:
         """Write the last reports and sign off. Only a report that is lost makes this fail."""
         give_up_at = time.monotonic() + _LAST_TRY_TO_RECORD
         while self.lease.was_granted and time.monotonic() < give_up_at:
-            self.claims.collect()
-            is_recorded = self.database.attempt(self.claims.record) and not self.claims
+            self.claimer.collect()
+            is_recorded = self.database.attempt(self.claimer.record) and not self.claimer
             if is_recorded and self.database.attempt(self.sign_off):
                 break
             self.alarm.sleep(self.database.end_round() or _BATCHING_PAUSE)
-        self.chores.wait_for_mail()
-        if self.claims:
+        self.maintainer.wait_for_mail()
+        if self.claimer:
             raise self.database.give_up()
 
     def sign_off(self) -> None:
-        self.claims.hand_back_strays()
+        self.claimer.hand_back_strays()
         self.lease.give_up()
-        self.chores.raise_alerts()  # The last jobs may have called for one.
+        self.maintainer.raise_alerts()  # The last jobs may have called for one.
 
     def do(self, steps: Iterable[Callable[[], None]]) -> float:
         """Try each step, whatever becomes of the others. Returns how long to sleep."""
@@ -147,9 +147,9 @@ class Supervisor:
         pause = min(
             conf.settings().poll_interval,
             self.lease.seconds_to_renewal,
-            self.claims.outbox.seconds_to_retry(),
+            self.claimer.completer.seconds_to_retry(),
         )
-        is_batching = self.pool.load > self.pool.capacity or self.chores.is_pruning
+        is_batching = self.pool.load > self.pool.capacity or self.maintainer.is_pruning
         return min(pause, _BATCHING_PAUSE) if is_batching else pause
 
     def should_go_on(self) -> bool:
@@ -160,12 +160,12 @@ class Supervisor:
         return not (self.stop_requests.count or self.pool.cannot_start)
 
     def has_nothing_left(self) -> bool:
-        is_busy = self.claims or self.chores.is_pruning or self.chores.suspects
-        return self.intake.is_exhausted and not (is_busy or self.database.is_failing)
+        is_busy = self.claimer or self.maintainer.is_pruning or self.maintainer.suspects
+        return self.scheduler.is_exhausted and not (is_busy or self.database.is_failing)
 
     def on_new_work(self) -> None:
         if self.pool.load < self.pool.capacity:  # Otherwise the next report wakes us.
-            self.intake.was_notified = True
+            self.scheduler.was_notified = True
             self.alarm.ring()
 
     def on_stop_request(self) -> None:

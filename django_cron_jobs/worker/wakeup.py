@@ -10,9 +10,9 @@ from queue import Empty, SimpleQueue
 from django import db
 
 from ..core import conf
-from ..models import notify
-from .child import STOP_SIGNALS
+from ..db import notify
 from .database import private_connection
+from .pool.child import STOP_SIGNALS
 
 
 class Alarm:

@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from django_cron_jobs import testing
-from django_cron_jobs.admin import dashboard
+from django_cron_jobs.admin.dashboard import page as dashboard_page
 from django_cron_jobs.core import clock
 from django_cron_jobs.models import HourlyTally, Job, JobSchedule
 
@@ -78,7 +78,7 @@ def test_the_strip_holds_each_schedules_own_newest_runs(operator):
 
 
 def test_a_failing_schedule_gets_a_place_when_there_are_too_many(operator, monkeypatch):
-    monkeypatch.setattr(dashboard, "MAX_SCHEDULES", 2)
+    monkeypatch.setattr(dashboard_page, "MAX_SCHEDULES", 2)
     for name in "alpha", "beta", "omega":
         schedule(name, job_name="give_up")
     for _ in range(3):

@@ -3,7 +3,7 @@ from datetime import timedelta
 from django.contrib.admin.models import LogEntry
 
 from django_cron_jobs import testing
-from django_cron_jobs.admin import causes
+from django_cron_jobs.admin.jobs import causes
 from django_cron_jobs.core import clock
 from django_cron_jobs.models import Job
 

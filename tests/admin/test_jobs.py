@@ -1,10 +1,10 @@
 import pytest
 
 from django_cron_jobs import testing
-from django_cron_jobs.admin import job_list
+from django_cron_jobs.admin.jobs import changelist
+from django_cron_jobs.core.masking import mask
 from django_cron_jobs.models import Job, JobSchedule
-from django_cron_jobs.queries import stats
-from django_cron_jobs.queries.masking import mask
+from django_cron_jobs.monitoring import stats
 
 from .support import ROOT, dead_letters, fresh, live_worker, schedule
 
@@ -122,7 +122,7 @@ def through_every_stretch(operator, query):
 
 @pytest.mark.parametrize("stretch", [3, 100])
 def test_filters_and_search_find_every_match_once(operator, jobs, monkeypatch, stretch):
-    monkeypatch.setattr(job_list, "STRETCH", stretch)
+    monkeypatch.setattr(changelist, "STRETCH", stretch)
     scheduled = f"schedule={JobSchedule.objects.get().pk}"
     expected = {
         "status=failed": jobs[:2],
@@ -145,7 +145,7 @@ def test_filters_and_search_find_every_match_once(operator, jobs, monkeypatch, s
 
 def test_a_search_says_when_it_has_not_looked_everywhere(operator, jobs, monkeypatch):
     assert "Look at older jobs" not in operator.open("job/?q=boom").text
-    monkeypatch.setattr(job_list, "STRETCH", 3)
+    monkeypatch.setattr(changelist, "STRETCH", 3)
 
     assert "Look at older jobs" in operator.open("job/?q=boom").text
     assert "Look at older jobs" not in operator.open("job/?name=echo").text

@@ -5,7 +5,7 @@ import pytest
 from django.contrib.admin.models import LogEntry
 
 from django_cron_jobs import testing
-from django_cron_jobs.admin.preview import in_words
+from django_cron_jobs.admin.schedules.preview import in_words
 from django_cron_jobs.core import clock
 from django_cron_jobs.models import Job, JobSchedule
 

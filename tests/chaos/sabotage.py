@@ -9,12 +9,12 @@ PACKAGE = "django_cron_jobs"
 EDITS = {
     # Whoever has read a due time gets to fire it.
     "swap": (
-        "models/schedule_queryset.py",
+        "models/transitions/schedules.py",
         {".filter(next_run_at=old)": ""},
     ),
     # Any report finishes a job that is processing, no matter whose claim it is now.
     "token": (
-        "models/job_queryset.py",
+        "models/transitions/jobs.py",
         {"{(row.id, row.token): row": "{row.id: row", "report.claim.key": "report.claim.job_id"},
     ),
 }

@@ -6,8 +6,9 @@ from uuid import NAMESPACE_URL, uuid5
 import pytest
 import redis
 
+from tests.manual.guides import Project, files_in
+
 from ..fleet import wait_until
-from ..integrations.guides import Project, files_in
 
 BROKER = "redis://127.0.0.1:6379/0"
 

@@ -1,6 +1,6 @@
 """django-extensions has a `runjobs` command too, and looks for a `jobs` package in each app."""
 
-from ..integrations.guides import Project
+from tests.manual.guides import Project
 
 SHARED_JOBS_PACKAGE = {
     "reports/jobs/__init__.py": """

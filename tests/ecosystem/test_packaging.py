@@ -8,8 +8,9 @@ from functools import cache
 
 import pytest
 
+from tests.manual.guides import Project, files_in
+
 from ..fleet import ROOT
-from ..integrations.guides import Project, files_in
 
 # The strictest storage: it refuses a page or a stylesheet that names a missing file.
 PRODUCTION = """

@@ -14,10 +14,9 @@ from django.db import connections
 from django_cron_jobs import signals
 from django_cron_jobs.core import clock
 from django_cron_jobs.models import Alert, Job, JobSchedule, Worker
-from django_cron_jobs.upkeep.alerts import Alerts
+from django_cron_jobs.monitoring.alerts import Alerts
+from tests import rows
 from tests.fleet import DEADLINE, wait_for_status, wait_until
-
-from . import rows
 
 # Real transactions, because mail leaves on a thread of its own.
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("admins")]

@@ -6,9 +6,8 @@ from django.test.utils import CaptureQueriesContext
 from django_cron_jobs import health
 from django_cron_jobs.core import registry
 from django_cron_jobs.models import Job, JobSchedule
+from tests import rows
 from tests.fleet import wait_for_status, wait_until
-
-from . import rows
 
 pytestmark = pytest.mark.django_db
 

@@ -5,9 +5,8 @@ import pytest
 
 from django_cron_jobs import testing
 from django_cron_jobs.models import Job, JobSchedule
-from django_cron_jobs.queries import stats
-
-from . import rows
+from django_cron_jobs.monitoring import stats
+from tests import rows
 
 pytestmark = pytest.mark.django_db
 

@@ -17,9 +17,9 @@ from django.apps import apps
 
 from django_cron_jobs.core import clock, registry
 from django_cron_jobs.core.runs import Failure, Report
+from django_cron_jobs.maintenance import deploys, rescue
 from django_cron_jobs.models import Job, JobSchedule, Worker
-from django_cron_jobs.upkeep import deploys, rescue
-from django_cron_jobs.upkeep.alerts import Alerts
+from django_cron_jobs.monitoring.alerts import Alerts
 
 # Not a whole millisecond, and in the hour that the settings' zone then repeats.
 START = datetime(2026, 11, 1, 6, 0, 0, 123456, UTC)

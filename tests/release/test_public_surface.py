@@ -25,8 +25,8 @@ from django_cron_jobs.cli.console import Exit
 from django_cron_jobs.core import conf, options
 from django_cron_jobs.handlers import decorators
 from django_cron_jobs.models import Job, JobAttempt, JobSchedule, Worker
+from django_cron_jobs.monitoring import alerts
 from django_cron_jobs.testing import drain
-from django_cron_jobs.upkeep import alerts
 from tests.fleet import ROOT
 
 from . import history, promised

@@ -12,9 +12,9 @@ from django.db.migrations.loader import MigrationLoader
 
 from django_cron_jobs import JobConflict
 from django_cron_jobs.core import clock
+from django_cron_jobs.maintenance import rescue
 from django_cron_jobs.models import DeadLetter, Job, JobAttempt, JobSchedule
 from django_cron_jobs.testing import TickReport, drain
-from django_cron_jobs.upkeep import rescue
 
 from . import history
 from .tables import APP, MODELS, exactly

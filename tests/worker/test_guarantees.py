@@ -9,7 +9,7 @@ PAGE = (ROOT / "docs/guarantees.md").read_text()
 
 
 def test_every_test_that_the_page_names_exists():
-    sources = "".join(path.read_text() for path in (ROOT / "tests/worker").glob("test_*.py"))
+    sources = "".join(path.read_text() for path in (ROOT / "tests/worker").rglob("test_*.py"))
 
     named = set(re.findall(r"`(test_\w+)`", PAGE))
 

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from django_cron_jobs.worker import claims, pace
+from django_cron_jobs.worker import claimer, prefetch
 
-pace._QUICK = claims._LONGEST_WAIT_FOR_A_SLOT = 600
-pace._HORIZON = timedelta(minutes=10)
+prefetch._QUICK = claimer._LONGEST_WAIT_FOR_A_SLOT = 600
+prefetch._HORIZON = timedelta(minutes=10)

@@ -1,6 +1,6 @@
 """No result is written until the test opens the gate "record"."""
 
-from django_cron_jobs.models.job_queryset import JobQuerySet
+from django_cron_jobs.models.transitions.jobs import JobQuerySet
 from tests.sandbox import ledger
 
 finish = JobQuerySet.finish

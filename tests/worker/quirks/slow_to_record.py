@@ -2,7 +2,7 @@
 
 import time
 
-from django_cron_jobs.models.job_queryset import JobQuerySet
+from django_cron_jobs.models.transitions.jobs import JobQuerySet
 
 finish = JobQuerySet.finish
 

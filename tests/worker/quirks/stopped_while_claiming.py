@@ -4,7 +4,7 @@ import signal
 
 import psutil
 
-from django_cron_jobs.models.job_queryset import JobQuerySet
+from django_cron_jobs.models.transitions.jobs import JobQuerySet
 from tests.fleet import wait_until
 
 claim = JobQuerySet.claim

@@ -1,0 +1,80 @@
+"""The app's front page: what is wrong, then the schedules, then the work in hand."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from ... import health
+from ...core import clock
+from ...core.states import Status
+from ...models import Job, JobSchedule
+from ...monitoring import stats
+from .. import display
+from ..access import Access
+from ..schedules.rows import LARGE_COLUMNS, ScheduleRow
+from . import charts
+
+MAX_SCHEDULES = 25
+MAX_RUNNING = 10
+_MAX_HELD = 2000
+
+
+def dashboard(access: Access) -> dict[str, Any]:
+    """Each part is there only for a user who may view its model."""
+    report = health.check()
+    problems = {str(problem.kind): problem for problem in report.problems}
+    context: dict[str, Any] = {"access": access, "report": report, "now": clock.now()}
+    if health.Kind.DATABASE_UNREACHABLE in problems:
+        return context | {"unreachable": True}
+
+    alerts: dict[str, Any] = {"no_worker": health.Kind.NO_WORKER in problems}
+    if access.schedules.can_view:
+        alerts["overdue"] = problems.get(health.Kind.OVERDUE_SCHEDULES)
+        alerts["broken"] = problems.get(health.Kind.BROKEN_SCHEDULES)
+        alerts["failing"] = stats.summarize(stats.failing_schedules())
+        context |= _schedules(access, alerts)
+    if access.jobs.can_view:
+        alerts["unserved"] = problems.get(health.Kind.UNSERVED_QUEUES)
+        context |= _work(access, report) | {"chart": charts.outcomes()}
+    if access.dead_letters.can_view and report.dead_letters:
+        alerts["dead_letters"] = report.dead_letters.unresolved
+    all_well = not any(alerts.values()) and report.status == health.Health.OK
+    return context | {"alerts": alerts, "all_well": all_well}
+
+
+def _schedules(access: Access, alerts: dict[str, Any]) -> dict[str, Any]:
+    """Those in an alert get the places, but the order is by name, so that rows do not jump."""
+    troubled = list(alerts["failing"].first)
+    for problem in filter(None, [alerts["broken"], alerts["overdue"]]):
+        troubled += problem.schedules
+    current = JobSchedule.objects.filter(retired_at=None)
+    others = current.order_by("name").values_list("pk", flat=True)[:MAX_SCHEDULES]
+    ids = list(dict.fromkeys([*(each.pk for each in troubled), *others]))[:MAX_SCHEDULES]
+    shown = current.filter(pk__in=ids).select_related("stats").defer(*LARGE_COLUMNS)
+    return {"rows": ScheduleRow.of(list(shown.order_by("name")), access)}
+
+
+def _work(access: Access, report: health.Checkup) -> dict[str, Any]:
+    held = Job.objects.filter(status=Status.PROCESSING).order_by("run_at")
+    # One that has not started is only claimed ahead.
+    started = held.exclude(started_at=None).values_list("started_at", "id", "name", "worker")
+    running = sorted(started[:_MAX_HELD])
+    busy = Counter(worker for *_, worker in running)
+    now = clock.now()
+    return {
+        "running_count": len(running),
+        "running": [
+            {
+                "job": Job(id=pk, name=name, worker=worker),
+                "time": display.duration((now - started_at).total_seconds()),
+            }
+            for started_at, pk, name, worker in running[:MAX_RUNNING]
+        ],
+        "running_url": access.jobs.list_url(status=Status.PROCESSING),
+        "workers": [(worker, busy[worker.name]) for worker in report.workers],
+        "queues": [
+            (queue, access.jobs.list_url(status=Status.PENDING, queue=queue.name))
+            for queue in report.queues
+        ],
+    }

@@ -1,0 +1,93 @@
+"""The list of jobs, at any size.
+
+A list that an index answers reads one page of that index. Any other filter, search or sort
+looks through one stretch of the table at a time, and offers the stretch before it.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from django.contrib.admin.views.main import ORDER_VAR, PAGE_VAR
+from django.db import connections
+from django.db.models import F
+from django.http import HttpRequest
+
+from ...core.states import Status
+from ...models import Job
+from ..paging import BoundedList
+from .filters import JobFilter, job_number
+
+STRETCH = 20_000
+STRETCH_VAR = "id__lte"
+
+# For each set of filters that an index answers, that index's order.
+_INDEX_ORDERS = {
+    frozenset(): ["-id"],
+    frozenset({"schedule"}): ["-schedule_id", "-id"],
+    frozenset({"name"}): ["-name", "-id"],
+    frozenset({"status"}): ["-run_at", "-id"],
+    frozenset({"status", "queue"}): ["priority", "-run_at", "-id"],
+}
+
+
+class JobList(BoundedList):
+    floor: int | None = None  # The newest job that is older than the stretch.
+
+    def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> Any:
+        jobs = super().get_queryset(request, exclude_parameters)
+        if job_number(self.query) is not None:
+            return jobs
+        plain = not (self.query.strip() or self.params.keys() & {ORDER_VAR, STRETCH_VAR})
+        if plain and frozenset(self._chosen) in _INDEX_ORDERS:
+            return jobs.order_by(*_INDEX_ORDERS[frozenset(self._chosen)])
+
+        if self._has_few_candidates():
+            jobs = jobs.filter(status__in=Status.values)  # Opens the claim index to a queue alone.
+            order: list[Any] = [(F("id") + 0).desc()]  # Not the column, or planners walk by it.
+        else:
+            self.floor = self._find_floor()
+            jobs = jobs.filter(id__gt=self.floor or 0)
+            # To stop at the floor, MariaDB needs the filter as a range, and PostgreSQL needs =.
+            if connections[jobs.db].vendor != "mysql":
+                jobs = jobs.filter(**self._lead)
+            order = _INDEX_ORDERS[frozenset(self._lead)]
+        return jobs if ORDER_VAR in self.params else jobs.order_by(*order)
+
+    @cached_property
+    def _chosen(self) -> dict[str, JobFilter]:
+        filters = [each for each in self.filter_specs if isinstance(each, JobFilter)]
+        return {each.parameter_name: each for each in filters if each.value()}
+
+    @cached_property
+    def _lead(self) -> dict[str, Any]:
+        """The filter, if any, whose index is in the order of ids."""
+        for name in "schedule", "name":
+            if name in self._chosen:
+                return {name: self._chosen[name].wanted()}
+        return {}
+
+    def _has_few_candidates(self) -> bool:
+        """Whether the status and the queue alone leave less than one stretch."""
+        names = self._chosen.keys() & {"status", "queue"}
+        if not names:
+            return False
+        conditions = [self._chosen[name].condition() for name in names]
+        candidates = Job.objects.filter(*conditions, status__in=Status.values)
+        return not candidates.order_by("status").values("id")[STRETCH : STRETCH + 1]
+
+    def _find_floor(self) -> int | None:
+        jobs = Job.objects.filter(*(self._chosen[name].condition() for name in self._lead))
+        if STRETCH_VAR in self.params:
+            jobs = jobs.filter(id__lte=self.params[STRETCH_VAR])
+        ids = jobs.order_by(*_INDEX_ORDERS[frozenset(self._lead)]).values_list("id", flat=True)
+        return next(iter(ids[STRETCH : STRETCH + 1]), None)
+
+    @property
+    def older_url(self) -> str:
+        return self.get_query_string({STRETCH_VAR: self.floor}, [PAGE_VAR]) if self.floor else ""
+
+    @property
+    def newest_url(self) -> str:
+        return self.get_query_string(remove=[STRETCH_VAR]) if STRETCH_VAR in self.params else ""

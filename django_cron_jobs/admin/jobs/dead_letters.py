@@ -1,0 +1,120 @@
+from __future__ import annotations
+
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.views.main import ChangeList
+from django.core.exceptions import BadRequest
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.translation import gettext, ngettext
+from django.utils.translation import gettext_lazy as _
+
+from ...models import Job
+from ...models.transitions.jobs import JobQuerySet
+from ...monitoring import stats
+from .. import display
+from ..paging import BoundedList
+from .base import BaseJobAdmin
+from .causes import CAUSE, Causes, causes, newest_first
+from .filters import job_number
+
+
+class ResolutionFilter(admin.SimpleListFilter):
+    """Shows the unresolved unless told otherwise."""
+
+    title = _("resolution")
+    parameter_name = "show"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("resolved", _("Resolved")), ("all", _("All"))]
+
+    def choices(self, changelist: Any) -> Any:
+        default, *others = super().choices(changelist)
+        return [{**default, "display": _("Unresolved")}, *others]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        if self.value() == "all":
+            return queryset
+        return queryset.filter(resolved_at__isnull=self.value() != "resolved")
+
+
+class DeadLetterList(BoundedList):
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        model_admin: Any = self.model_admin
+        self.section = section = model_admin.access(request).dead_letters
+        self.totals = stats.dead_letters()
+        self.oldest_url = section.page_url(self.totals.oldest_id)
+        self.cause = {name: self.params[name] for name in CAUSE if name in self.params}
+        # A group's buttons act on all of it, so a search must not make it look smaller.
+        letters: Any = self.root_queryset.filter(**self.cause)
+        grouped = not self.query and self.params.get("show") != "resolved"
+        self.causes = causes(letters) if grouped else Causes([], False, False)
+        for group in self.causes.groups:
+            group["url"] = section.list_url(**{name: group[name] for name in CAUSE})
+            group["sample_url"] = section.page_url(group["sample_id"])
+
+
+class DeadLetterAdmin(BaseJobAdmin):
+    actions = ["replay", "resolve"]
+    buttons = tuple(actions)
+    list_display = ["job", "state", "failed", "tried"]
+    list_filter = [ResolutionFilter]
+    list_per_page = 25
+    sortable_by = ["job", "failed", "tried"]
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return DeadLetterList
+
+    def get_ordering(self, request: HttpRequest) -> list[Any]:
+        with_resolved = request.GET.get("show") in ("resolved", "all")
+        return ["-resolved_at", "-finished_at"] if with_resolved else newest_first()
+
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.post_route("group/replay/", "replay_group"),
+            self.post_route("group/resolve/", "resolve_group"),
+            *super().get_urls(),
+        ]
+
+    @admin.display(description=_("Failed"), ordering="finished_at")
+    def failed(self, job: Job) -> str:
+        return display.two_lines(display.relative(job.finished_at), display.time(job.finished_at))
+
+    @admin.display(description=_("Attempts"), ordering="attempts")
+    def tried(self, job: Job) -> str:
+        return ngettext("%d attempt", "%d attempts", job.attempts) % job.attempts
+
+    def job_not_found(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        """One that was replayed lives on as a job."""
+        access, number = self.access(request), job_number(object_id)
+        url = access.jobs.page_url(number) if number else ""
+        return HttpResponseRedirect(url or access.dead_letters.list_url())
+
+    @admin.action(description=_("Resolve selected jobs"), permissions=["change"])
+    def resolve(self, request: HttpRequest, jobs: JobQuerySet) -> None:
+        jobs = self.as_seen(request, jobs).unresolved()
+        newest = self.newest(jobs)
+        count = jobs.resolve()
+        self.report(
+            request,
+            newest,
+            count,
+            entry=gettext("Resolved."),
+            summary=ngettext("Resolved %d job.", "Resolved %d jobs.", count),
+            otherwise=gettext("There was nothing left to resolve."),
+        )
+
+    def replay_group(self, request: HttpRequest, jobs: JobQuerySet) -> None:
+        self.replay(request, _group(request, jobs))
+
+    def resolve_group(self, request: HttpRequest, jobs: JobQuerySet) -> None:
+        self.resolve(request, _group(request, jobs))
+
+
+def _group(request: HttpRequest, jobs: JobQuerySet) -> JobQuerySet:
+    cause = {name: request.POST.get(name) for name in CAUSE}
+    if any(value is None or "\x00" in value for value in cause.values()):
+        raise BadRequest(f"A group is named by {', '.join(CAUSE)}.")
+    return jobs.unresolved().filter(**cause)

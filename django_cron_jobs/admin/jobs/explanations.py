@@ -1,0 +1,75 @@
+"""What a job's row cannot say by itself: why it waits, and what a replay would miss."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from django.utils.html import format_html
+from django.utils.translation import gettext as _
+
+from ...core import registry
+from ...core.options import Resolved
+from ...models import Job, JobSchedule, Worker
+from ..access import Access
+
+_REPLAYS_COMPARED = 5  # Each comparison loads two payloads.
+
+
+def no_taker(job: Job) -> str:
+    """Why no live worker will run this job, if none will."""
+    workers = list(Worker.objects.alive().filter(state=Worker.State.RUNNING).defer("declarations"))
+    serving = [worker for worker in workers if worker.serves(job.queue)]
+    if not workers:
+        wording = _("No worker is running. Start one with {command}.")
+        return format_html(wording, command=_code("python manage.py runjobs"))
+    if not serving:
+        return format_html(_("No worker serves the queue {queue}."), queue=_code(job.queue))
+    if not any(isinstance(each.handlers, dict) and job.name in each.handlers for each in serving):
+        wording = _("No worker on its queue has a job named {name}. Restart them if it is new.")
+        return format_html(wording, name=_code(job.name))
+    return ""
+
+
+def outdated(job: Job, schedule: JobSchedule) -> list[str]:
+    """The labels of what a new run of the schedule would have, and a replay of `job` would not."""
+    old, new = limits(job.name, job), limits(schedule.job_name, schedule)
+    pairs = {
+        "job_name": (job.name, schedule.job_name),
+        "payload": (job.payload, schedule.payload or {}),
+        "queue": (job.queue, schedule.queue or job.queue),
+        "max_attempts": (old.max_attempts, new.max_attempts),
+        "retry_delay": (old.retry_delay, new.retry_delay),
+        "timeout": (old.timeout, new.timeout),
+    }
+    changed = [name for name, (then, now) in pairs.items() if then != now]
+    return [str(getattr(JobSchedule, name).field.verbose_name) for name in changed]
+
+
+def outdated_replays(replayed: Sequence[Job], access: Access) -> list[str]:
+    """A warning for each schedule that has changed since it made one of the first of these."""
+    ids = [job.pk for job in replayed[:_REPLAYS_COMPARED]]
+    jobs = Job.objects.filter(pk__in=ids).select_related("schedule").defer("result")
+    wording = _(
+        "{job} keeps its old {fields}, although {schedule} has changed since. "
+        "“Run now” uses the schedule as it is today."
+    )
+    warnings = {}
+    for job in jobs:
+        if job.schedule and (fields := outdated(job, job.schedule)):
+            warnings[job.schedule_id] = format_html(
+                wording,
+                job=access.jobs.link(job),
+                fields=", ".join(fields),
+                schedule=access.schedules.link(job.schedule),
+            )
+    return list(warnings.values())
+
+
+def limits(job_name: str, row: Job | JobSchedule) -> Resolved:
+    """The row's own options, and for the rest those of the handler and the settings."""
+    given = {name: value for name in Resolved._fields if (value := getattr(row, name)) is not None}
+    return registry.resolve_options(job_name, given)
+
+
+def _code(text: str) -> str:
+    return format_html("<code>{}</code>", text)

@@ -1,0 +1,103 @@
+"""The job list's filters. None of them reads the whole table to find its choices."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.db.models import Q
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+
+from ...core import registry
+from ...core.states import Status
+from ...models import Job, JobSchedule
+
+_SAMPLE = 500
+_MAX_CHOICES = 30
+
+
+def job_number(search: str) -> int | None:
+    match = re.fullmatch(r"#? ?([0-9]{1,18})", search.strip())
+    return int(match[1]) if match else None
+
+
+def _only(column: str, value: Any) -> Q:
+    # A range keeps the column in the sort order, and so holds the planner to its index.
+    return Q(**{f"{column}__gte": value, f"{column}__lte": value})
+
+
+def _recent(column: str) -> set[Any]:
+    """Stands in for a DISTINCT over the whole table."""
+    return set(Job.objects.order_by("-id").values_list(column, flat=True)[:_SAMPLE])
+
+
+class JobFilter(admin.SimpleListFilter):
+    parameter_name: str
+
+    def has_output(self) -> bool:
+        return True  # Or Django would ignore the filter when it has no choices to offer.
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
+        return [(name, name) for name in sorted({*self.offered(), self.value() or ""} - {""})]
+
+    def offered(self) -> set[str]:
+        return _recent(self.parameter_name)
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset.filter(self.condition()) if self.value() else queryset
+
+    def condition(self) -> Q:
+        return Q(**{self.parameter_name: self.wanted()})
+
+    def wanted(self) -> Any:
+        return self.value()
+
+
+class StatusFilter(JobFilter):
+    title = _("status")
+    parameter_name = "status"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
+        return list(Status.choices)
+
+
+class NameFilter(JobFilter):
+    title = _("name")
+    parameter_name = "name"
+
+    def offered(self) -> set[str]:
+        return super().offered() | set(registry.handlers)
+
+    def condition(self) -> Q:
+        return _only("name", self.value())
+
+
+class QueueFilter(JobFilter):
+    title = _("queue")
+    parameter_name = "queue"
+
+    def offered(self) -> set[str]:
+        return super().offered() | {
+            registry.resolve_options(name).queue for name in registry.handlers
+        }
+
+
+class ScheduleFilter(JobFilter):
+    title = _("schedule")
+    parameter_name = "schedule"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
+        schedules = JobSchedule.objects.order_by("name").values_list("pk", "name")
+        chosen = schedules.filter(pk=self.wanted()) if self.value() else []
+        return list(dict([*schedules[:_MAX_CHOICES], *chosen]).items())
+
+    def condition(self) -> Q:
+        return _only("schedule_id", self.wanted())
+
+    def wanted(self) -> int:
+        if (pk := job_number(self.value() or "")) is None:
+            raise IncorrectLookupParameters
+        return pk

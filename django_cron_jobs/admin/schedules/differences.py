@@ -1,0 +1,50 @@
+"""How a schedule differs from its declaration in code."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from django.utils.text import Truncator, capfirst
+from django.utils.translation import gettext
+
+from ...models import JobSchedule
+from ...scheduling.definitions import FIELDS
+from ...scheduling.merging import edited_fields
+from .. import display
+
+
+class Difference(NamedTuple):
+    field: str
+    label: str
+    in_code: str
+    here: str
+
+
+def is_declared(schedule: JobSchedule) -> bool:
+    declared = schedule.declared
+    readable = isinstance(declared, dict) and bool(declared) and declared.keys() <= set(FIELDS)
+    return readable and schedule.retired_at is None
+
+
+def differences(schedule: JobSchedule) -> list[Difference]:
+    if not is_declared(schedule):
+        return []
+    declared: Any = schedule.declared
+    return [
+        Difference(
+            name,
+            capfirst(getattr(JobSchedule, name).field.verbose_name),
+            _briefly(declared[name]),
+            _briefly(getattr(schedule, name)),
+        )
+        for name in edited_fields(schedule)
+    ]
+
+
+def _briefly(value: Any) -> str:
+    if value is None or value == "":
+        return gettext("(not set)")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = value if isinstance(value, str) else " ".join(display.masked_json(value).split())
+    return Truncator(text[:201]).chars(200)

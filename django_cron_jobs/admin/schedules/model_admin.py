@@ -1,0 +1,210 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.views.main import ChangeList
+from django.core.exceptions import PermissionDenied
+from django.db import router
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, path
+from django.utils.html import format_html
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ...cron import zone_names
+from ...db.transactions import write_transaction
+from ...exceptions import InvalidScheduleError
+from ...models import JobSchedule
+from .. import display
+from ..dashboard import charts
+from ..paging import UncountedList
+from . import preview
+from .actions import ScheduleActions
+from .differences import differences, is_declared
+from .form import ScheduleForm
+from .rows import LARGE_COLUMNS, ScheduleRow
+
+RUNS_ON_PAGE = 24
+
+
+class StateFilter(admin.SimpleListFilter):
+    title = _("state")
+    parameter_name = "state"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [
+            ("active", _("Active")),
+            ("failing", _("Failing")),
+            ("broken", _("Broken")),
+            ("disabled", _("Disabled")),
+            ("retired", _("Retired")),
+        ]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return {
+            "active": queryset.active(),
+            "failing": queryset.filter(stats__consecutive_failures__gt=0, retired_at=None),
+            "broken": queryset.broken(),
+            "disabled": queryset.filter(enabled=False, last_error="", retired_at=None),
+            "retired": queryset.exclude(retired_at=None),
+        }.get(self.value() or "")
+
+
+class ScheduleList(UncountedList):
+    def get_results(self, request: HttpRequest) -> None:
+        self.queryset = self.queryset.select_related("stats").defer(*LARGE_COLUMNS)
+        super().get_results(request)
+        model_admin: Any = self.model_admin
+        for row in ScheduleRow.of(self.result_list, model_admin.access(request)):
+            vars(row.schedule)["row"] = row
+
+
+def _cell(name: str, description: Any, ordering: str | None = None) -> Any:
+    def cell(self: Any, schedule: Any) -> Any:
+        return getattr(schedule.row, name)()
+
+    return admin.display(cell, description=description, ordering=ordering)
+
+
+class JobScheduleAdmin(ScheduleActions):
+    form = ScheduleForm
+    list_display = ["name", "timing", "next_run", "results", "controls"]
+    list_filter = [StateFilter]
+    list_per_page = 25
+    list_max_show_all = 100
+    ordering = ["name"]
+    search_fields = ["name", "job_name", "description"]
+    readonly_fields = ["handler", "next_runs"]
+    fieldsets = [
+        (None, {"fields": ["name", "description", "enabled"]}),
+        (_("What"), {"fields": ["job_name", "handler", "payload"]}),
+        (_("When"), {"fields": ["cron", "timezone", "next_runs"]}),
+        (
+            _("Overlaps and missed runs"),
+            {
+                "fields": ["allow_overlap", "unique_key", "missed_run_policy"],
+                "classes": ["collapse"],
+            },
+        ),
+        (
+            _("Queue, retries and timeout"),
+            {
+                "fields": ["queue", "priority", "max_attempts", "retry_delay", "timeout"],
+                "classes": ["collapse"],
+            },
+        ),
+    ]
+
+    timing = _cell("timing", _("Cron"))
+    next_run = _cell("next_run", _("Next run"), "next_run_at")
+    results = _cell("results", _("Recent runs"), "stats__last_run_at")
+    controls = _cell("buttons", _("Actions"))
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return ScheduleList
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        hidden = () if self.has_change_permission(request) else ("controls",)
+        return [name for name in super().get_list_display(request) if name not in hidden]
+
+    # The form.
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        fixed = ["name", "masked_payload"] if obj else []
+        return [*super().get_readonly_fields(request, obj), *fixed]
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        looks_only = obj and not self.has_change_permission(request, obj)
+        swaps = {"payload": "masked_payload"} if looks_only else {}
+        edited = {difference.field for difference in differences(obj)} if obj else set()
+        fieldsets = []
+        for title, options in super().get_fieldsets(request, obj):
+            fields: Any = options["fields"]
+            changes = {"fields": [swaps.get(name, name) for name in fields]}
+            if edited.intersection(fields):
+                changes["classes"] = []  # Unfolded, so that the mark on the field shows.
+            fieldsets.append((title, {**options, **changes}))
+        return fieldsets
+
+    @admin.display(description=_("Payload"))
+    def masked_payload(self, schedule: JobSchedule) -> str:
+        return format_html('<pre class="cron-text">{}</pre>', display.masked_json(schedule.payload))
+
+    @admin.display(description=_("About this job"))
+    def handler(self, schedule: JobSchedule) -> str:
+        return preview.handlers(schedule.job_name)
+
+    @admin.display(description=_("Next runs"))
+    def next_runs(self, schedule: JobSchedule) -> str:
+        runs = preview.next_runs(schedule.cron, schedule.timezone)
+        return format_html('<div id="cron-preview" aria-live="polite">{}</div>', runs)
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.preview_view)
+        name = f"{self.opts.app_label}_{self.opts.model_name}_preview"
+        return [path("preview/", view, name=name), *super().get_urls()]
+
+    def preview_view(self, request: HttpRequest) -> HttpResponse:
+        if not (self.has_view_or_change_permission(request) or self.has_add_permission(request)):
+            raise PermissionDenied
+        typed = request.GET
+        return HttpResponse(preview.next_runs(typed.get("cron", ""), typed.get("timezone", "")))
+
+    def render_change_form(
+        self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        context["zone_names"] = zone_names()
+        if context["original"]:
+            # Read again: a form with errors has written what was typed into the original.
+            context |= self._overview(request, context["original"].pk)
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def _overview(self, request: HttpRequest, pk: int) -> dict[str, Any]:
+        schedule = JobSchedule.objects.select_related("stats").get(pk=pk)
+        access = self.access(request)
+        [row] = ScheduleRow.of([schedule], access, RUNS_ON_PAGE)
+        try:
+            schedule.definition()
+        except InvalidScheduleError as error:
+            fault = str(error)
+        else:
+            fault = schedule.last_error
+        return {
+            "row": row,
+            "fault": fault,
+            "is_declared": is_declared(schedule),
+            "differences": differences(schedule),
+            "durations": charts.durations(row.runs),
+            "all_runs_url": access.jobs.list_url(schedule=pk),
+        }
+
+    # Django's own transaction reads before it writes, which on SQLite fails beside a worker.
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return self._writing(super().changeform_view, request, *args, **kwargs)
+
+    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return self._writing(super().delete_view, request, *args, **kwargs)
+
+    def _writing(
+        self, view: Callable[..., HttpResponse], request: HttpRequest, *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        if request.method != "POST":
+            return view(request, *args, **kwargs)
+        with write_transaction(router.db_for_write(JobSchedule)):
+            return view(request, *args, **kwargs)
+
+    # Deleting.
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """Only the schedules go. Django's own answer would look through their jobs."""
+        returns = gettext("%(name)s (declared in code, so it will come back: disable it instead)")
+        names = [returns % {"name": each} if is_declared(each) else str(each) for each in objs]
+        return names, {self.opts.verbose_name_plural: len(names)}, set(), []
+
+    def render_delete_form(self, request: HttpRequest, context: Any) -> Any:
+        context["is_declared"] = is_declared(context["object"])
+        context["can_disable"] = self.has_change_permission(request, context["object"])
+        return super().render_delete_form(request, context)

@@ -1,0 +1,109 @@
+"""A schedule's cells, the same on the dashboard, in the list and on its own page."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+from django.utils.html import format_html
+from django.utils.translation import gettext as _
+
+from ...core import clock, conf
+from ...cron import Timetable
+from ...exceptions import InvalidScheduleError
+from ...models import Job, JobSchedule
+from .. import display
+from ..access import Access
+from .recent_runs import STRIP_LENGTH, recent_runs, strip
+
+LARGE_COLUMNS = ("payload", "declared", "description")
+_BUTTON = '<button class="{}" formaction="{}" aria-label="{}: {}">{}</button>'
+
+
+@dataclass
+class ScheduleRow:
+    schedule: JobSchedule
+    runs: list[Job]
+    access: Access
+
+    @classmethod
+    def of(
+        cls, schedules: Sequence[JobSchedule], access: Access, runs: int = STRIP_LENGTH
+    ) -> list[ScheduleRow]:
+        recent = recent_runs(schedules, runs)
+        return [cls(schedule, recent[schedule.pk], access) for schedule in schedules]
+
+    @cached_property
+    def timetable(self) -> Timetable | None:
+        try:
+            return Timetable.parse(self.schedule.cron, self.schedule.timezone)
+        except InvalidScheduleError:
+            return None
+
+    def link(self) -> str:
+        return self.access.schedules.link(self.schedule)
+
+    def timing(self) -> str:
+        cron = format_html("<code>{}</code>", self.schedule.cron)
+        return display.two_lines(cron, self.schedule.timezone)
+
+    def next_run(self) -> str:
+        schedule, due = self.schedule, self.schedule.next_run_at
+        if schedule.retired_at:
+            return display.badge("retired", _("Retired"))
+        if schedule.is_broken or self.timetable is None:
+            return display.badge("broken", _("Broken"))
+        if not schedule.enabled:
+            return display.badge("paused", _("Disabled"))
+        if schedule.finished:
+            return display.badge("retired", _("Finished"))
+        if due is None:
+            return display.badge("pending", _("Waiting for a worker"))
+        late = clock.now() - due > timedelta(seconds=conf.settings().worker_timeout)
+        headline = display.badge("overdue", _("Overdue")) if late else display.relative(due)
+        return display.two_lines(headline, display.time(due, self.timetable.zone))
+
+    def last_result(self) -> str:
+        schedule = self.schedule
+        if not schedule.last_result:
+            return display.NOTHING
+        details = format_html(
+            "{} \N{MIDDLE DOT} {}",
+            display.duration(schedule.last_duration),
+            display.relative(schedule.last_run_at),
+        )
+        badge = display.status(schedule.last_result)
+        if url := self._last_result_url():
+            badge = format_html('<a href="{}" class="cron-result">{}</a>', url, badge)
+        return display.two_lines(badge, details)
+
+    def _last_result_url(self) -> str:
+        last = self.schedule.last_result, self.schedule.last_run_at
+        for job in reversed(self.runs):
+            if (job.status, job.started_at or job.finished_at) == last:
+                return self.access.jobs.page_url(job.pk)
+        return ""
+
+    def strip(self) -> str:
+        return strip(self.runs, self.access.jobs) if self.runs else display.NOTHING
+
+    def results(self) -> str:
+        """Both in one cell, for the list, which has less room."""
+        return format_html("{}{}", self.last_result(), self.strip() if self.runs else "")
+
+    def buttons(self) -> str:
+        """They submit whichever form they stand in, which needs cron_jobs_run_now_field."""
+        if not self.access.schedules.can_change:
+            return ""
+        toggle = ("disable", _("Disable")) if self.schedule.enabled else ("enable", _("Enable"))
+        return format_html(
+            '<span class="cron-buttons">{}{}</span>',
+            self._button("run_now", _("Run now"), "cron-button cron-primary"),
+            self._button(*toggle, "cron-button"),
+        )
+
+    def _button(self, action: str, label: str, classes: str) -> str:
+        url = self.access.schedules.url(action, self.schedule.pk)
+        return format_html(_BUTTON, classes, url, label, self.schedule.name, label)

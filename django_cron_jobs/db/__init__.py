@@ -1,0 +1,1 @@
+"""Transactions, bulk statements, and all that differs between databases and drivers."""

@@ -1,0 +1,160 @@
+"""The two statements that are written by hand: an INSERT and an UPDATE of many rows.
+
+The ORM prepares and binds every cell, though most cells in a batch of jobs are empty or the
+same in every row. These prepare a repeated value once, and bind only what needs escaping.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from itertools import chain
+from typing import Any, TypeVar
+
+from django.db import connections, models, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from ..core.states import Outcome, Status
+from ..models.fields import ExactFloatEncoder, UTCDateTimeField, to_column
+
+T = TypeVar("T")
+Row = dict[str, Any]
+Columns = dict[Any, list[Any]]  # Each field with its values.
+Cell = tuple[str, tuple[Any, ...]]  # SQL, and its parameter if it has one.
+
+BATCH_SIZE = 500
+_BATCH_CHARACTERS = 1_000_000  # Well inside MySQL's packet limit, even when escaped.
+
+
+def batches(items: Iterable[T], size_of: Callable[[T], int] = lambda item: 0) -> Iterator[list[T]]:
+    """Split `items` so that no statement grows too large, by rows or by characters."""
+    batch: list[T] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if len(batch) == BATCH_SIZE or size >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def insert(table: models.QuerySet[Any], rows: Sequence[Row], returning: str = "") -> list[int]:
+    """Insert rows that have a value for every column but the id.
+
+    Returns their ids in order if `returning` asks for them. Otherwise, what the driver
+    knows: the first one on MySQL, the last one on SQLite.
+    """
+    alias, meta = table.db, table.model._meta
+    connection = connections[alias]
+    quote = connection.ops.quote_name
+    columns = {
+        field: values
+        for field in meta.concrete_fields
+        if not (field.primary_key or field.generated)
+        and (values := [row[field.attname] for row in rows]).count(None) < len(rows)
+    }
+    if connection.vendor == "postgresql" and len(rows) > 1:
+        source, parameters = _as_json(meta.db_table, columns, connection)
+    else:
+        source, parameters = _as_values(columns, connection)
+    names = ", ".join([quote(field.column) for field in columns])
+    sql = f"INSERT INTO {quote(meta.db_table)} ({names}) {source} {returning}"
+    with transaction.mark_for_rollback_on_error(alias), connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        if returning:
+            return sorted(row[0] for row in cursor.fetchall())
+        return [getattr(cursor, "lastrowid", 0)]
+
+
+def _as_values(columns: Columns, connection: BaseDatabaseWrapper) -> tuple[str, list[Any]]:
+    rows = list(zip(*(_cells(*column, connection) for column in columns.items()), strict=True))
+    listed = "), (".join(", ".join([sql for sql, _ in cells]) for cells in rows)
+    return f"VALUES ({listed})", _parameters(chain.from_iterable(rows))
+
+
+def _as_json(
+    table: str, columns: Columns, connection: BaseDatabaseWrapper
+) -> tuple[str, list[Any]]:
+    """PostgreSQL and its driver read one JSON document much faster than a long VALUES list."""
+    cells: list[Cell] = []
+    records: list[Row] = [{} for _ in next(iter(columns.values()))]
+    for field, values in columns.items():
+        first = values[0]
+        if all(value is first for value in values):
+            cells.append(_cell(field, first, connection))
+            continue
+        cells.append((connection.ops.quote_name(field.column), ()))
+        for record, value in zip(records, values, strict=True):
+            record[field.column] = value
+    document = ExactFloatEncoder(ensure_ascii=False, default=datetime.isoformat).encode(records)
+    return (
+        f"SELECT {', '.join(sql for sql, _ in cells)} "
+        f"FROM json_populate_recordset(NULL::{connection.ops.quote_name(table)}, %s::json)",
+        [*_parameters(cells), document],
+    )
+
+
+def update(table: models.QuerySet[Any], changes: Mapping[int, Row]) -> None:
+    """Give each row, by primary key, values of its own. Lock the rows first."""
+    if not changes:
+        return
+    connection, meta = connections[table.db], table.model._meta
+    quote = connection.ops.quote_name
+    by_field: dict[str, dict[int, Any]] = defaultdict(dict)
+    for pk, row in changes.items():
+        for name, value in row.items():
+            by_field[name][pk] = value
+
+    key, assignments, bound = quote(meta.pk.column), [], []
+    for name, by_pk in by_field.items():
+        field = meta.get_field(name)
+        column, cells = quote(field.column), _cells(field, by_pk.values(), connection)
+        if len(cells) == len(changes) and all(cell is cells[0] for cell in cells):
+            assignments.append(f"{column} = {cells[0][0]}")
+            bound.append(cells[0])
+        else:
+            cases = (f"WHEN {pk:d} THEN {sql}" for pk, (sql, _) in zip(by_pk, cells, strict=True))
+            assignments.append(f"{column} = CASE {key} {' '.join(cases)} ELSE {column} END")
+            bound += cells
+    sql = f"UPDATE {quote(meta.db_table)} SET {', '.join(assignments)} WHERE {key} IN "
+    with connection.cursor() as cursor:
+        cursor.execute(f"{sql} ({id_list(changes)})", _parameters(bound))
+
+
+def id_list(ids: Iterable[int]) -> str:
+    return ", ".join(f"{pk:d}" for pk in ids)
+
+
+def _cells(field: Any, values: Iterable[Any], connection: BaseDatabaseWrapper) -> list[Cell]:
+    cells = []
+    previous = None
+    cell: Cell = "NULL", ()
+    for value in values:
+        if value is not previous:
+            previous, cell = value, _cell(field, value, connection)
+        cells.append(cell)
+    return cells
+
+
+def _cell(field: Any, value: Any, connection: BaseDatabaseWrapper) -> Cell:
+    """Nobody's text is ever written into the SQL: only times, numbers and our own words."""
+    if isinstance(field, UTCDateTimeField) and value:
+        return f"'{to_column(value, connection)}'", ()
+    if field.choices and isinstance(value, Status | Outcome):
+        return f"'{value.value}'", ()
+    match prepared := field.get_db_prep_save(value, connection):
+        case None:
+            return "NULL", ()
+        case int():
+            return f"{prepared}", ()
+        case "":
+            return "''", ()
+        case _:
+            return "%s", (prepared,)
+
+
+def _parameters(cells: Iterable[Cell]) -> list[Any]:
+    return [parameter for _, parameters in cells for parameter in parameters]

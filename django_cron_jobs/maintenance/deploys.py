@@ -1,0 +1,70 @@
+"""Bringing schedules in line with code, without undoing what operators have changed."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import connections, router
+from django.db.migrations.executor import MigrationExecutor
+
+from ..core import registry
+from ..models import JobSchedule, Worker
+from ..models.worker import WorkerQuerySet
+from ..scheduling.definitions import digest
+
+
+def reconcile(fleet: WorkerQuerySet) -> None:
+    """Write this worker's declarations where the fleet agrees, and retire what nobody declares."""
+    # Rows first: whichever worker wrote one of them is then sure to be in the fleet we read.
+    stored = _stored_declarations()
+    retired = set(JobSchedule.objects.exclude(retired_at=None).values_list("name", flat=True))
+    versions = defaultdict(set)
+    for declarations in fleet.values_list("declarations", flat=True):
+        for name, version in declarations.items():
+            versions[name].add(version)
+
+    agreed = {name for name, seen in versions.items() if len(seen) == 1}
+    _add_missing(stored)
+    _apply_changes({name: stored[name] for name in stored.keys() & agreed})
+    for name in retired & agreed:
+        JobSchedule.objects.revive(name)
+    for name, declared in stored.items():
+        if declared and name not in versions and name not in retired:
+            JobSchedule.objects.retire(name)
+    JobSchedule.objects.remember_handlers()
+
+
+def write_after_migrate(using: str, plan: object = None, **kwargs: Any) -> None:
+    # `flush` sends this signal too, with no plan. Writing then would break serialized_rollback.
+    if plan is None or not registry.declarations or using != router.db_for_write(JobSchedule):
+        return
+    if not router.allow_migrate_model(using, JobSchedule) or has_unapplied_migrations(using):
+        return
+    stored = _stored_declarations()
+    _add_missing(stored)
+    if not Worker.objects.alive().exists():  # Live workers may be running older code.
+        _apply_changes(stored)
+        retired = JobSchedule.objects.exclude(retired_at=None).values_list("name", flat=True)
+        for name in registry.declarations.keys() & retired:
+            JobSchedule.objects.revive(name)
+
+
+def has_unapplied_migrations(alias: str) -> bool:
+    executor = MigrationExecutor(connections[alias])
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes("django_cron_jobs")))
+
+
+def _stored_declarations() -> dict[str, Any]:
+    return dict(JobSchedule.objects.values_list("name", "declared"))
+
+
+def _add_missing(stored: Mapping[str, Any]) -> None:
+    JobSchedule.objects.add_declared(
+        [each for name, each in sorted(registry.declarations.items()) if name not in stored]
+    )
+
+
+def _apply_changes(stored: Mapping[str, Any]) -> None:
+    for name, definition in registry.declarations.items():
+        if name in stored and digest(stored[name]) != definition.digest:
+            JobSchedule.objects.redeclare(definition)

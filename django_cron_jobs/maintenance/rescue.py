@@ -1,0 +1,93 @@
+"""Finding the jobs that no worker is going to finish."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from django.db.models import QuerySet
+
+from ..core import conf, logs
+from ..core.runs import Claim, Failure, Report, Verdict
+from ..core.states import Outcome, Status
+from ..db.bulk import BATCH_SIZE, Row
+from ..models import Job, Worker
+from ..models.transitions import claiming, job_values
+from . import recording
+
+logger = logs.get_logger("worker")
+
+
+def declare_lost(names: Sequence[str], now: datetime) -> None:
+    """End the leases of these workers, unless they have been heard from since `now`."""
+    for name in names:
+        if Worker.objects.filter(name=name).declare_lost(now):
+            logger.warning("Worker %s has stopped sending heartbeats; its jobs are rescued", name)
+
+
+def rescue_orphans(now: datetime) -> None:
+    """End the attempts of the jobs whose workers hold no lease."""
+    leased = Worker.objects.holding_lease().values("name")
+    reports = []
+    for claim, started_at in standing_claims(Job.objects.exclude(worker__in=leased)):
+        failure = Failure("WorkerLost", f"worker {claim.worker} stopped sending heartbeats")
+        reports.append(Report(claim, now, Outcome.LOST, started_at, failure=failure))
+    recording.record(reports)
+
+
+def standing_claims(jobs: QuerySet[Job]) -> Iterator[tuple[Claim, datetime | None]]:
+    """The claims on these jobs as the database has them, each with its start if it has one."""
+    columns = (*job_values.CLAIM_COLUMNS, "worker", "token", "started_at")
+    rows = list(jobs.filter(status=Status.PROCESSING).values(*columns))
+    owners = Worker.objects.filter(name__in={row["worker"] for row in rows})
+    budgets = dict(owners.values_list("name", "handlers"))
+    for row in rows:
+        worker = row["worker"]
+        # The budget under which it was claimed: this worker's code may differ, or lack the handler.
+        row["max_attempts"] = row["max_attempts"] or budgets.get(worker, {}).get(row["name"])
+        claim = job_values.as_claim(row, worker=worker, token=row["token"], attempt=row["attempts"])
+        yield claim, row["started_at"]
+
+
+class UnknownJobs:
+    """Jobs for which no worker has a handler. They wait for one, but not for ever."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._warned: set[str] = set()
+
+    def review(self, now: datetime, *, give_up: bool = True) -> list[Verdict]:
+        """Warn about them, and make dead letters of those that have waited too long."""
+        grace = conf.settings().unknown_job_grace
+        waiting = _unserved(self._strangers(), Worker.objects.holding_lease())
+        names = {row["name"] for row in waiting}
+        for name in names - self._warned:
+            logger.warning("No worker has a handler for %s; its jobs wait up to %g s", name, grace)
+        self._warned = names
+        # The wait begins when a job exists and is due, and the last worker to know it has gone.
+        since = now - timedelta(seconds=grace)
+        old = [row for row in waiting if max(row["run_at"], row["created_at"]) <= since]
+        expired = _unserved(old, Worker.objects.filter(expires_at__gt=since))
+        return self._abandon([row["id"] for row in expired], now) if expired and give_up else []
+
+    def _strangers(self) -> list[Row]:
+        # Nobody claims them, so they reach the front, and a long queue need not be searched.
+        columns = ("id", "name", "queue", "run_at", "created_at")
+        front = claiming.front(Job.objects.all(), BATCH_SIZE, self._worker.queues, columns)
+        return [row for row in front if row["name"] not in self._worker.handlers]
+
+    def _abandon(self, ids: Sequence[int], now: datetime) -> list[Verdict]:
+        reports = []
+        for claim in Job.objects.filter(id__in=ids).claim(self._worker.name, len(ids)):
+            message = f"no worker has a handler named {claim.name!r}"
+            reports.append(
+                Report(claim, now, failure=Failure("UnknownJob", message, permanent=True))
+            )
+        return recording.record(reports)
+
+
+def _unserved(jobs: Sequence[Row], workers: QuerySet[Worker]) -> list[Row]:
+    fleet = list(workers.only("queues", "handlers")) if jobs else []
+    return [
+        row
+        for row in jobs
+        if not any(row["name"] in each.handlers and each.serves(row["queue"]) for each in fleet)
+    ]

@@ -1,0 +1,168 @@
+"""Figures for the dashboard, the API and the command line.
+
+Each is read in an index's order and stops at a cap, so none costs more as the tables grow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from django.db import connections
+from django.db.models import QuerySet
+
+from ..core import clock, conf
+from ..core.states import Status
+from ..models import Job, JobSchedule, Worker
+from ..models.transitions import claiming
+
+MOST_COUNTED = 10_000
+MOST_COUNTED_PER_QUEUE = 1000
+MOST_QUEUES = 50
+MOST_NAMED = 10
+REPEATED_FAILURES = 3
+
+
+@dataclass(frozen=True)
+class Count:
+    value: int
+    capped: bool = False  # Counting stopped here, and there are more.
+
+    @classmethod
+    def up_to(cls, cap: int, found: int) -> Count:
+        return cls(min(found, cap), found > cap)
+
+    def __bool__(self) -> bool:
+        return self.value > 0 or self.capped
+
+    def __str__(self) -> str:
+        return f"{self.value:,}{'+' if self.capped else ''}"
+
+
+@dataclass(frozen=True)
+class Schedules:
+    """How many schedules are in some state, and the first few of them, without payloads."""
+
+    count: Count
+    first: Sequence[JobSchedule]
+
+    def __bool__(self) -> bool:
+        return bool(self.first)
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    depth: Count  # Jobs that are due and wait for a slot.
+    lag: float  # For how many seconds the oldest of them has been due.
+    served: bool
+
+
+@dataclass(frozen=True)
+class DeadLetters:
+    total: Count
+    unresolved: Count
+    oldest_id: int | None  # The unresolved one that failed first, and when it did.
+    oldest_at: datetime | None
+
+
+def count(rows: QuerySet[Any], cap: int = MOST_COUNTED) -> Count:
+    """Order `rows` as an index does, or PostgreSQL may scan the table in hope of early matches."""
+    return Count.up_to(cap, rows.values("pk")[: cap + 1].count())
+
+
+def live_workers() -> list[Worker]:
+    return list(Worker.objects.alive().defer("handlers", "declarations").order_by("id"))
+
+
+def overdue_schedules() -> QuerySet[JobSchedule]:
+    """Those that any working loop would have fired by now, the longest overdue first."""
+    return JobSchedule.objects.due(clock.now() - timedelta(seconds=conf.settings().worker_timeout))
+
+
+def broken_schedules() -> QuerySet[JobSchedule]:
+    # An error also clears the next time. Saying so lets the index pass over paused schedules.
+    return JobSchedule.objects.broken().filter(next_run_at=None).order_by("next_run_at")
+
+
+def failing_schedules() -> QuerySet[JobSchedule]:
+    """Active schedules whose latest runs have all failed, the longest streak first."""
+    # Not active(), whose index SQLite would follow through every schedule.
+    active = JobSchedule.objects.exclude(enabled=False).filter(retired_at=None)
+    failing = active.filter(stats__consecutive_failures__gte=REPEATED_FAILURES)
+    return failing.select_related("stats").order_by("-stats__consecutive_failures")
+
+
+def summarize(schedules: QuerySet[JobSchedule]) -> Schedules:
+    return Schedules(count(schedules), list(_light(schedules)[:MOST_NAMED]))
+
+
+def schedule_count() -> Count:
+    return count(JobSchedule.objects.filter(retired_at=None).order_by("pk"))
+
+
+def next_schedule() -> JobSchedule | None:
+    armed = JobSchedule.objects.active().filter(next_run_at__isnull=False)
+    return _light(armed).order_by("next_run_at").first()
+
+
+def _light(schedules: QuerySet[JobSchedule]) -> QuerySet[JobSchedule]:
+    return schedules.defer("payload", "declared")
+
+
+def unresolved_dead_letters() -> QuerySet[Job]:
+    """Oldest first."""
+    unresolved: QuerySet[Job] = Job.objects.unresolved()
+    # PostgreSQL sorts unless the index's null column is in the order. MariaDB sorts if it is.
+    if connections[unresolved.db].vendor == "postgresql":
+        return unresolved.order_by("resolved_at", "finished_at")
+    return unresolved.order_by("finished_at")
+
+
+def dead_letters() -> DeadLetters:
+    unresolved = unresolved_dead_letters()
+    oldest_id, oldest_at = unresolved.values_list("id", "finished_at").first() or (None, None)
+    total = count(Job.objects.filter(status=Status.FAILED).order_by("run_at"))
+    return DeadLetters(total, count(unresolved), oldest_id, oldest_at)
+
+
+def too_many_dead_letters() -> bool:
+    threshold = conf.settings().dlq_alert_threshold
+    return bool(unresolved_dead_letters().values("pk")[threshold : threshold + 1])
+
+
+def queues(workers: Sequence[Worker]) -> list[Queue]:
+    """The queues that have due jobs. It takes two queries, and up to two for each deep queue."""
+    pending = Job.objects.filter(status=Status.PENDING).values_list("queue", "run_at")
+    fronts = _front_of_each_queue(pending.order_by(*claiming.ORDER))
+    # Jobs of low priority can starve far behind the front. The oldest of all is cheap to find.
+    starving = dict(pending.order_by("run_at")[:1])
+    now = clock.now()
+    return [
+        Queue(
+            name,
+            Count.up_to(MOST_COUNTED_PER_QUEUE, len(due_times)),
+            max(0, (now - starving.get(name, min(due_times))).total_seconds()),
+            any(worker.state == Worker.State.RUNNING and worker.serves(name) for worker in workers),
+        )
+        for name, due_times in fronts.items()
+    ]
+
+
+def _front_of_each_queue(in_line: QuerySet[Job, Any]) -> dict[str, list[datetime]]:
+    fronts: dict[str, list[datetime]] = {}
+    rest, page_size = in_line, MOST_COUNTED_PER_QUEUE + 1
+    while len(fronts) < MOST_QUEUES:
+        page = list(rest[:page_size])
+        for name, rows in groupby(page, itemgetter(0)):
+            fronts[name] = [run_at for _, run_at in rows]
+        if len(page) < page_size:
+            break
+        first, last = page[0][0], page[-1][0]
+        # A page that ends partway into a queue's share is followed by one that starts with it.
+        rest = in_line.filter(queue__gt=last) if first == last else in_line.filter(queue__gte=last)
+    return dict(list(fronts.items())[:MOST_QUEUES])

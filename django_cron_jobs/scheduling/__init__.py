@@ -1,0 +1,1 @@
+"""What a schedule means: its definition, its due times, and merging edits. No database."""

@@ -1,0 +1,86 @@
+"""The upkeep that every worker does for the fleet. None of it needs a leader."""
+
+import time
+from collections.abc import Iterator
+from datetime import datetime
+
+from ..core import clock, conf
+from ..maintenance import deploys, pruning, rescue
+from ..models import Worker
+from ..monitoring import alerts
+from .lease import Lease
+
+_LONGEST_PRUNE_INTERVAL = 3600
+_LONGEST_WAIT_FOR_MAIL = 5
+
+
+class Maintainer:
+    def __init__(self, lease: Lease, *, once: bool) -> None:
+        self.suspects: list[str] = []  # Silent workers that it is too early to declare lost.
+        self._lease, self._once = lease, once
+        self._unknown_jobs = rescue.UnknownJobs(lease.worker)
+        self._alerts = alerts.Alerts(lease.worker.name)
+        self._reviewed_at: datetime | None = None
+        self._fleet_as_reconciled: object = None
+        self._pruning: Iterator[int] | None = None
+        self._prune_at = 0.0
+
+    @property
+    def is_pruning(self) -> bool:
+        return self._pruning is not None
+
+    def review(self) -> None:
+        """Once for each heartbeat, and as of that heartbeat: the database was in order then."""
+        now, settings = self._lease.last_heartbeat, conf.settings()
+        if now == self._reviewed_at:
+            return
+        # After an outage, or a fresh start, the others get a whole lease in which to report in.
+        steady_for = self._lease.steady_for
+        self.suspects = list(Worker.objects.silent(now).values_list("name", flat=True))
+        if steady_for >= settings.worker_timeout:
+            rescue.declare_lost(self.suspects, now)
+            self.suspects = []
+        rescue.rescue_orphans(now)
+        self.follow_deploys()
+        patience = min(settings.worker_timeout, settings.unknown_job_grace)
+        self._unknown_jobs.review(now, give_up=self._once or steady_for >= patience)
+        self.raise_alerts()
+        self._reviewed_at = now
+
+    def raise_alerts(self) -> None:
+        self._alerts.review(clock.now())
+
+    def wait_for_mail(self) -> None:
+        """Before leaving. A mail that takes longer is sent again by a later worker."""
+        self._alerts.wait_for_mail(_LONGEST_WAIT_FOR_MAIL)
+
+    def follow_deploys(self) -> None:
+        """Reconcile the schedules with code if any worker has come or gone since the last time."""
+        started_at = self._lease.worker.started_at
+        workers = list(Worker.objects.values_list("id", "state", "expires_at"))
+        # A worker that has fallen silent since we started counts until it is declared lost.
+        fleet = {
+            pk
+            for pk, state, expires_at in workers
+            if state == Worker.State.RUNNING and expires_at > started_at
+        }
+        newest = max((pk for pk, _, _ in workers), default=None)
+        if (fleet, newest) != self._fleet_as_reconciled:
+            deploys.reconcile(
+                Worker.objects.filter(state=Worker.State.RUNNING, expires_at__gt=started_at)
+            )
+            self._fleet_as_reconciled = fleet, newest
+
+    def prune(self) -> None:
+        """One batch a tick, so that a backlog delays nothing else."""
+        if self._pruning is None and time.monotonic() >= self._prune_at:
+            self._pruning = pruning.prune()
+        if self._pruning is None:
+            return
+        batches, self._pruning = self._pruning, None  # After an error, begin again.
+        if next(batches, None) is not None:
+            self._pruning = batches
+            return
+        settings = conf.settings()
+        interval = max(settings.keep_finished / 10, settings.heartbeat_interval)
+        self._prune_at = time.monotonic() + min(interval, _LONGEST_PRUNE_INTERVAL)

@@ -1,0 +1,46 @@
+"""How many jobs to claim ahead of free slots, judged by how fast jobs really finish here."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from ..core import clock
+from ..core.runs import Claim, Report
+from ..db.bulk import BATCH_SIZE
+
+_QUICK = 0.02
+_HORIZON = timedelta(seconds=0.2)
+_BURST = 32
+
+
+class Prefetch:
+    def __init__(self, handlers: Iterable[str]) -> None:
+        self.slow = set(handlers)  # Each counts as slow unless its last run here was quick.
+        self._quick_finishes: deque[datetime] = deque(maxlen=BATCH_SIZE)
+        self._quick_this_tick = 0
+
+    def observe(self, reports: Sequence[Report]) -> None:
+        """Take in the reports of one tick."""
+        self._quick_this_tick = 0
+        for report in reports:
+            if report.duration is None:
+                continue
+            if report.duration >= _QUICK:
+                self.slow.add(report.claim.name)
+            elif report.claim.may_wait:
+                self.slow.discard(report.claim.name)
+                self._quick_finishes.append(report.finished_at)
+                self._quick_this_tick += 1
+
+    def ahead(self) -> int:
+        """As many as have finished within the horizon."""
+        since = clock.now() - _HORIZON
+        while self._quick_finishes and self._quick_finishes[0] < since:
+            self._quick_finishes.popleft()
+        # When a tick outlasts the horizon the database is slow, and batches matter most.
+        return min(max(len(self._quick_finishes), 2 * self._quick_this_tick), BATCH_SIZE)
+
+    def burst_after(self, claims: Sequence[Claim]) -> int:
+        """How many more to claim at once, when an idle worker has met this many quick jobs."""
+        are_quick = all(claim.may_wait and claim.name not in self.slow for claim in claims)
+        return max(0, _BURST - len(claims)) if are_quick else 0
