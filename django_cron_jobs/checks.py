@@ -12,6 +12,7 @@ from django.db import connections, router
 from django.utils.module_loading import import_string
 
 from .core import clock, conf, registry
+from .db.dialects import dialect_of
 from .exceptions import did_you_mean
 from .handlers import discovery
 from .handlers.commands import CommandHandler
@@ -111,9 +112,7 @@ def check_tasks_backend(**kwargs: Any) -> list[CheckMessage]:
 @checks.register(_TAG)
 def check_database(**kwargs: Any) -> list[CheckMessage]:
     connection = connections[router.db_for_write(Job)]
-    name = str(connection.settings_dict["NAME"])
-    in_memory = connection.vendor == "sqlite" and (name == ":memory:" or "mode=memory" in name)
-    if not in_memory or name.startswith("file:memorydb_"):  # That is the test runner's own.
+    if not dialect_of(connection).is_in_memory:
         return []
     return [
         Warning(
@@ -126,8 +125,8 @@ def check_database(**kwargs: Any) -> list[CheckMessage]:
 
 @checks.register(_TAG)
 def check_driver(**kwargs: Any) -> list[CheckMessage]:
-    connection: Any = connections[router.db_for_write(Job)]
-    if connection.Database.__name__ != "psycopg2" or connection.timezone_name == "UTC":
+    connection = connections[router.db_for_write(Job)]
+    if not dialect_of(connection).is_psycopg2 or connection.timezone_name == "UTC":
         return []
     return [
         Error(

@@ -21,11 +21,12 @@ from .core import clock, logs, registry
 from .core.output import Output
 from .core.runs import Claim, Verdict
 from .core.states import Status
+from .core.values import MAX_INTEGER
 from .exceptions import InvalidScheduleError, did_you_mean
 from .handlers import discovery, execution
-from .maintenance import recording
 from .maintenance.rescue import UnknownJobs
 from .models import Job, JobSchedule, Worker
+from .models.transitions.claiming import ANY_JOB, Claimable
 
 __all__ = ["TickReport", "drain", "load_schedules", "tick"]
 
@@ -100,11 +101,11 @@ def _clock_stopped_at(now: datetime | None) -> AbstractContextManager[object]:
 def _run_due_jobs(raise_errors: bool) -> TickReport:
     while Job.objects.promote_due(clock.now()):
         pass
-    pending = Job.objects.filter(status=Status.PENDING).order_by("-priority", "run_at", "id")
-    ids = [pk for pk, name in pending.values_list("id", "name") if discovery.find_handler(name)]
+    pending = Job.objects.front(ANY_JOB, MAX_INTEGER)
+    ids = [row["id"] for row in pending if discovery.find_handler(row["name"])]
     worker, total = Worker.for_this_process(concurrency=1), TickReport()
     for job_id in ids:  # Claimed one at a time, because a job may cancel the next.
-        for claim in Job.objects.filter(id=job_id).claim(worker.name, 1):
+        for claim in Job.objects.claim(worker.name, 1, Claimable(ids=[job_id])):
             total += TickReport.of(1, _run(claim, raise_errors))
     return total + TickReport.of(0, UnknownJobs(worker).review(clock.now()))
 
@@ -116,7 +117,7 @@ def _run(claim: Claim, raise_errors: bool) -> list[Verdict]:
     report.output = output.text()
     if error:
         execution.log_exception(claim, error)
-    verdicts = recording.record([report])
+    verdicts = Job.objects.finish([report])
     if error and raise_errors:
         raise error
     return verdicts

@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import Any
 
-from .. import health
 from ..core import clock
 from ..core.masking import mask
+from ..core.options import OPTIONS
 from ..models import Job, JobAttempt, JobSchedule, Worker
-from ..monitoring import stats
+from ..monitoring import health, stats
 
 Document = dict[str, Any]
 
@@ -16,10 +16,7 @@ _SCHEDULE = (
     *("last_run_at", "last_result", "last_duration", "last_success_at", "last_error"),
     *("run_count", "fail_count", "consecutive_failures", "finished", "retired_at"),
 )
-_SCHEDULE_OPTIONS = (
-    *("allow_overlap", "unique_key", "missed_run_policy"),
-    *("queue", "priority", "max_attempts", "retry_delay", "timeout"),
-)
+_SCHEDULE_OPTIONS = ("allow_overlap", "unique_key", "missed_run_policy", *OPTIONS)
 _JOB = (
     *("id", "name", "status", "queue", "priority", "attempts", "unique_key", "scheduled_for"),
     *("created_at", "run_at", "started_at", "finished_at", "duration", "resolved_at"),

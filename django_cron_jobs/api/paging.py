@@ -4,9 +4,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from django.db import connections
 from django.db.models import QuerySet
 
+from ..db.dialects import dialect_of
 from . import inputs
 from .documents import Document
 from .routing import Call
@@ -23,8 +23,8 @@ Describe = Callable[[Any], Document]
 
 def by_id(call: Call, rows: QuerySet[Any], describe: Describe, *index_prefix: str) -> Document:
     """`index_prefix` names columns that the filter fixes, to steer the planner to their index."""
-    if connections[rows.db].vendor == "mysql":
-        index_prefix = ()  # MariaDB would sort by them.
+    if not dialect_of(rows.db).orders_by_fixed_columns:
+        index_prefix = ()
     if cursor := call.parameters.get("cursor"):
         rows = rows.filter(pk__lt=inputs.whole_number("cursor", cursor))
     return _page(call, rows.order_by(*index_prefix, "-pk"), describe, lambda row: str(row.pk))

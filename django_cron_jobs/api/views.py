@@ -5,12 +5,11 @@ from django.apps import apps
 from django.db.models import Model
 from django.http import HttpRequest, JsonResponse
 
-from .. import health
 from ..core import logs, values
 from ..core.states import Status
 from ..exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
 from ..models import DeadLetter, Job, JobSchedule
-from ..monitoring import stats
+from ..monitoring import health, stats
 from . import access, documents, lookups, paging
 from .errors import Refusal
 from .routing import Call, endpoint, method_of

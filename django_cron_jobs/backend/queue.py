@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import make_dataclass
 from typing import TYPE_CHECKING, Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -13,9 +13,9 @@ from django.tasks.backends.base import BaseTaskBackend
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 
-from ..core import options, registry, values
-from ..core.values import Duration
-from ..exceptions import InvalidInputError, did_you_mean
+from ..core import conf, options, registry, values
+from ..core.options import FOLLOWING_THE_CODE
+from ..exceptions import InvalidInputError
 from ..handlers import discovery
 from . import results
 from .handler import TaskHandler
@@ -26,17 +26,20 @@ if TYPE_CHECKING:
 _JOB_ID = re.compile("[0-9]{1,18}")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LimitedTask(Task):  # type: ignore[type-arg]
-    """Lets `@task` take a job's limits, from Django 6.1 on."""
-
-    max_attempts: int | None = None
-    retry_delay: Duration | None = None
-    timeout: Duration | None = None
+# Lets `@task` take a job's options, from Django 6.1 on.
+TaskWithOptions = make_dataclass(
+    "TaskWithOptions",
+    [(name, Any, None) for name in FOLLOWING_THE_CODE],
+    bases=(Task,),
+    module=__name__,
+    frozen=True,
+    slots=True,
+    kw_only=True,
+)
 
 
 class CronJobsBackend(BaseTaskBackend):
-    task_class = LimitedTask
+    task_class = TaskWithOptions
     supports_async_task = True
     supports_defer = True
     supports_get_result = True
@@ -45,8 +48,9 @@ class CronJobsBackend(BaseTaskBackend):
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
         try:
+            given = {key.lower(): value for key, value in self.options.items()}
             # A task was not written to be retried.
-            self.limits = {"max_attempts": 1} | _clean_limits(self.options)
+            self.defaults = {"max_attempts": 1} | options.clean(given, FOLLOWING_THE_CODE)
         except InvalidInputError as error:
             raise ImproperlyConfigured(f"TASKS[{alias!r}]['OPTIONS']: {error}") from None
 
@@ -54,7 +58,7 @@ class CronJobsBackend(BaseTaskBackend):
         """Django calls this as each task is defined, so importing a task registers it."""
         super().validate_task(task)
         try:
-            self._limits_of(task)
+            self._options_of(task)
             self.register(task)
         except InvalidInputError as error:
             raise InvalidTask(f"{task.module_path}: {error}") from None
@@ -67,16 +71,16 @@ class CronJobsBackend(BaseTaskBackend):
         name = values.name("name", task.module_path)
         defaults = options.clean({"queue": task.queue_name, "priority": int(task.priority)})
         registry.register(
-            TaskHandler(name, task.func, defaults | self._limits_of(task), task, self.alias)
+            TaskHandler(name, task.func, defaults | self._options_of(task), task, self.alias)
         )
 
     def enqueue(self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         from ..models import Job  # Tasks can be defined before the models are.
 
         self.validate_task(task)
-        # The handler's own limits are not stored, so that a replay follows the code.
+        # The handler's own options are not stored, so that a replay follows the code.
         usual = registry.resolve_options(task.module_path)
-        wanted = options.resolve(self._limits_of(task))
+        wanted = conf.settings().option_defaults | self._options_of(task)
         job = Job.objects.enqueue(
             task.module_path,
             results.as_payload(args, kwargs),
@@ -84,9 +88,9 @@ class CronJobsBackend(BaseTaskBackend):
             queue=task.queue_name,
             priority=int(task.priority),
             **{
-                limit: getattr(wanted, limit)
-                for limit in options.LIMITS
-                if getattr(wanted, limit) != getattr(usual, limit)
+                name: wanted[name]
+                for name in FOLLOWING_THE_CODE
+                if wanted[name] != getattr(usual, name)
             },
         )
         result = results.amend(results.for_job(job, task, self.alias), task=task)
@@ -108,19 +112,8 @@ class CronJobsBackend(BaseTaskBackend):
             )
         return results.for_job(job, handler.task, self.alias)
 
-    def _limits_of(self, task: AnyTask) -> dict[str, Any]:
-        return self.limits | options.clean(
-            {key: getattr(task, key, None) for key in options.LIMITS}
-        )
-
-
-def _clean_limits(given: Mapping[str, object]) -> dict[str, Any]:
-    for key in given:
-        if key.lower() not in options.LIMITS:
-            raise InvalidInputError(
-                key, f"there is no such option.{did_you_mean(key, options.LIMITS)}"
-            )
-    return options.clean({key.lower(): value for key, value in given.items()})
+    def _options_of(self, task: AnyTask) -> dict[str, Any]:
+        return self.defaults | options.clean(options.set_on(task, FOLLOWING_THE_CODE))
 
 
 def discover_tasks() -> None:

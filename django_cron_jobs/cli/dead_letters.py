@@ -11,7 +11,7 @@ from ..core.states import Status
 from ..db.bulk import batches
 from ..exceptions import JobConflict, did_you_mean
 from ..models import Job
-from ..models.transitions.jobs import JobQuerySet
+from ..models.job import JobQuerySet
 from ..monitoring import stats
 from . import jobs
 from .console import Console, Exit

@@ -5,11 +5,11 @@ from argparse import Namespace
 
 from django import db
 
-from .. import health
 from ..api import documents
 from ..core import clock
+from ..db.dialects import dialect_of
 from ..models import Worker
-from ..monitoring import stats
+from ..monitoring import health, stats
 from .console import Console, Exit, span
 
 
@@ -17,7 +17,7 @@ def check_health(console: Console, options: Namespace) -> None:
     with clock.running_from(None):
         try:
             # Leases are in the database's time, and this host's clock may be wrong.
-            clock.synchronize(db.connections[db.router.db_for_write(Worker)])
+            clock.synchronize(dialect_of(db.router.db_for_write(Worker)).read_clock)
             report = _on_this_host() if options.local else health.check()
         except db.Error as error:
             report = health.unreachable(error)

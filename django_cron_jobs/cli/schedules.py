@@ -2,7 +2,6 @@
 
 import json
 from argparse import Namespace
-from contextlib import suppress
 from datetime import datetime
 
 from django.core.exceptions import ObjectDoesNotExist
@@ -12,6 +11,7 @@ from ..core import clock
 from ..cron import Timetable
 from ..exceptions import InvalidScheduleError
 from ..models import Job, JobSchedule
+from ..monitoring.schedule_states import State, state_of
 from . import arguments, jobs
 from .console import Console, Exit, span
 
@@ -101,17 +101,12 @@ def next_times(console: Console, options: Namespace) -> None:
 
 
 def _state(schedule: JobSchedule) -> str:
-    if schedule.retired_at:
-        return "retired"
-    if not schedule.enabled:
-        return "broken" if schedule.is_broken else "disabled"
-    return "finished" if schedule.finished else "enabled"
+    state = state_of(schedule)
+    return "enabled" if state in (State.ACTIVE, State.OVERDUE, State.UNARMED) else state.value
 
 
 def _next_run(schedule: JobSchedule) -> datetime | None:
     """In the schedule's own zone, unless the row is too broken to have one."""
     upcoming: datetime | None = schedule.next_run_at if schedule.is_active else None
-    with suppress(InvalidScheduleError):
-        zone = Timetable.parse(schedule.cron, schedule.timezone).zone
-        return upcoming and upcoming.astimezone(zone)
-    return upcoming
+    timetable = schedule.timetable
+    return upcoming.astimezone(timetable.zone) if upcoming and timetable else upcoming

@@ -1,25 +1,17 @@
 """The one clock: the database's inside a worker, the host's everywhere else."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from django.conf import settings
-from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils import timezone
 
+from ..cron.timetable import EARLIEST
 from ..exceptions import InvalidInputError
 
-# Beyond these, Python could not read an instant back in every zone.
-_FIRST, _END = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 30, tzinfo=UTC)
-
-# Not Django's Now(): on MySQL that is in the connection's zone, which Django never sets.
-_EPOCH_SECONDS_SQL = {
-    "postgresql": "SELECT EXTRACT(EPOCH FROM clock_timestamp())",
-    "mysql": "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6",
-    "sqlite": "SELECT (julianday('now') - 2440587.5) * 86400",
-}
+_END = datetime(9999, 12, 30, tzinfo=UTC)  # From here on, some zones have no such date.
 
 # Added to the monotonic clock, so that a jump of the host's own time changes nothing.
 offset: float | None = None
@@ -29,14 +21,12 @@ def now() -> datetime:
     return datetime.fromtimestamp(time.time() if offset is None else time.monotonic() + offset, UTC)
 
 
-def synchronize(connection: BaseDatabaseWrapper) -> None:
-    """Follow the database's clock from here on."""
+def synchronize(read_clock: Callable[[], float]) -> None:
+    """Follow another clock, which answers in seconds since 1970, from here on."""
     global offset
-    with connection.cursor() as cursor:
-        asked = time.monotonic()
-        cursor.execute(_EPOCH_SECONDS_SQL[connection.vendor])
-        reading = float(cursor.fetchone()[0])
-        answered = time.monotonic()
+    asked = time.monotonic()
+    reading = read_clock()
+    answered = time.monotonic()
     # The true offset lies between these. Start late rather than early, and move only
     # as far as a reading proves, so that one slow answer does not turn the clock back.
     low, high = reading - answered, reading - asked
@@ -63,6 +53,6 @@ def to_utc(field: str, value: object) -> datetime:
     if timezone.is_naive(value) and settings.USE_TZ:
         raise InvalidInputError(field, f"{value} has no time zone. Use an aware datetime.")
     instant = value.replace(tzinfo=value.tzinfo or timezone.get_default_timezone())
-    if not _FIRST <= instant < _END:
+    if not EARLIEST <= instant < _END:
         raise InvalidInputError(field, f"{value} is not between 0001-01-03 and 9999-12-29 UTC.")
     return instant.astimezone(UTC)

@@ -1,9 +1,9 @@
 """The CRON_JOBS setting."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, make_dataclass
 from datetime import timedelta
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 from django.conf import settings as django_settings
@@ -13,6 +13,7 @@ from django.dispatch import receiver
 
 from ..exceptions import InvalidInputError, did_you_mean
 from . import values
+from .options import OPTIONS
 
 T = TypeVar("T")
 
@@ -27,13 +28,21 @@ def _dotted_path(key: str, value: object) -> str | None:
     raise InvalidInputError(key, f"{value!r} is not a dotted path, such as 'myapp.auth.api_user'.")
 
 
+_OptionDefaults: Any = make_dataclass(
+    "_OptionDefaults",
+    [
+        (name, Any, _key(each.default, each.clean))
+        for name, each in OPTIONS.items()
+        if each.has_setting
+    ],
+    frozen=True,
+)
+
+
 @dataclass(frozen=True)
-class Settings:
+class Settings(_OptionDefaults):  # type: ignore[misc]
     """One attribute for each key of CRON_JOBS. Durations are in seconds."""
 
-    timeout: float = _key(3600.0, values.seconds)
-    max_attempts: int = _key(3, values.integer, minimum=1)
-    retry_delay: float = _key(10.0, values.seconds)
     max_retry_delay: float = _key(3600.0, values.seconds)
     poll_interval: float = _key(1.0, values.seconds, minimum=0.001)
     worker_timeout: float = _key(30.0, values.seconds, minimum=0.5)
@@ -47,6 +56,10 @@ class Settings:
     recycle_after_jobs: int = _key(10_000, values.integer, minimum=1)
     recycle_after_mb: int = _key(256, values.integer, minimum=1)
     notify: bool = _key(True, values.boolean)
+
+    @cached_property
+    def option_defaults(self) -> dict[str, Any]:
+        return {name: getattr(self, name, each.default) for name, each in OPTIONS.items()}
 
     @property
     def heartbeat_interval(self) -> float:

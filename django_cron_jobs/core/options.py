@@ -1,20 +1,53 @@
-"""How a job is queued and run. Each option comes from the call, the handler or the settings."""
+"""How a job is queued and run. Each option comes from the call, the handler or its default.
 
-from collections.abc import Callable, Mapping
+Validation, inheritance, the settings, the form, the API and the tasks backend all follow OPTIONS.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypedDict
 
+from django.utils.translation import gettext_lazy as _
+
 from ..exceptions import InvalidInputError, did_you_mean
-from . import conf, values
+from . import values
 from .values import Duration
 
 DEFAULT_QUEUE = "default"
-# Unlike the queue and the priority, these are resolved afresh at each claim.
-LIMITS = ("max_attempts", "retry_delay", "timeout")
+
+
+@dataclass(frozen=True)
+class Option:
+    label: Any
+    clean: Callable[[str, object], Any]  # Checks its type and its bounds.
+    default: Any
+    help: Any = ""
+    has_setting: bool = False  # Its name in capitals is a key of CRON_JOBS.
+    # Otherwise a job stores it only if given, and each claim takes the handler's current value.
+    is_fixed_at_enqueue: bool = False
+
+
+OPTIONS = {
+    "queue": Option(_("queue"), values.name, DEFAULT_QUEUE, is_fixed_at_enqueue=True),
+    "priority": Option(
+        _("priority"), values.integer, 0, _("Higher runs first."), is_fixed_at_enqueue=True
+    ),
+    "max_attempts": Option(
+        _("max attempts"), partial(values.integer, minimum=1), 3, has_setting=True
+    ),
+    "retry_delay": Option(
+        _("retry delay"), values.seconds, 10.0, _("In seconds."), has_setting=True
+    ),
+    "timeout": Option(
+        _("timeout"), values.seconds, 3600.0, _("In seconds; 0 is no limit."), has_setting=True
+    ),
+}
+FOLLOWING_THE_CODE = [name for name, each in OPTIONS.items() if not each.is_fixed_at_enqueue]
 
 
 class Options(TypedDict, total=False):
-    """Options as callers write them. None means the same as leaving one out."""
+    """OPTIONS as callers write them. None means the same as leaving one out."""
 
     queue: str | None
     priority: int | None
@@ -24,6 +57,8 @@ class Options(TypedDict, total=False):
 
 
 class Resolved(NamedTuple):
+    """OPTIONS as they apply to one job."""
+
     queue: str
     priority: int
     max_attempts: int
@@ -31,29 +66,13 @@ class Resolved(NamedTuple):
     timeout: float
 
 
-_CLEANERS: dict[str, Callable[[str, object], Any]] = {
-    "queue": values.name,
-    "priority": values.integer,
-    "max_attempts": partial(values.integer, minimum=1),
-    "retry_delay": values.seconds,
-    "timeout": values.seconds,
-}
-
-
-def clean(given: Mapping[str, object]) -> dict[str, Any]:
+def clean(given: Mapping[str, object], known: Collection[str] = OPTIONS) -> dict[str, Any]:
     """The options that were really given, checked, with durations in seconds."""
-    for key in given.keys() - _CLEANERS.keys():
-        raise InvalidInputError(key, f"there is no such option.{did_you_mean(key, _CLEANERS)}")
-    return {key: _CLEANERS[key](key, value) for key, value in given.items() if value is not None}
+    for key in given.keys() - known:
+        raise InvalidInputError(key, f"there is no such option.{did_you_mean(key, known)}")
+    return {key: OPTIONS[key].clean(key, each) for key, each in given.items() if each is not None}
 
 
-def resolve(given: Mapping[str, Any]) -> Resolved:
-    """Fill the gaps in clean options from the settings."""
-    settings = conf.settings()
-    return Resolved(
-        queue=given.get("queue", DEFAULT_QUEUE),
-        priority=given.get("priority", 0),
-        max_attempts=given.get("max_attempts", settings.max_attempts),
-        retry_delay=given.get("retry_delay", settings.retry_delay),
-        timeout=given.get("timeout", settings.timeout),
-    )
+def set_on(row: object, names: Collection[str] = OPTIONS) -> dict[str, Any]:
+    """The options that a schedule, a job or a task has values of its own for."""
+    return {name: value for name in names if (value := getattr(row, name, None)) is not None}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from django.core.exceptions import ImproperlyConfigured
 
 from ..exceptions import PermanentError
-from . import options
+from . import conf, options
 from .payloads import Payload
 from .runs import Claim
 
@@ -85,4 +85,5 @@ def declare(definition: Definition) -> None:
 def resolve_options(job_name: str, given: Mapping[str, Any] | None = None) -> options.Resolved:
     """The options for a job: those `given`, then its handler's, then the settings."""
     handler = handlers.get(job_name)
-    return options.resolve({**(handler.options if handler else {}), **(given or {})})
+    own = handler.options if handler else {}
+    return options.Resolved(**{**conf.settings().option_defaults, **own, **(given or {})})

@@ -26,9 +26,9 @@ def judge(report: Report, *, cancel_requested: bool) -> Verdict:
     if claim.spent >= claim.options.max_attempts:
         return Verdict(report, Status.FAILED)
     if report.outcome == Outcome.LOST:
-        return Verdict(report, Status.PENDING)  # It has already waited out a lease.
+        return Verdict(report, Status.PENDING)  # No backoff: noticing the loss took long enough.
 
-    delay = failure.retry_delay if failure else None
+    delay = failure.retry_after if failure else None
     if delay is None:
         delay = backoff(claim.options.retry_delay, claim.spent)
     return Verdict(report, Status.SCHEDULED, retry_at=report.finished_at + timedelta(seconds=delay))

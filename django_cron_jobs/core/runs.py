@@ -50,9 +50,8 @@ class Claim(NamedTuple):
     run_at: datetime
     schedule_name: str
     scheduled_for: datetime | None
-    # Whether it may be claimed ahead of a free slot. If its worker dies, nobody knows whether
-    # such a job began. It gets the benefit of the doubt, which is safe to give only once,
-    # and only to a job that may run twice.
+    # Whether it may be claimed ahead of a free slot. If the worker dies, nobody knows whether such
+    # a job began, so it is run again. That is safe only once, and only if it may run twice.
     may_wait: bool
 
     @property
@@ -63,10 +62,6 @@ class Claim(NamedTuple):
     def spent(self) -> int:
         """Attempts since it was enqueued or last replayed, this one included."""
         return self.attempt - self.attempts_before_replay
-
-    @property
-    def order(self) -> tuple[int, datetime, int]:
-        return -self.options.priority, self.run_at, self.job_id
 
     @property
     def run(self) -> Run:
@@ -82,7 +77,7 @@ class Failure:
     place: str = ""
     traceback: str = ""
     permanent: bool = False
-    retry_delay: float | None = None
+    retry_after: float | None = None  # Seconds, if the handler chose them.
 
     @property
     def summary(self) -> str:

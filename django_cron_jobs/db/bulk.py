@@ -1,11 +1,10 @@
-"""The two statements that are written by hand: an INSERT and an UPDATE of many rows.
+"""Statements of many rows, written by hand.
 
 The ORM prepares and binds every cell, though most cells in a batch of jobs are empty or the
 same in every row. These prepare a repeated value once, and bind only what needs escaping.
 """
 
-from __future__ import annotations
-
+import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -15,8 +14,10 @@ from typing import Any, TypeVar
 from django.db import connections, models, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from ..core import conf
 from ..core.states import Outcome, Status
-from ..models.fields import ExactFloatEncoder, UTCDateTimeField, to_column
+from .dialects import dialect_of
+from .dialects.postgresql import CHANNEL, ExactFloatEncoder
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -39,6 +40,38 @@ def batches(items: Iterable[T], size_of: Callable[[T], int] = lambda item: 0) ->
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def select(table: models.QuerySet[Any], sql: str, parameters: Sequence[Any]) -> list[Row]:
+    """Run a query of the table's own columns, and read them as the ORM would."""
+    connection = connections[table.db]
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        names = [column[0] for column in cursor.description]
+        rows = [dict(zip(names, values, strict=True)) for values in cursor.fetchall()]
+    for name in names:
+        if convert := getattr(table.model._meta.get_field(name), "from_db_value", None):
+            for row in rows:
+                row[name] = convert(row[name], None, connection)
+    return rows
+
+
+def insert_jobs(jobs: models.QuerySet[Any], rows: Sequence[Row]) -> list[int]:
+    """Insert jobs and wake idle workers, in one statement. Returns their ids, in order."""
+    connection = connections[jobs.db]
+    if connection.vendor == "sqlite":  # It has one writer, and RETURNING only since 3.35.
+        [last] = insert(jobs, rows)
+        return list(range(last - len(rows) + 1, last + 1))
+    if connection.vendor == "postgresql" and conf.settings().notify:
+        return insert(jobs, rows, f"RETURNING id, pg_notify('{CHANNEL}', '')")
+    if connection.features.can_return_rows_from_bulk_insert:
+        return insert(jobs, rows, "RETURNING id")
+    if len(rows) == 1:
+        return insert(jobs, rows)
+    # MySQL tells only the first id. The others ascend, but may have gaps.
+    token = secrets.token_hex(16)
+    [first] = insert(jobs, [row | {"token": token} for row in rows])
+    return list(jobs.filter(id__gte=first, token=token).order_by("id").values_list("id", flat=True))
 
 
 def insert(table: models.QuerySet[Any], rows: Sequence[Row], returning: str = "") -> list[int]:
@@ -141,8 +174,8 @@ def _cells(field: Any, values: Iterable[Any], connection: BaseDatabaseWrapper) -
 
 def _cell(field: Any, value: Any, connection: BaseDatabaseWrapper) -> Cell:
     """Nobody's text is ever written into the SQL: only times, numbers and our own words."""
-    if isinstance(field, UTCDateTimeField) and value:
-        return f"'{to_column(value, connection)}'", ()
+    if isinstance(value, datetime):
+        return f"'{dialect_of(connection).to_column(value)}'", ()
     if field.choices and isinstance(value, Status | Outcome):
         return f"'{value.value}'", ()
     match prepared := field.get_db_prep_save(value, connection):

@@ -1,40 +1,24 @@
 """Transactions and routing, as all of this app's querysets use them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Self, TypeVar
 
-from django.db import DatabaseError, connections, models, router, transaction
+from django.db import connections, models, router, transaction
 from django.db.models.expressions import RawSQL
 
 from .bulk import id_list
+from .dialects import dialect_of
 
 M = TypeVar("M", bound=models.Model)
-
-# SQLite fails at once, whatever its timeout, when a transaction that has read needs the
-# write lock. One that starts with a write waits its turn.
-_TAKE_SQLITE_WRITE_LOCK = "UPDATE django_cron_jobs_worker SET id = id WHERE 0"
-
-# SQL with which a worker opens its transactions, to limit how long they wait and idle.
-preamble: ContextVar[str] = ContextVar("django_cron_jobs.preamble", default="")
 
 
 @contextmanager
 def write_transaction(alias: str) -> Iterator[None]:
     """`transaction.atomic` for a block that is going to write."""
-    connection = connections[alias]
     with transaction.atomic(using=alias):
-        if sql := _TAKE_SQLITE_WRITE_LOCK if connection.vendor == "sqlite" else preamble.get():
-            with connection.cursor() as cursor:
-                cursor.execute(sql)
+        dialect_of(alias).begin_writing()
         yield
-
-
-def is_lock_timeout(error: DatabaseError) -> bool:
-    return getattr(error.__cause__, "sqlstate", None) == "55P03" or error.args[:1] == (1205,)
 
 
 class PrimaryQuerySet(models.QuerySet[M]):
@@ -45,6 +29,10 @@ class PrimaryQuerySet(models.QuerySet[M]):
     @property
     def db(self) -> str:
         return self._db or router.db_for_write(self.model)
+
+    def whole_table(self) -> Self:
+        """Every row of the table on this database, whatever this queryset is filtered by."""
+        return type(self)(self.model._meta.concrete_model, using=self.db)
 
     def lock_unless_busy(self) -> Self:
         """Lock these rows, and pass over those that another transaction holds."""

@@ -107,7 +107,7 @@ def _describe(error: BaseException) -> Failure:
         place=clip(_place(frames), _MAX_CAUSE_LENGTH),
         traceback="".join(report.format()),
         permanent=isinstance(error, PermanentError),
-        retry_delay=_chosen_delay(error),
+        retry_after=_chosen_delay(error),
     )
 
 

@@ -10,7 +10,7 @@ from django.db.migrations.executor import MigrationExecutor
 from ..core import registry
 from ..models import JobSchedule, Worker
 from ..models.worker import WorkerQuerySet
-from ..scheduling.definitions import digest
+from ..scheduling.definitions import read_declared, version
 
 
 def reconcile(fleet: WorkerQuerySet) -> None:
@@ -20,8 +20,8 @@ def reconcile(fleet: WorkerQuerySet) -> None:
     retired = set(JobSchedule.objects.exclude(retired_at=None).values_list("name", flat=True))
     versions = defaultdict(set)
     for declarations in fleet.values_list("declarations", flat=True):
-        for name, version in declarations.items():
-            versions[name].add(version)
+        for name, digest in declarations.items():
+            versions[name].add(digest)
 
     agreed = {name for name, seen in versions.items() if len(seen) == 1}
     _add_missing(stored)
@@ -55,7 +55,8 @@ def has_unapplied_migrations(alias: str) -> bool:
 
 
 def _stored_declarations() -> dict[str, Any]:
-    return dict(JobSchedule.objects.values_list("name", "declared"))
+    rows = JobSchedule.objects.values_list("name", "declared", "declared_extra")
+    return {name: read_declared(*columns) for name, *columns in rows}
 
 
 def _add_missing(stored: Mapping[str, Any]) -> None:
@@ -66,5 +67,5 @@ def _add_missing(stored: Mapping[str, Any]) -> None:
 
 def _apply_changes(stored: Mapping[str, Any]) -> None:
     for name, definition in registry.declarations.items():
-        if name in stored and digest(stored[name]) != definition.digest:
+        if name in stored and version(stored[name]) != version(definition.fields):
             JobSchedule.objects.redeclare(definition)

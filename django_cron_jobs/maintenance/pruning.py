@@ -7,8 +7,9 @@ from django.db import IntegrityError
 from django.db.models import OuterRef, Q, Subquery
 
 from ..core import clock, conf
-from ..core.states import Status
+from ..core.states import FINISHED, Status
 from ..db.bulk import BATCH_SIZE
+from ..db.transactions import write_transaction
 from ..models import HourlyTally, Job, JobSchedule, ScheduleStats, Worker
 
 KEPT_RUNS = 50
@@ -39,7 +40,13 @@ def prune(keep: float | None = None) -> Iterator[int]:
 def _delete(ids: Sequence[int], cutoff: datetime) -> int:
     """Jobs that another app's foreign key protects stay, and hold up no others."""
     try:
-        return Job.objects.with_ids(ids).delete_finished(before=cutoff)
+        old = Job.objects.with_ids(ids).filter(status__in=FINISHED, finished_at__lt=cutoff)
+        with write_transaction(old.db):
+            # Locked, so that a job that is being replayed right now is not among them.
+            done = old.exclude(status=Status.FAILED, resolved_at=None).lock_unless_busy()
+            locked = list(done.values_list("id", flat=True))
+            Job.objects.with_ids(locked).only("id").delete()
+        return len(locked)
     except IntegrityError:
         if len(ids) == 1:
             return 0

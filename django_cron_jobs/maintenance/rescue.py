@@ -10,8 +10,8 @@ from ..core.runs import Claim, Failure, Report, Verdict
 from ..core.states import Outcome, Status
 from ..db.bulk import BATCH_SIZE, Row
 from ..models import Job, Worker
-from ..models.transitions import claiming, job_values
-from . import recording
+from ..models.job import JobQuerySet
+from ..models.transitions.claiming import Claimable, as_claim
 
 logger = logs.get_logger("worker")
 
@@ -30,21 +30,19 @@ def rescue_orphans(now: datetime) -> None:
     for claim, started_at in standing_claims(Job.objects.exclude(worker__in=leased)):
         failure = Failure("WorkerLost", f"worker {claim.worker} stopped sending heartbeats")
         reports.append(Report(claim, now, Outcome.LOST, started_at, failure=failure))
-    recording.record(reports)
+    Job.objects.finish(reports)
 
 
-def standing_claims(jobs: QuerySet[Job]) -> Iterator[tuple[Claim, datetime | None]]:
+def standing_claims(jobs: JobQuerySet) -> Iterator[tuple[Claim, datetime | None]]:
     """The claims on these jobs as the database has them, each with its start if it has one."""
-    columns = (*job_values.CLAIM_COLUMNS, "worker", "token", "started_at")
-    rows = list(jobs.filter(status=Status.PROCESSING).values(*columns))
+    rows = jobs.filter(status=Status.PROCESSING).as_they_stand()
     owners = Worker.objects.filter(name__in={row["worker"] for row in rows})
     budgets = dict(owners.values_list("name", "handlers"))
     for row in rows:
         worker = row["worker"]
         # The budget under which it was claimed: this worker's code may differ, or lack the handler.
         row["max_attempts"] = row["max_attempts"] or budgets.get(worker, {}).get(row["name"])
-        claim = job_values.as_claim(row, worker=worker, token=row["token"], attempt=row["attempts"])
-        yield claim, row["started_at"]
+        yield as_claim(row), row["started_at"]
 
 
 class UnknownJobs:
@@ -70,24 +68,21 @@ class UnknownJobs:
 
     def _strangers(self) -> list[Row]:
         # Nobody claims them, so they reach the front, and a long queue need not be searched.
-        columns = ("id", "name", "queue", "run_at", "created_at")
-        front = claiming.front(Job.objects.all(), BATCH_SIZE, self._worker.queues, columns)
+        front = Job.objects.front(Claimable(queues=self._worker.queues), BATCH_SIZE)
         return [row for row in front if row["name"] not in self._worker.handlers]
 
     def _abandon(self, ids: Sequence[int], now: datetime) -> list[Verdict]:
         reports = []
-        for claim in Job.objects.filter(id__in=ids).claim(self._worker.name, len(ids)):
+        for claim in Job.objects.claim(self._worker.name, len(ids), Claimable(ids=ids)):
             message = f"no worker has a handler named {claim.name!r}"
             reports.append(
                 Report(claim, now, failure=Failure("UnknownJob", message, permanent=True))
             )
-        return recording.record(reports)
+        return Job.objects.finish(reports)
 
 
 def _unserved(jobs: Sequence[Row], workers: QuerySet[Worker]) -> list[Row]:
     fleet = list(workers.only("queues", "handlers")) if jobs else []
     return [
-        row
-        for row in jobs
-        if not any(row["name"] in each.handlers and each.serves(row["queue"]) for each in fleet)
+        row for row in jobs if not any(each.can_run(row["name"], row["queue"]) for each in fleet)
     ]

@@ -9,14 +9,26 @@ from ..core import clock, states
 from ..core.options import DEFAULT_QUEUE
 from ..core.values import MAX_NAME_LENGTH
 from .fields import ExactJSONField, KeyField, NameField, ProseField, UTCDateTimeField
+from .options import OptionColumns
 from .transitions import claiming
-from .transitions.jobs import JobQuerySet
+from .transitions.enqueuing import Enqueuing
+from .transitions.finishing import Finishing
+from .transitions.replaying import Replaying
 
-JobManager = models.Manager.from_queryset(JobQuerySet)
+
+class JobQuerySet(Enqueuing, Finishing, Replaying):  # type: ignore[override]
+    pass
 
 
-class Job(models.Model):
-    """One piece of work. Its state changes only through the methods of JobQuerySet."""
+_QuerySetMethods = models.Manager.from_queryset(JobQuerySet)
+
+
+class JobManager(_QuerySetMethods, claiming.Claiming):  # type: ignore[type-arg]
+    pass
+
+
+class Job(OptionColumns):
+    """One piece of work. Its state changes only through the methods in transitions/."""
 
     Status = states.Status
 
@@ -26,11 +38,6 @@ class Job(models.Model):
     queue = NameField(_("queue"), max_length=MAX_NAME_LENGTH, default=DEFAULT_QUEUE)
     priority = models.IntegerField(_("priority"), default=0)
     run_at = UTCDateTimeField(_("due at"), default=clock.now)
-
-    # Empty unless given, so that they follow the handler's code from one claim to the next.
-    max_attempts = models.PositiveIntegerField(_("max attempts"), null=True, blank=True)
-    retry_delay = models.FloatField(_("retry delay"), null=True, blank=True)
-    timeout = models.FloatField(_("timeout"), null=True, blank=True)
 
     # No constraint, so that a schedule can be deleted by SQL and a job never locks its row.
     schedule = models.ForeignKey(
@@ -87,6 +94,7 @@ class Job(models.Model):
         constraints = [models.UniqueConstraint(fields=["active_guard"], name="cron_jobs_job_guard")]
         indexes = [
             models.Index(fields=["status", *claiming.ORDER], name=claiming.INDEX),
+            models.Index(fields=["status", "queue", *claiming.ORDER], name=claiming.INDEX_BY_QUEUE),
             models.Index(fields=["status", "run_at", "id"], name="cron_jobs_job_due"),
             models.Index(fields=["schedule", "id"], name="cron_jobs_job_runs"),
             models.Index(fields=["name", "id"], name="cron_jobs_job_name"),
@@ -123,7 +131,7 @@ class Job(models.Model):
         return bool(changed)
 
 
-class DeadLetterManager(JobManager):  # type: ignore[type-arg]
+class DeadLetterManager(JobManager):
     def get_queryset(self) -> JobQuerySet:
         failed: JobQuerySet = super().get_queryset().filter(status=states.Status.FAILED)
         return failed

@@ -12,15 +12,18 @@ from ..core import clock, registry, states
 from ..core.options import DEFAULT_QUEUE
 from ..core.payloads import canonical
 from ..core.values import MAX_NAME_LENGTH
-from ..cron import MAX_EXPRESSION_LENGTH
+from ..cron import MAX_EXPRESSION_LENGTH, Timetable
 from ..db.transactions import write_transaction
 from ..exceptions import InvalidScheduleError
 from ..scheduling import definitions
-from ..scheduling.definitions import Definition
+from ..scheduling.definitions import Definition, Fields
 from .counters import ScheduleStats
 from .fields import ExactJSONField, KeyField, NameField, ProseField, UTCDateTimeField
 from .job import Job
-from .transitions.schedules import JobScheduleQuerySet
+from .options import OptionColumns, optional
+from .transitions.declaring import Declaring
+from .transitions.editing import Editing
+from .transitions.firing import armed
 
 _WORST_CLOCK_LAG = timedelta(minutes=15)
 _RECENT_RUNS = 10  # The very latest may have been triggered by hand.
@@ -34,7 +37,11 @@ def _counter(name: str) -> Any:
     return property(read)
 
 
-class JobSchedule(models.Model):
+class JobScheduleQuerySet(Declaring, Editing):  # type: ignore[override]
+    pass
+
+
+class JobSchedule(OptionColumns):
     """A job that recurs. Declare one with `JobSchedule.objects.upsert()`."""
 
     MissedRunPolicy = states.MissedRunPolicy
@@ -51,11 +58,8 @@ class JobSchedule(models.Model):
     missed_run_policy = models.CharField(
         _("missed runs"), max_length=16, choices=MissedRunPolicy, default=MissedRunPolicy.RUN_ONCE
     )
-    queue = NameField(_("queue"), max_length=MAX_NAME_LENGTH, null=True, blank=True)
-    priority = models.IntegerField(_("priority"), null=True, blank=True)
-    max_attempts = models.PositiveIntegerField(_("max attempts"), null=True, blank=True)
-    retry_delay = models.FloatField(_("retry delay"), null=True, blank=True)
-    timeout = models.FloatField(_("timeout"), null=True, blank=True)
+    queue = NameField(max_length=MAX_NAME_LENGTH, **optional("queue"))
+    priority = models.IntegerField(**optional("priority"))
 
     next_run_at = UTCDateTimeField(_("next run"), null=True, editable=False)
     # Tells a schedule with no times left from one that has yet to be armed.
@@ -63,8 +67,9 @@ class JobSchedule(models.Model):
     last_error = ProseField(_("last error"), blank=True, editable=False)
     firing_token = models.CharField(max_length=32, blank=True, editable=False)
 
-    # What code last declared, to tell its changes from an operator's.
+    # What code last declared, to tell its changes from an operator's. Read `declaration`.
     declared = ExactJSONField(null=True, editable=False)
+    declared_extra = ExactJSONField(null=True, editable=False)
     retired_at = UTCDateTimeField(_("retired at"), null=True, editable=False)
     # The handler's own choices, for a worker that fires without having the handler.
     handler_queue = NameField(max_length=MAX_NAME_LENGTH, default=DEFAULT_QUEUE, editable=False)
@@ -99,7 +104,7 @@ class JobSchedule(models.Model):
         instance neither rewinds `next_run_at` nor undoes somebody else's pause.
         """
         alias = using or router.db_for_write(JobSchedule, instance=self)
-        edited = self._edited_fields()
+        edited = self._edited_fields(self._as_loaded)
         writing = (
             edited if update_fields is None else set(update_fields) - ({"next_run_at"} - edited)
         )
@@ -108,9 +113,9 @@ class JobSchedule(models.Model):
             stored = JobSchedule.objects.using(alias).select_for_update().filter(pk=self.pk).first()
             for name in stored._as_loaded.keys() - writing if stored else ():
                 setattr(self, name, getattr(stored, name))
-            if update_fields is not None and "enabled" in writing and not self.enabled:
-                self.last_error = ""  # Asked for, so that a correction does not resume it.
-            self.settle(stored)
+            self.settle(stored, writing)
+            if stored:  # A column that SQL has damaged might not survive being written back.
+                kwargs["update_fields"] = self._edited_fields(stored._as_loaded) | {"last_error"}
             super().save(using=alias, **kwargs)
         self._remember(self.__dict__)
         self.__dict__.update(held_back)
@@ -133,21 +138,25 @@ class JobSchedule(models.Model):
             values["payload"] = deepcopy(values["payload"])  # It can be edited in place.
         self._as_loaded = self._as_loaded | values
 
-    def _edited_fields(self) -> set[str]:
+    def _edited_fields(self, before: Fields) -> set[str]:
         return {
             name
             for name in _COLUMNS & self.__dict__.keys()
-            if name not in self._as_loaded
-            or canonical(self._as_loaded[name]) != canonical(getattr(self, name))
+            if name not in before or canonical(before[name]) != canonical(getattr(self, name))
         }
 
-    def settle(self, stored: JobSchedule | None) -> None:
+    def settle(self, stored: JobSchedule | None, written: Collection[str] = ()) -> None:
         """Tidy this schedule's values, and derive the rest from how they differ from `stored`."""
+        # An error lasts until somebody corrects the schedule, which resumes it, or decides for
+        # themselves whether it is enabled. So a row that fails its checks can still be paused.
+        if stored and stored.is_broken and self.last_error and "enabled" not in written:
+            self.enabled = True
+        self.last_error = ""
+        if stored and set(written) == {"enabled"} and self.enabled is False:
+            return
+
         definition = self.definition()
         self.__dict__.update(definition.stored_values())
-        if stored and stored.is_broken and self.last_error:
-            self.enabled = True  # It was the error that disabled it, and that is now corrected.
-        self.last_error = ""
         if not stored and self.declared and self.declared["name"] != self.name:
             self.declared = self.retired_at = None  # A copy, which code knows nothing of.
 
@@ -156,16 +165,30 @@ class JobSchedule(models.Model):
 
         retimed = not stored or (stored.cron, stored.timezone) != (self.cron, self.timezone)
         if retimed or (stored and self.is_active and not stored.is_active):
-            self.next_run_at = definition.timetable.next_after(_arming_time(stored))
-            self.finished = self.next_run_at is None
-        # A date must never stop a deploy, so only a newly typed expression is refused.
+            self.__dict__.update(armed(definition.timetable.next_after(_arming_time(stored))))
+        # Only an expression typed just now is refused: the passing of time must not stop a deploy.
         accepted = stored and stored.cron, (self.declared or {}).get("cron")
         if self.finished and self.cron not in accepted:
             raise InvalidScheduleError("cron", f"every time in {self.cron!r} has already passed.")
 
+    def fields(self) -> Fields:
+        return {name: getattr(self, name) for name in definitions.FIELDS}
+
     def definition(self) -> Definition:
         """What this row says. Raises InvalidScheduleError if it cannot be evaluated."""
-        return Definition.clean(**{name: getattr(self, name) for name in definitions.FIELDS})
+        return Definition.clean(self.fields())
+
+    @property
+    def declaration(self) -> Fields:
+        """The fields as code last declared them. Empty if it never has."""
+        return definitions.read_declared(self.declared, self.declared_extra)
+
+    @property
+    def timetable(self) -> Timetable | None:
+        try:
+            return Timetable.parse(self.cron, self.timezone)
+        except InvalidScheduleError:
+            return None
 
     @property
     def is_active(self) -> bool:

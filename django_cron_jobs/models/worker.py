@@ -13,6 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from ..core import clock, conf, registry
 from ..core.values import MAX_NAME_LENGTH
 from ..db.transactions import PrimaryQuerySet
+from ..scheduling.definitions import version
 from .fields import ExactJSONField, NameField, UTCDateTimeField
 
 
@@ -92,8 +93,13 @@ class Worker(models.Model):
             handlers={
                 name: registry.resolve_options(name).max_attempts for name in registry.handlers
             },
-            declarations={name: each.digest for name, each in registry.declarations.items()},
+            declarations={
+                name: version(each.fields) for name, each in registry.declarations.items()
+            },
         )
 
     def serves(self, queue: str) -> bool:
         return not isinstance(self.queues, list) or not self.queues or queue in self.queues
+
+    def can_run(self, name: str, queue: str) -> bool:
+        return isinstance(self.handlers, dict) and name in self.handlers and self.serves(queue)

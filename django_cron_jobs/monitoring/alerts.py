@@ -14,7 +14,7 @@ from .. import signals
 from ..core import conf, logs
 from ..core.text import clip, one_line
 from ..models import Alert, JobSchedule, Worker
-from . import stats
+from . import health, schedule_states, stats
 
 logger = logs.get_logger("alerts")
 
@@ -40,7 +40,7 @@ class Trouble(NamedTuple):
 
 
 def _find_dead_letters() -> list[str]:
-    return ["dead letter queue"] if stats.too_many_dead_letters() else []
+    return ["dead letter queue"] if health.dead_letters() else []
 
 
 def _tell_of_dead_letters(subjects: list[str]) -> Story:
@@ -58,7 +58,7 @@ def _tell_of_dead_letters(subjects: list[str]) -> Story:
 
 
 def _find_broken_schedules() -> list[str]:
-    newest = stats.broken_schedules().order_by("next_run_at", "-pk")
+    newest = schedule_states.broken().order_by("next_run_at", "-pk")
     return list(newest.values_list("name", flat=True)[:_MOST_SUBJECTS])
 
 

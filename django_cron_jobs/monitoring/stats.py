@@ -7,16 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from django.db import connections
 from django.db.models import QuerySet
 
-from ..core import clock, conf
+from ..core import clock
 from ..core.states import Status
+from ..db.dialects import dialect_of
 from ..models import Job, JobSchedule, Worker
 from ..models.transitions import claiming
 
@@ -24,7 +24,6 @@ MOST_COUNTED = 10_000
 MOST_COUNTED_PER_QUEUE = 1000
 MOST_QUEUES = 50
 MOST_NAMED = 10
-REPEATED_FAILURES = 3
 
 
 @dataclass(frozen=True)
@@ -79,26 +78,12 @@ def live_workers() -> list[Worker]:
     return list(Worker.objects.alive().defer("handlers", "declarations").order_by("id"))
 
 
-def overdue_schedules() -> QuerySet[JobSchedule]:
-    """Those that any working loop would have fired by now, the longest overdue first."""
-    return JobSchedule.objects.due(clock.now() - timedelta(seconds=conf.settings().worker_timeout))
-
-
-def broken_schedules() -> QuerySet[JobSchedule]:
-    # An error also clears the next time. Saying so lets the index pass over paused schedules.
-    return JobSchedule.objects.broken().filter(next_run_at=None).order_by("next_run_at")
-
-
-def failing_schedules() -> QuerySet[JobSchedule]:
-    """Active schedules whose latest runs have all failed, the longest streak first."""
-    # Not active(), whose index SQLite would follow through every schedule.
-    active = JobSchedule.objects.exclude(enabled=False).filter(retired_at=None)
-    failing = active.filter(stats__consecutive_failures__gte=REPEATED_FAILURES)
-    return failing.select_related("stats").order_by("-stats__consecutive_failures")
-
-
 def summarize(schedules: QuerySet[JobSchedule]) -> Schedules:
-    return Schedules(count(schedules), list(_light(schedules)[:MOST_NAMED]))
+    return Schedules(count(schedules), first_few(schedules))
+
+
+def first_few(schedules: QuerySet[JobSchedule]) -> list[JobSchedule]:
+    return list(schedules.defer("payload", "declared")[:MOST_NAMED])
 
 
 def schedule_count() -> Count:
@@ -107,18 +92,13 @@ def schedule_count() -> Count:
 
 def next_schedule() -> JobSchedule | None:
     armed = JobSchedule.objects.active().filter(next_run_at__isnull=False)
-    return _light(armed).order_by("next_run_at").first()
-
-
-def _light(schedules: QuerySet[JobSchedule]) -> QuerySet[JobSchedule]:
-    return schedules.defer("payload", "declared")
+    return armed.defer("payload", "declared").order_by("next_run_at").first()
 
 
 def unresolved_dead_letters() -> QuerySet[Job]:
     """Oldest first."""
     unresolved: QuerySet[Job] = Job.objects.unresolved()
-    # PostgreSQL sorts unless the index's null column is in the order. MariaDB sorts if it is.
-    if connections[unresolved.db].vendor == "postgresql":
+    if dialect_of(unresolved.db).orders_by_fixed_columns:
         return unresolved.order_by("resolved_at", "finished_at")
     return unresolved.order_by("finished_at")
 
@@ -130,15 +110,10 @@ def dead_letters() -> DeadLetters:
     return DeadLetters(total, count(unresolved), oldest_id, oldest_at)
 
 
-def too_many_dead_letters() -> bool:
-    threshold = conf.settings().dlq_alert_threshold
-    return bool(unresolved_dead_letters().values("pk")[threshold : threshold + 1])
-
-
 def queues(workers: Sequence[Worker]) -> list[Queue]:
     """The queues that have due jobs. It takes two queries, and up to two for each deep queue."""
     pending = Job.objects.filter(status=Status.PENDING).values_list("queue", "run_at")
-    fronts = _front_of_each_queue(pending.order_by(*claiming.ORDER))
+    fronts = _front_of_each_queue(pending.order_by("queue", *claiming.ORDER))
     # Jobs of low priority can starve far behind the front. The oldest of all is cheap to find.
     starving = dict(pending.order_by("run_at")[:1])
     now = clock.now()

@@ -5,13 +5,18 @@ from __future__ import annotations
 import hashlib
 import re
 import reprlib
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, fields
 from typing import Any
 
 from ..core import options, payloads, values
+from ..core.options import OPTIONS
 from ..core.states import MissedRunPolicy
 from ..cron import Timetable
 from ..exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
+
+Fields = dict[str, Any]
 
 MAX_DESCRIPTION_LENGTH = 10_000
 
@@ -28,24 +33,20 @@ class Definition:
     allow_overlap: bool
     missed_run_policy: str
     description: str
-    queue: str | None = None
-    priority: int | None = None
-    max_attempts: int | None = None
-    retry_delay: float | None = None
-    timeout: float | None = None
+    options: Fields  # Only those that were given.
 
     @classmethod
-    def clean(cls, **given: Any) -> Definition:
-        """Check a value for every field, or raise InvalidScheduleError."""
+    def clean(cls, given: Mapping[str, Any]) -> Definition:
+        """Check the value that `given` has for each of FIELDS, or raise InvalidScheduleError."""
         try:
-            return cls._clean(**given)
+            return cls._clean(given)
         except InvalidInputError as error:
             invalid = InvalidScheduleError(error.field, error.reason)
             invalid.add_note(f"In the schedule named {reprlib.repr(given['name'])}.")
             raise invalid from None
 
     @classmethod
-    def _clean(cls, **given: Any) -> Definition:
+    def _clean(cls, given: Mapping[str, Any]) -> Definition:
         timetable = Timetable.parse(given["cron"], given["timezone"])
         enabled = given["enabled"]
         definition = cls(
@@ -61,7 +62,7 @@ class Definition:
             description=values.text(
                 "description", given["description"], max_length=MAX_DESCRIPTION_LENGTH
             ),
-            **options.clean({key: given[key] for key in options.Resolved._fields}),
+            options=options.clean({key: given[key] for key in OPTIONS}),
         )
         if definition.allow_overlap and definition.unique_key is not None:
             raise InvalidInputError(
@@ -76,24 +77,52 @@ class Definition:
         return Timetable.parse(self.cron, self.timezone)
 
     @property
-    def digest(self) -> str:
-        return digest(vars(self))
+    def fields(self) -> Fields:
+        flat = vars(self) | dict.fromkeys(OPTIONS) | self.options
+        return {name: flat[name] for name in FIELDS}
 
-    def stored_values(self) -> dict[str, Any]:
+    def stored_values(self) -> Fields:
         """The values to write to a row."""
-        stored = asdict(self)
+        stored = deepcopy(self.fields)
         if self.enabled is None:
             del stored["enabled"]
         return stored
 
+    def as_declared(self, extra_before: Fields | None = None) -> Fields:
+        """The columns that remember it. What only a later release knows is left as it was."""
+        declared = self.fields
+        extra = {name: value for name, value in (extra_before or {}).items() if name not in FIELDS}
+        extra |= {name: value for name in _LATER if (value := declared.pop(name)) is not None}
+        return {"declared": declared, "declared_extra": extra or None}
 
-FIELDS = tuple(field.name for field in fields(Definition))
+
+FIELDS = (*(field.name for field in fields(Definition) if field.name != "options"), *OPTIONS)
+# The first release needs `declared` to have exactly these keys. Any other field defaults to None,
+# and is declared in `declared_extra`.
+_FIRST = (
+    *("name", "job_name", "cron", "timezone", "payload", "enabled", "unique_key", "allow_overlap"),
+    *("missed_run_policy", "description", "queue", "priority", "max_attempts", "retry_delay"),
+    "timeout",
+)
+_LATER = [name for name in FIELDS if name not in _FIRST]
 _POLICIES = tuple(MissedRunPolicy.values)
 
 
-def digest(declared: object) -> str:
-    """Lets workers tell whether they declare the same thing."""
-    return hashlib.sha256(payloads.canonical(declared).encode()).hexdigest()[:16]
+def read_declared(declared: Any, extra: Any) -> Fields:
+    if not isinstance(declared, dict) or not declared:
+        return {}
+    return declared | {name: (extra or {}).get(name) for name in _LATER}
+
+
+def version(declared: Fields) -> str:
+    """Lets workers tell whether they declare the same thing, also those of different releases."""
+    return digest(
+        {name: value for name, value in declared.items() if name in _FIRST or value is not None}
+    )
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(payloads.canonical(value).encode()).hexdigest()[:16]
 
 
 def _clean_policy(typed: object) -> str:

@@ -1,65 +1,51 @@
-"""A three-way merge: what code declared before, what it declares now, and the row."""
+"""A three-way merge of a schedule's fields: as code declared them before, as it does now, and
+as they are in the row."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 from ..core.payloads import canonical
 from ..exceptions import InvalidScheduleError
-from .definitions import Definition
+from .definitions import Definition, Fields
 
-if TYPE_CHECKING:
-    from ..models.schedule import JobSchedule
+_VALID_ONLY_TOGETHER = ({"cron", "timezone"}, {"allow_overlap", "unique_key"})
 
 
-def edited_fields(schedule: JobSchedule) -> list[str]:
-    """The fields in which a declared schedule differs from what code last declared."""
+class Merged(NamedTuple):
+    changes: Fields
+    overruled: list[str]  # The fields in which that replaces an operator's edit.
+
+
+def edited_fields(declared: Fields, row: Fields) -> list[str]:
     return [
         name
-        for name, value in _declared(schedule).items()
-        if canonical(value) != canonical(getattr(schedule, name))
+        for name, value in declared.items()
+        if canonical(value) != canonical(row[name]) and (name, value) != ("enabled", None)
     ]
 
 
-def merge(schedule: JobSchedule, definition: Definition) -> list[str]:
-    """Give code the fields that it has changed. Returns those where that overrules an operator."""
-    before, edited = schedule.declared or {}, set(edited_fields(schedule))
+def merge(before: Fields, definition: Definition, row: Fields) -> Merged:
+    """Give code the fields that it has changed, and leave the others as they are."""
     wanted = definition.stored_values()
-    changed = {
-        name
+    changes = {
+        name: value
         for name, value in wanted.items()
         if name not in before or canonical(value) != canonical(before[name])
     }
-    if "enabled" in changed and before and not schedule.enabled:
+    edited = set(edited_fields(before, row))
+    if "enabled" in changes and before and not row["enabled"]:
         edited.add("enabled")  # Code had no opinion, so the pause was an operator's.
-    had = {name: canonical(getattr(schedule, name)) for name in edited}
-
-    schedule.declared = vars(definition)
-    _take(schedule, wanted, changed)
-    while obstacles := _invalid_fields(schedule):
-        _take(schedule, wanted, obstacles)
-    return sorted(name for name in edited if canonical(getattr(schedule, name)) != had[name])
-
-
-def _declared(schedule: JobSchedule) -> dict[str, Any]:
-    declared = dict(schedule.declared or {})
-    if declared.get("enabled") is None:
-        declared.pop("enabled", None)
-    return declared
+    while obstacles := _invalid_fields(row | changes):
+        changes |= {name: wanted[name] for name in obstacles}
+    lost = [
+        name for name in edited & changes.keys() if canonical(changes[name]) != canonical(row[name])
+    ]
+    return Merged(changes, sorted(lost))
 
 
-def _take(schedule: JobSchedule, wanted: dict[str, Any], names: set[str]) -> None:
-    for name in names:
-        setattr(schedule, name, wanted[name])
-    if "enabled" in names:
-        schedule.last_error = ""
-
-
-def _invalid_fields(schedule: JobSchedule) -> set[str]:
+def _invalid_fields(row: Fields) -> set[str]:
     """An edit that cannot stand beside the new declaration has to give way."""
     try:
-        schedule.definition()
+        Definition.clean(row)
     except InvalidScheduleError as error:
-        pairs = ({"cron", "timezone"}, {"allow_overlap", "unique_key"})
-        return next((pair for pair in pairs if error.field in pair), {error.field})
+        return next((pair for pair in _VALID_ONLY_TOGETHER if error.field in pair), {error.field})
     return set()

@@ -6,6 +6,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, router
 from ..core.text import one_line
 from ..exceptions import InvalidScheduleError
 from ..models import JobSchedule, Worker
+from ..monitoring.schedule_states import State, state_of
 
 _MOST_LISTED = 50
 
@@ -42,16 +43,17 @@ def _database() -> str:
 
 
 def _next_time(schedule: JobSchedule) -> str:
-    if schedule.is_broken:
-        return f"broken: {schedule.last_error}"
-    if not schedule.enabled:
-        return "disabled"
+    state = state_of(schedule)
+    if state in (State.DISABLED, State.FINISHED):
+        return state.value
     try:
         zone = schedule.definition().timetable.zone
     except InvalidScheduleError as error:
-        return str(error)
-    if schedule.next_run_at is None:
-        return "finished" if schedule.finished else "about to be armed"
+        return f"broken: {error}"
+    if state == State.BROKEN:
+        return f"broken: {schedule.last_error}"
+    if state == State.UNARMED:
+        return "about to be armed"
     return f"next {schedule.next_run_at.astimezone(zone):%a %Y-%m-%d %H:%M:%S} {zone.key}"
 
 

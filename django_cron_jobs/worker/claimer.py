@@ -11,9 +11,9 @@ from django import db
 from ..core import clock, conf
 from ..core.runs import Claim, Report
 from ..core.states import Outcome
-from ..db.transactions import write_transaction
-from ..maintenance import recording, rescue
+from ..maintenance import rescue
 from ..models import Job
+from ..models.transitions.claiming import Claimable
 from .completer import Completer
 from .lease import Lease
 from .pool.handle import Pool
@@ -33,36 +33,31 @@ class Claimer:
         self._held: set[tuple[int, str]] = set()
         self.completer = Completer(self._worker.name)
         self._prefetch = Prefetch(self._worker.handlers)
+        self._claimable = Claimable(list(self._worker.handlers), self._worker.queues)
         self._audited_at = -math.inf
 
     def __len__(self) -> int:
         return len(self._held)
 
-    def take(self, due_by: datetime | None = None) -> int | None:
+    def take(self, due_by: datetime | None = None, *, at_once: bool = False) -> int | None:
         """Claim what there is room for. Returns how many, or None if there was no slot to fill."""
         free = self._pool.capacity - self._pool.load
         slots, room = max(0, free), free + self._prefetch.ahead()
         if room <= 0 or not self._may_claim:
             return None
-        worker = self._worker
-        jobs = Job.objects.filter(name__in=list(worker.handlers))
-        if due_by:
-            jobs = jobs.filter(run_at__lte=due_by)
-        claim = partial(jobs.claim, worker.name, slow=self._prefetch.slow, queues=worker.queues)
-        claims = self._run(lambda: claim(slots, ahead=room - slots))
+        name, among = self._worker.name, self._claimable._replace(due_by=due_by)
+        claim = partial(Job.objects.claim, name, among=among, slow=self._prefetch.slow)
+        if at_once and slots:
+            room, claims = slots, self._run(lambda: Job.objects.claim_at_once(name, slots, among))
+        else:
+            claims = self._run(lambda: claim(slots, ahead=room - slots))
         self.knows_of_more = len(claims) == room
-        if slots and self.knows_of_more:
-            if burst := self._prefetch.burst_after(claims):
-                self.knows_of_more = len(self._run(lambda: claim(0, ahead=burst))) == burst
+        burst = self._prefetch.burst_after(claims) if slots and self.knows_of_more else 0
+        if burst:
+            self.knows_of_more = len(self._run(lambda: claim(0, ahead=burst))) == burst
+        if slots and claims:
             self._pool.give_way(_BURST_HEAD_START if burst else _HEAD_START)
         return len(claims) if slots else None
-
-    def take_if_few(self) -> None:
-        slots, worker = self._pool.capacity - self._pool.load, self._worker
-        if slots > 0 and self._may_claim:
-            served = {"names": list(worker.handlers), "queues": worker.queues}
-            if self._run(lambda: Job.objects.claim_if_few(worker.name, slots, **served)):
-                self._pool.give_way(_HEAD_START)
 
     @property
     def _may_claim(self) -> bool:
@@ -109,12 +104,11 @@ class Claimer:
             self.hand_back_strays()
         running = self._pool.running
         if unmarked := [key for key, row in rows.items() if key in running and not row.started_at]:
-            with write_transaction(ours.db):
-                ours.mark_started({key[0]: running[key] for key in unmarked})
+            Job.objects.mark_started({key[0]: running[key] for key in unmarked})
         self._audited_at = time.monotonic()
 
     def hand_back_strays(self) -> None:
         """Give up the claims that we won without hearing so, since a commit's answer was lost."""
         ours = rescue.standing_claims(Job.objects.held_by(self._worker.name))
         strays = [claim for claim, _ in ours if claim.key not in self._held]
-        recording.record([Report(claim, clock.now()) for claim in strays])
+        Job.objects.finish([Report(claim, clock.now()) for claim in strays])

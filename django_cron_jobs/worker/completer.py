@@ -4,7 +4,6 @@ import math
 
 from ..core import clock, logs
 from ..core.runs import Report
-from ..maintenance import recording
 from ..models import Job
 
 logger = logs.get_logger("worker")
@@ -28,7 +27,7 @@ class Completer:
         if not self._reports:
             return []
         self.is_stuck = True  # Until the database has answered.
-        accepted = {verdict.report.claim.key for verdict in recording.record(self._reports)}
+        accepted = {verdict.report.claim.key for verdict in Job.objects.finish(self._reports)}
         refused = [report for report in self._reports if report.claim.key not in accepted]
         # A claim that still stands was passed over because another transaction has its row.
         standing = self._standing(refused) if refused else set()

@@ -14,7 +14,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ..core import conf, logs
 from ..core.text import one_line
-from ..db.transactions import preamble
+from ..db.dialects import dialect_of
 from .watchdog import Watchdog
 
 logger = logs.get_logger("database")
@@ -43,7 +43,7 @@ class Database:
         self._watchdog = Watchdog()
 
     def __enter__(self) -> Database:
-        if self.connection.vendor != "sqlite":
+        if dialect_of(self.connection).has_server:
             self.connection = private_connection(self._ordinary.alias)
             self._ordinary.close()
             db.connections[self._ordinary.alias] = self.connection
@@ -54,7 +54,6 @@ class Database:
         self.connection.close()
         self._watchdog.stop()
         db.connections[self._ordinary.alias] = self._ordinary
-        preamble.set("")
 
     def attempt(self, step: Callable[[], None]) -> bool:
         """Run a step that can be tried again later. Returns whether the database let it finish."""
@@ -113,19 +112,5 @@ class Database:
         self._unreachable = False
         settings = conf.settings()
         lock_wait = min(math.ceil(settings.heartbeat_interval), _LONGEST_LOCK_WAIT)
-        idle = math.ceil(settings.worker_timeout)
-        if self.connection.vendor == "postgresql":
-            # For each transaction, because behind PgBouncer a session is not ours alone. Until
-            # it has analyzed a burst of jobs, PostgreSQL would sort them all for every claim.
-            preamble.set(
-                f"SELECT set_config('lock_timeout', '{lock_wait}s', true), "
-                f"set_config('idle_in_transaction_session_timeout', '{idle}s', true), "
-                "set_config('enable_sort', 'off', true), set_config('jit', 'off', true)"
-            )
-        elif self.connection.vendor == "mysql":
-            with self.connection.cursor() as cursor:
-                cursor.execute(
-                    "SET SESSION innodb_lock_wait_timeout = %s, wait_timeout = %s",
-                    [lock_wait, idle],
-                )
+        dialect_of(self.connection).limit_waits(lock_wait, math.ceil(settings.worker_timeout))
         self._driver = self.connection.connection

@@ -4,9 +4,10 @@ import math
 import time
 from datetime import datetime, timedelta
 
-from django.db import connections, router
+from django.db import router
 
 from ..core import clock, conf
+from ..db.dialects import dialect_of
 from ..models import Worker
 
 
@@ -44,7 +45,7 @@ class Lease:
         if began < self._renew_at:
             return
         settings = conf.settings()
-        clock.synchronize(connections[router.db_for_write(Worker)])
+        clock.synchronize(dialect_of(router.db_for_write(Worker)).read_clock)
         now = clock.now()
         Worker.objects.renew(self.worker, now)
         if self._has_missed_beats():

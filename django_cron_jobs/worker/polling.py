@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
-from functools import cache
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import NamedTuple
 
-from django.db import connections, router
-from django.db.backends.base.base import BaseDatabaseWrapper
-from django.utils.dateparse import parse_datetime
+from django.db import router
 
-from ..core.states import Status
-from ..models import Job, JobSchedule
-from ..models.fields import from_column
+from ..db.dialects import dialect_of
+from ..models import Job
 
-_NEVER = datetime(9999, 1, 1, tzinfo=UTC)  # Python cannot read PostgreSQL's 'infinity'.
+# By hand, because the ORM has no way to join unrelated queries. The bound on each time keeps out
+# PostgreSQL's 'infinity', which Python cannot read.
+_ACTIVE = "FROM django_cron_jobs_jobschedule WHERE enabled = TRUE AND retired_at IS NULL"
+_SOONEST = (
+    "SELECT run_at FROM django_cron_jobs_job "
+    "WHERE status = '{}' AND run_at < '9999-01-01' ORDER BY run_at LIMIT 1"
+)
+_SQL = f"""SELECT
+    (SELECT next_run_at {_ACTIVE} AND next_run_at < '9999-01-01' ORDER BY next_run_at LIMIT 1),
+    ({_SOONEST.format("scheduled")}),
+    ({_SOONEST.format("pending")}),
+    (SELECT id {_ACTIVE} AND next_run_at IS NULL AND NOT finished LIMIT 1)"""
 
 
 class Poll(NamedTuple):
@@ -25,31 +32,7 @@ class Poll(NamedTuple):
 
     @classmethod
     def read(cls) -> Poll:
-        connection = connections[router.db_for_write(Job)]
-        with connection.cursor() as cursor:
-            cursor.execute(*_statement(connection.alias))
-            *times, pending, unarmed = cursor.fetchone()
-        firing, scheduled = (_instant(each, connection) for each in times)
+        dialect = dialect_of(router.db_for_write(Job))
+        [(*times, pending, unarmed)] = dialect.execute(_SQL)
+        firing, scheduled = (each and dialect.from_column(each) for each in times)
         return cls(firing, scheduled, pending is not None, unarmed is not None)
-
-
-@cache  # Building it takes far longer than running it.
-def _statement(alias: str) -> tuple[str, list[Any]]:
-    armed = JobSchedule.objects.active().filter(next_run_at__lt=_NEVER)
-    soonest_jobs = Job.objects.filter(run_at__lt=_NEVER).order_by("run_at").values("run_at")
-    questions = [
-        armed.order_by("next_run_at").values("next_run_at"),
-        soonest_jobs.filter(status=Status.SCHEDULED),
-        soonest_jobs.filter(status=Status.PENDING),
-        JobSchedule.objects.unarmed().values("id"),
-    ]
-    compiled = [question[:1].query.get_compiler(alias).as_sql() for question in questions]
-    return (
-        "SELECT " + ", ".join(f"({sql})" for sql, _ in compiled),
-        [parameter for _, parameters in compiled for parameter in parameters],
-    )
-
-
-def _instant(value: datetime | str | None, connection: BaseDatabaseWrapper) -> datetime | None:
-    stored = parse_datetime(value) if isinstance(value, str) else value  # SQLite answers in text.
-    return stored and from_column(stored, connection)

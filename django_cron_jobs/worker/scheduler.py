@@ -3,9 +3,10 @@
 import math
 from datetime import datetime
 
-from django.db import connections, router
+from django.db import router
 
 from ..core import clock
+from ..db.dialects import dialect_of
 from ..models import Job, JobSchedule
 from .claimer import Claimer
 from .maintainer import Maintainer
@@ -15,7 +16,7 @@ _SHORTEST_PAUSE_IN_A_RACE = 0.02
 
 
 class Scheduler:
-    """Each step goes to the database only if the agenda says that it has something to do."""
+    """Each step goes to the database only if the last poll says that it has something to do."""
 
     def __init__(self, claimer: Claimer, maintainer: Maintainer) -> None:
         self.is_exhausted = False  # The last tick looked for work, and there was none.
@@ -25,7 +26,7 @@ class Scheduler:
         self._poll_is_stale = False  # We have changed what it describes.
         self._due_by: datetime | None = None
         # On SQLite, a handler's transaction can fail if it meets our writing of the last result.
-        self._may_record_later = connections[router.db_for_write(Job)].vendor != "sqlite"
+        self._may_record_later = dialect_of(router.db_for_write(Job)).has_server
 
     def claim_known_work(self) -> None:
         """Fill free slots before any bookkeeping, if we know of jobs without asking."""
@@ -33,7 +34,7 @@ class Scheduler:
         if self._claimer.knows_of_more and self._may_record_later:
             self._claimer.take()
         elif was_notified:
-            self._claimer.take_if_few()
+            self._claimer.take(at_once=True)
 
     def poll(self) -> None:
         self._poll, self._poll_is_stale = Poll.read(), False

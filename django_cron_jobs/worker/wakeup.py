@@ -1,7 +1,6 @@
 """What ends the supervisor's sleep early: a child, a signal, or PostgreSQL."""
 
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +9,7 @@ from queue import Empty, SimpleQueue
 from django import db
 
 from ..core import conf
-from ..db import notify
+from ..db.dialects import dialect_of
 from .database import private_connection
 from .pool.child import STOP_SIGNALS
 
@@ -64,7 +63,7 @@ class StopRequests:
 def listening(alias: str, on_new_work: Callable[[], None]) -> Iterator[None]:
     """Hear of new jobs at once, where the database can tell us. Polling goes on regardless."""
     done = threading.Event()
-    if notify.is_available(alias) and "psycopg" in sys.modules:  # psycopg2 only polls.
+    if conf.settings().notify and dialect_of(alias).can_listen:
         arguments = alias, on_new_work, done
         threading.Thread(
             target=_listen, args=arguments, name="cron-jobs-listen", daemon=True
@@ -79,10 +78,11 @@ def _listen(alias: str, on_new_work: Callable[[], None], done: threading.Event) 
     connection = private_connection(alias)
     while not done.is_set():
         # The supervisor reports outages, and finds by polling whatever is missed here.
-        with suppress(db.Error), connection.wrap_database_errors, connection.cursor() as cursor:
-            cursor.execute(f"LISTEN {notify.CHANNEL}")
-            while not done.is_set():
-                for _ in connection.connection.notifies(timeout=1):
+        with suppress(db.Error):
+            for was_notified in dialect_of(connection).listen():
+                if done.is_set():
+                    break
+                if was_notified:
                     on_new_work()
         connection.close()
         done.wait(conf.settings().poll_interval)

@@ -99,9 +99,7 @@ def schedule(name="nightly", **fields):
 
 def declared(name="nightly", **fields):
     row = schedule(name, **fields)
-    JobSchedule.objects.filter(pk=row.pk).update(
-        declared=vars(row.definition()) | {"enabled": None}
-    )
+    JobSchedule.objects.filter(pk=row.pk).update(declared=row.fields() | {"enabled": None})
     return JobSchedule.objects.get(pk=row.pk)
 
 

@@ -115,7 +115,9 @@ def test_a_button_never_leads_off_the_site(operator):
 
 def test_the_list_filters_by_state(operator):
     rows = {state: schedule(state) for state in ("active", "broken", "disabled", "retired")}
-    JobSchedule.objects.filter(name="broken").update(enabled=False, last_error="Invalid cron")
+    JobSchedule.objects.filter(name="broken").update(
+        enabled=False, next_run_at=None, last_error="Invalid cron"
+    )
     JobSchedule.objects.set_enabled("disabled", False)
     JobSchedule.objects.retire("retired")
 

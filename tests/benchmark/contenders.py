@@ -4,7 +4,12 @@ We run with the defaults. Each peer has the best settings found for it on two co
 finished jobs as we do, and logs no line per job. The `tuning` measure repeats the search.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
+
+from tests.chaos.sabotage import copy_package
+from tests.release.first import extract_release
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,7 @@ class Contender:
     workers: tuple = ()  # Management commands, one process each.
     processes: int = 0  # How many processes run handlers, once all have started.
     variant: str = ""
+    package: Callable | None = None  # Puts another version of our package into a folder.
 
     def __str__(self):
         return f"{self.name} ({self.variant})" if self.variant else self.name
@@ -34,6 +40,15 @@ def ours(workers=1, slots=None, **options):
         workers=(f"runjobs --concurrency {slots}" if slots else "runjobs",) * workers,
         processes=workers * (slots or 4),
     )
+
+
+def release(**options):
+    """Ours, as it was first released."""
+    return replace(ours(**options), name="release", package=extract_release)
+
+
+def ours_without(name, edit):
+    return replace(ours(), variant=f"without {name}", package=partial(copy_package, edit=edit))
 
 
 def dj_queue(processes=2, threads=4, prefetch=128, poll=0.1):
@@ -122,4 +137,4 @@ def celery_beat():
     )
 
 
-EVERYONE = [ours(), dj_queue(), tasks_db(), procrastinate(), q2(), celery_beat()]
+EVERYONE = [ours(), release(), dj_queue(), tasks_db(), procrastinate(), q2(), celery_beat()]

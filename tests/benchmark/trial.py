@@ -56,6 +56,9 @@ class Trial:
             "DATABASES": {"default": database},
             "INSTALLED_APPS": [*BARE_APPS, contender.app, PROJECT],
         }
+        self.import_path = [CHECKOUT]
+        if contender.package:
+            self.import_path.insert(0, contender.package(folder / "package"))
         self.workers = []
         self.jobs_added = 0
         self.agent = self.start_agent()
@@ -64,10 +67,11 @@ class Trial:
     def spawn(self, *arguments, settings=None, environment=None, **pipes):
         log = self.stack.enter_context(self.log.open("ab"))
         process = subprocess.Popen(
-            [python_with(self.contender.requirements), *arguments],
+            [python_with(self.contender.requirements), "-P", *arguments],
             cwd=CHECKOUT,
             env={
                 **os.environ,
+                "PYTHONPATH": os.pathsep.join(map(str, self.import_path)),
                 "DJANGO_SETTINGS_MODULE": f"{PROJECT}.settings",
                 "BENCHMARK_SETTINGS": json.dumps(self.settings | (settings or {})),
                 "BENCHMARK_LEDGER": str(self.ledger.path),
@@ -87,6 +91,8 @@ class Trial:
 
     def start_workers(self):
         """Returns once every process has run a job, which keeps start-up out of all figures."""
+        if self.workers:
+            return
         counted = {"BENCHMARK_STATEMENTS": str(self.tally)}
         self.workers = [
             self.spawn("-m", "django", *command.split(), environment=counted)

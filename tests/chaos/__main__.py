@@ -39,7 +39,7 @@ def parse_arguments():
 
 
 def run(arguments, folder):
-    code = sabotage.copy_package(folder / "code", arguments.broken)
+    code = sabotage.copy_package(folder / "code", sabotage.EDITS.get(arguments.broken))
     with ExitStack() as stack:
         # Like the throwaway servers, it does not wait for the disk.
         server, url = None, f"sqlite:///{folder}/jobs.sqlite3?init_command=PRAGMA+synchronous%3DOFF"

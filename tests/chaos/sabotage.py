@@ -9,12 +9,12 @@ PACKAGE = "django_cron_jobs"
 EDITS = {
     # Whoever has read a due time gets to fire it.
     "swap": (
-        "models/transitions/schedules.py",
+        "models/transitions/firing.py",
         {".filter(next_run_at=old)": ""},
     ),
     # Any report finishes a job that is processing, no matter whose claim it is now.
     "token": (
-        "models/transitions/jobs.py",
+        "models/transitions/finishing.py",
         {"{(row.id, row.token): row": "{row.id: row", "report.claim.key": "report.claim.job_id"},
     ),
 }
@@ -24,11 +24,11 @@ class SabotageError(Exception):
     pass
 
 
-def copy_package(folder, broken=None):
+def copy_package(folder, edit=None):
     """Returns `folder`, for the import path. A copy is also safe from edits made meanwhile."""
     shutil.copytree(ROOT / PACKAGE, folder / PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
-    if broken:
-        name, replacements = EDITS[broken]
+    if edit:
+        name, replacements = edit
         replace(folder / PACKAGE / name, replacements)
     return folder
 

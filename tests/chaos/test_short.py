@@ -39,7 +39,7 @@ def test_sabotage_changes_the_copy_alone(safeguard, tmp_path):
     original = ROOT / sabotage.PACKAGE / name
     before = original.read_text()
 
-    copy = sabotage.copy_package(tmp_path, safeguard) / sabotage.PACKAGE / name
+    copy = sabotage.copy_package(tmp_path, sabotage.EDITS[safeguard]) / sabotage.PACKAGE / name
 
     assert copy.read_text() != before == original.read_text()
 

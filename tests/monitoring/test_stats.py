@@ -5,7 +5,7 @@ import pytest
 
 from django_cron_jobs import testing
 from django_cron_jobs.models import Job, JobSchedule
-from django_cron_jobs.monitoring import stats
+from django_cron_jobs.monitoring import schedule_states, stats
 from tests import rows
 
 pytestmark = pytest.mark.django_db
@@ -80,11 +80,13 @@ def test_a_schedule_is_failing_from_its_third_failure_in_a_row_until_it_is_pause
     for _ in range(3):
         JobSchedule.objects.trigger("flaky")
         testing.drain()
-        failing.append([each.name for each in stats.summarize(stats.failing_schedules()).first])
+        failing.append(
+            [each.name for each in stats.summarize(schedule_states.keep_failing()).first]
+        )
 
     assert failing == [[], [], ["flaky"]]
     JobSchedule.objects.set_enabled("flaky", False)
-    assert not stats.summarize(stats.failing_schedules())
+    assert not stats.summarize(schedule_states.keep_failing())
 
 
 def test_the_next_schedule_is_the_soonest_that_will_fire():

@@ -19,6 +19,7 @@ from django_cron_jobs.core import clock, registry
 from django_cron_jobs.core.runs import Failure, Report
 from django_cron_jobs.maintenance import deploys, rescue
 from django_cron_jobs.models import Job, JobSchedule, Worker
+from django_cron_jobs.models.transitions.claiming import Claimable
 from django_cron_jobs.monitoring.alerts import Alerts
 
 # Not a whole millisecond, and in the hour that the settings' zone then repeats.
@@ -73,7 +74,7 @@ def write():
 
 
 def _start(job, worker):
-    [claim] = Job.objects.filter(pk=job.pk).claim(worker.name, 1)
+    [claim] = Job.objects.claim(worker.name, 1, Claimable(ids=[job.pk]))
     return claim
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from ... import health
 from ...core import clock
 from ...core.states import Status
 from ...models import Job, JobSchedule
-from ...monitoring import stats
+from ...monitoring import health, schedule_states, stats
 from .. import display
 from ..access import Access
 from ..schedules.rows import LARGE_COLUMNS, ScheduleRow
@@ -32,7 +31,7 @@ def dashboard(access: Access) -> dict[str, Any]:
     if access.schedules.can_view:
         alerts["overdue"] = problems.get(health.Kind.OVERDUE_SCHEDULES)
         alerts["broken"] = problems.get(health.Kind.BROKEN_SCHEDULES)
-        alerts["failing"] = stats.summarize(stats.failing_schedules())
+        alerts["failing"] = stats.summarize(schedule_states.keep_failing())
         context |= _schedules(access, alerts)
     if access.jobs.can_view:
         alerts["unserved"] = problems.get(health.Kind.UNSERVED_QUEUES)

@@ -18,7 +18,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ...core.states import ACTIVE, Status
 from ...models import Job, JobSchedule
-from ...models.transitions.jobs import JobQuerySet
+from ...models.job import JobQuerySet
 from .. import display
 from ..base import BaseAdmin
 from ..paging import BoundedPaginator
@@ -116,7 +116,7 @@ class BaseJobAdmin(BaseAdmin):
             "job": job,
             "buttons": [(label, at.url(name, job.pk)) for at, name, label, on in offers if on],
             "schedule": access.schedules.link(schedule) if schedule else job.schedule_name,
-            "limits": explanations.limits(job.name, job),
+            "options": explanations.options_of(job.name, job),
             "is_active": job.status in ACTIVE,
             "no_taker": explanations.no_taker(job) if job.status == Status.PENDING else "",
             "outdated": outdated,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django.db.models import Count, Max, Min
 
 from ...models import Job
-from ...models.transitions.jobs import JobQuerySet
+from ...models.job import JobQuerySet
 from ...monitoring import stats
 
 CAUSE = ("name", "error_type", "error_place")

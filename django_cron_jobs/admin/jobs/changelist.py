@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import Any
 
 from django.contrib.admin.views.main import ORDER_VAR, PAGE_VAR
-from django.db import connections
 from django.db.models import F
 from django.http import HttpRequest
 
 from ...core.states import Status
+from ...db.dialects import dialect_of
 from ...models import Job
 from ..paging import BoundedList
 from .filters import JobFilter, job_number
@@ -50,7 +50,7 @@ class JobList(BoundedList):
             self.floor = self._find_floor()
             jobs = jobs.filter(id__gt=self.floor or 0)
             # To stop at the floor, MariaDB needs the filter as a range, and PostgreSQL needs =.
-            if connections[jobs.db].vendor != "mysql":
+            if dialect_of(jobs.db).orders_by_fixed_columns:
                 jobs = jobs.filter(**self._lead)
             order = _INDEX_ORDERS[frozenset(self._lead)]
         return jobs if ORDER_VAR in self.params else jobs.order_by(*order)

@@ -11,7 +11,7 @@ from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from ...models import Job
-from ...models.transitions.jobs import JobQuerySet
+from ...models.job import JobQuerySet
 from ...monitoring import stats
 from .. import display
 from ..paging import BoundedList

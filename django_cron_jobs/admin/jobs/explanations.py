@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from ...core import registry
+from ...core import options, registry
 from ...core.options import Resolved
 from ...models import Job, JobSchedule, Worker
 from ..access import Access
@@ -24,7 +24,7 @@ def no_taker(job: Job) -> str:
         return format_html(wording, command=_code("python manage.py runjobs"))
     if not serving:
         return format_html(_("No worker serves the queue {queue}."), queue=_code(job.queue))
-    if not any(isinstance(each.handlers, dict) and job.name in each.handlers for each in serving):
+    if not any(each.can_run(job.name, job.queue) for each in serving):
         wording = _("No worker on its queue has a job named {name}. Restart them if it is new.")
         return format_html(wording, name=_code(job.name))
     return ""
@@ -32,14 +32,12 @@ def no_taker(job: Job) -> str:
 
 def outdated(job: Job, schedule: JobSchedule) -> list[str]:
     """The labels of what a new run of the schedule would have, and a replay of `job` would not."""
-    old, new = limits(job.name, job), limits(schedule.job_name, schedule)
+    old, new = options_of(job.name, job), options_of(schedule.job_name, schedule)
     pairs = {
         "job_name": (job.name, schedule.job_name),
         "payload": (job.payload, schedule.payload or {}),
         "queue": (job.queue, schedule.queue or job.queue),
-        "max_attempts": (old.max_attempts, new.max_attempts),
-        "retry_delay": (old.retry_delay, new.retry_delay),
-        "timeout": (old.timeout, new.timeout),
+        **{name: (getattr(old, name), getattr(new, name)) for name in options.FOLLOWING_THE_CODE},
     }
     changed = [name for name, (then, now) in pairs.items() if then != now]
     return [str(getattr(JobSchedule, name).field.verbose_name) for name in changed]
@@ -65,10 +63,9 @@ def outdated_replays(replayed: Sequence[Job], access: Access) -> list[str]:
     return list(warnings.values())
 
 
-def limits(job_name: str, row: Job | JobSchedule) -> Resolved:
+def options_of(job_name: str, row: Job | JobSchedule) -> Resolved:
     """The row's own options, and for the rest those of the handler and the settings."""
-    given = {name: value for name in Resolved._fields if (value := getattr(row, name)) is not None}
-    return registry.resolve_options(job_name, given)
+    return registry.resolve_options(job_name, options.set_on(row))
 
 
 def _code(text: str) -> str:

@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ...core.states import ACTIVE
 from ...models import Job
-from ...models.transitions.jobs import JobQuerySet
+from ...models.job import JobQuerySet
 from .. import display
 from .base import BaseJobAdmin
 from .changelist import JobList

@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from ...db.transactions import write_transaction
 from ...exceptions import InvalidInputError, JobConflict
 from ...models import Job, JobSchedule
-from ...models.transitions.schedules import JobScheduleQuerySet
+from ...models.schedule import JobScheduleQuerySet
 from .. import display
 from ..base import BaseAdmin
 from ..jobs import explanations
@@ -84,7 +84,7 @@ class ScheduleActions(BaseAdmin):
             edited = [difference.field for difference in differences(schedule)]
             if not edited:
                 raise Refused(gettext("it does not differ from the code."))
-            vars(schedule).update({name: (schedule.declared or {})[name] for name in edited})
+            vars(schedule).update({name: schedule.declaration[name] for name in edited})
             schedule.save()
             note = gettext("Reset to code: %(fields)s.") % {"fields": ", ".join(edited)}
             self.record(request, [schedule], note)

@@ -21,15 +21,14 @@ class Difference(NamedTuple):
 
 
 def is_declared(schedule: JobSchedule) -> bool:
-    declared = schedule.declared
-    readable = isinstance(declared, dict) and bool(declared) and declared.keys() <= set(FIELDS)
-    return readable and schedule.retired_at is None
+    declared = schedule.declaration
+    return bool(declared) and declared.keys() <= set(FIELDS) and schedule.retired_at is None
 
 
 def differences(schedule: JobSchedule) -> list[Difference]:
     if not is_declared(schedule):
         return []
-    declared: Any = schedule.declared
+    declared = schedule.declaration
     return [
         Difference(
             name,
@@ -37,7 +36,7 @@ def differences(schedule: JobSchedule) -> list[Difference]:
             _briefly(declared[name]),
             _briefly(getattr(schedule, name)),
         )
-        for name in edited_fields(schedule)
+        for name in edited_fields(declared, schedule.fields())
     ]
 
 

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.utils.html import format_html
+from django.utils.text import format_lazy
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ...core import payloads, registry
+from ...core.options import OPTIONS
 from ...cron import Timetable
 from ...exceptions import InvalidInputError
 from ...models import JobSchedule
@@ -81,11 +83,10 @@ class ScheduleForm(_ModelForm):
             ),
             "unique_key": _("Skip a run while any job with the same name and this key is active."),
             "missed_run_policy": _("What to do about times that passed while no worker ran."),
-            "queue": _FROM_THE_JOB,
-            "priority": _("Higher runs first. Leave empty to use the job's own."),
-            "max_attempts": _FROM_THE_JOB,
-            "retry_delay": _("In seconds. Leave empty to use the job's own."),
-            "timeout": _("In seconds; 0 is no limit. Leave empty to use the job's own."),
+            **{
+                name: format_lazy("{} {}", each.help, _FROM_THE_JOB)
+                for name, each in OPTIONS.items()
+            },
         }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -131,7 +132,7 @@ class ScheduleForm(_ModelForm):
         vars(candidate).update(values)
         if not self.errors:
             try:
-                candidate.settle(self.instance if self.instance.pk else None)
+                candidate.settle(self.instance if self.instance.pk else None, self.changed_data)
             except InvalidInputError as error:
                 self.add_error(error.field if error.field in self.fields else None, error.reason)
         handler = registry.handlers.get(candidate.job_name)

@@ -13,10 +13,13 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from ...core.options import OPTIONS
 from ...cron import zone_names
 from ...db.transactions import write_transaction
 from ...exceptions import InvalidScheduleError
 from ...models import JobSchedule
+from ...monitoring import schedule_states
+from ...monitoring.schedule_states import State
 from .. import display
 from ..dashboard import charts
 from ..paging import UncountedList
@@ -32,24 +35,20 @@ RUNS_ON_PAGE = 24
 class StateFilter(admin.SimpleListFilter):
     title = _("state")
     parameter_name = "state"
+    states: dict[str, tuple[Any, Callable[[], Any]]] = {
+        "active": (State.ACTIVE.label, JobSchedule.objects.active),
+        "failing": (_("Failing"), schedule_states.failing),
+        "broken": (State.BROKEN.label, schedule_states.broken),
+        "disabled": (State.DISABLED.label, schedule_states.disabled),
+        "retired": (State.RETIRED.label, schedule_states.retired),
+    }
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [
-            ("active", _("Active")),
-            ("failing", _("Failing")),
-            ("broken", _("Broken")),
-            ("disabled", _("Disabled")),
-            ("retired", _("Retired")),
-        ]
+        return [(name, label) for name, (label, _find) in self.states.items()]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return {
-            "active": queryset.active(),
-            "failing": queryset.filter(stats__consecutive_failures__gt=0, retired_at=None),
-            "broken": queryset.broken(),
-            "disabled": queryset.filter(enabled=False, last_error="", retired_at=None),
-            "retired": queryset.exclude(retired_at=None),
-        }.get(self.value() or "")
+        chosen = self.states.get(self.value() or "")
+        return queryset.filter(pk__in=chosen[1]().values("pk")) if chosen else queryset
 
 
 class ScheduleList(UncountedList):
@@ -90,10 +89,7 @@ class JobScheduleAdmin(ScheduleActions):
         ),
         (
             _("Queue, retries and timeout"),
-            {
-                "fields": ["queue", "priority", "max_attempts", "retry_delay", "timeout"],
-                "classes": ["collapse"],
-            },
+            {"fields": list(OPTIONS), "classes": ["collapse"]},
         ),
     ]
 

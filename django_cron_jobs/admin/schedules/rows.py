@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
-from functools import cached_property
 
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from ...core import clock, conf
-from ...cron import Timetable
-from ...exceptions import InvalidScheduleError
 from ...models import Job, JobSchedule
+from ...monitoring.schedule_states import State, state_of
 from .. import display
 from ..access import Access
 from .recent_runs import STRIP_LENGTH, recent_runs, strip
 
 LARGE_COLUMNS = ("payload", "declared", "description")
+_LOOKS = {State.DISABLED: "paused", State.FINISHED: "retired", State.UNARMED: "pending"}
 _BUTTON = '<button class="{}" formaction="{}" aria-label="{}: {}">{}</button>'
 
 
@@ -35,13 +32,6 @@ class ScheduleRow:
         recent = recent_runs(schedules, runs)
         return [cls(schedule, recent[schedule.pk], access) for schedule in schedules]
 
-    @cached_property
-    def timetable(self) -> Timetable | None:
-        try:
-            return Timetable.parse(self.schedule.cron, self.schedule.timezone)
-        except InvalidScheduleError:
-            return None
-
     def link(self) -> str:
         return self.access.schedules.link(self.schedule)
 
@@ -50,20 +40,16 @@ class ScheduleRow:
         return display.two_lines(cron, self.schedule.timezone)
 
     def next_run(self) -> str:
-        schedule, due = self.schedule, self.schedule.next_run_at
-        if schedule.retired_at:
-            return display.badge("retired", _("Retired"))
-        if schedule.is_broken or self.timetable is None:
-            return display.badge("broken", _("Broken"))
-        if not schedule.enabled:
-            return display.badge("paused", _("Disabled"))
-        if schedule.finished:
-            return display.badge("retired", _("Finished"))
-        if due is None:
-            return display.badge("pending", _("Waiting for a worker"))
-        late = clock.now() - due > timedelta(seconds=conf.settings().worker_timeout)
-        headline = display.badge("overdue", _("Overdue")) if late else display.relative(due)
-        return display.two_lines(headline, display.time(due, self.timetable.zone))
+        state, due, timetable = (
+            state_of(self.schedule),
+            self.schedule.next_run_at,
+            self.schedule.timetable,
+        )
+        badge = display.badge(_LOOKS.get(state, state), state.label)
+        if timetable and state in (State.ACTIVE, State.OVERDUE):
+            headline = badge if state == State.OVERDUE else display.relative(due)
+            return display.two_lines(headline, display.time(due, timetable.zone))
+        return badge
 
     def last_result(self) -> str:
         schedule = self.schedule

@@ -1,43 +1,115 @@
-"""Turning rows of values into saved jobs."""
+"""Adding jobs, inside the caller's transaction."""
 
 from __future__ import annotations
 
-import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Unpack
 
-from django.db import connections, models
+from django.db import models
 
-from ...db import bulk, notify
-from ...db.bulk import Row
+from ...core import clock, options, payloads, registry, values
+from ...core.options import Options
+from ...core.states import Status
+from ...core.values import Duration
+from ...db import bulk
+from ...db.bulk import Row, batches
+from ...db.transactions import PrimaryQuerySet, write_transaction
+from ...exceptions import InvalidInputError, JobConflict
+from . import guards
 
 if TYPE_CHECKING:
     from ..job import Job
 
 
-def insert_jobs(jobs: models.QuerySet[Job], given: Sequence[Row]) -> list[Job]:
-    """One statement. The columns that a row leaves out take their defaults."""
-    alias, defaults = jobs.db, _defaults(jobs.model)
-    rows = [defaults | row for row in given]
-    for row, job_id in zip(rows, _insert(jobs, rows), strict=True):
-        row["id"] = job_id
-    return [jobs.model.from_db(alias, defaults.keys(), row.values()) for row in rows]
+def new_job(
+    name: str, chosen: Mapping[str, Any], unique_key: str | None, due: datetime, now: datetime
+) -> Row:
+    """The row of a job that is enqueued, fired or run by hand, still without its payload."""
+    resolved = registry.resolve_options(name, chosen)
+    return {
+        **chosen,
+        "name": name,
+        "queue": resolved.queue,
+        "priority": resolved.priority,
+        "status": Status.SCHEDULED if due > now else Status.PENDING,
+        "run_at": due,
+        "created_at": now,
+        "unique_key": unique_key,
+        "guard": guards.for_key(name, unique_key),
+    }
 
 
-def _insert(jobs: models.QuerySet[Job], rows: Sequence[Row]) -> list[int]:
-    connection = connections[jobs.db]
-    if connection.vendor == "sqlite":  # It has one writer, and RETURNING only since 3.35.
-        [last] = bulk.insert(jobs, rows)
-        return list(range(last - len(rows) + 1, last + 1))
-    if connection.features.can_return_rows_from_bulk_insert:
-        return bulk.insert(jobs, rows, notify.returning_id(jobs.db))
-    if len(rows) == 1:
-        return bulk.insert(jobs, rows)
-    # MySQL tells only the first id. The others ascend, but may have gaps.
-    token = secrets.token_hex(16)
-    [first] = bulk.insert(jobs, [row | {"token": token} for row in rows])
-    return list(jobs.filter(id__gte=first, token=token).order_by("id").values_list("id", flat=True))
+class Enqueuing(PrimaryQuerySet["Job"]):
+    def enqueue(
+        self,
+        name: str,
+        payload: payloads.Payload | None = None,
+        *,
+        run_at: datetime | None = None,
+        delay: Duration | None = None,
+        unique_key: str | None = None,
+        **options: Unpack[Options],
+    ) -> Job:
+        """Add a job. If its unique key is taken, return the holder with `created` false."""
+        columns = _checked_job(name, run_at, delay, unique_key, options)
+        try:
+            return self.insert(columns | {"payload": payloads.clean(payload)})
+        except JobConflict as conflict:
+            conflict.job.created = False
+            return conflict.job
+
+    def enqueue_many(
+        self,
+        name: str,
+        payload_list: Iterable[payloads.Payload],
+        /,
+        *,
+        run_at: datetime | None = None,
+        delay: Duration | None = None,
+        unique_key: str | None = None,
+        **options: Unpack[Options],
+    ) -> list[Job]:
+        """Add one job for each payload: all of them, or none."""
+        if unique_key is not None:
+            raise InvalidInputError("unique_key", "many jobs cannot share one. Use enqueue().")
+        columns = _checked_job(name, run_at, delay, None, options)
+        rows = [columns | {"payload": payloads.clean(each)} for each in payload_list]
+        with write_transaction(self.db):
+            return self.insert_many(rows)
+
+    def insert(self, row: Row) -> Job:
+        """Save a new job, or raise JobConflict."""
+        return guards.taking(self.whole_table(), row["guard"], lambda: self._save_rows([row])[0])
+
+    def insert_many(self, rows: Iterable[Row]) -> list[Job]:
+        """Save new jobs. Call it inside a transaction."""
+        sized = batches(rows, lambda row: len(ascii(row["payload"])))
+        return [job for batch in sized for job in self._save_rows(batch)]
+
+    def _save_rows(self, given: Sequence[Row]) -> list[Job]:
+        jobs = self.whole_table()
+        alias, defaults = jobs.db, _defaults(jobs.model)
+        rows = [defaults | row for row in given]
+        for row, job_id in zip(rows, bulk.insert_jobs(jobs, rows), strict=True):
+            row["id"] = job_id
+        return [jobs.model.from_db(alias, defaults.keys(), row.values()) for row in rows]
+
+
+def _checked_job(
+    name: object, run_at: object, delay: object, unique_key: object, given: Mapping[str, object]
+) -> Row:
+    job_name, key = values.name("name", name), values.unique_key(unique_key)
+    chosen = options.clean(given)
+    due = now = clock.now()
+    if run_at is not None and delay is not None:
+        raise InvalidInputError("delay", "give run_at or delay, not both.")
+    if run_at is not None:
+        due = clock.to_utc("run_at", run_at)
+    elif delay is not None:
+        due += timedelta(seconds=values.seconds("delay", delay))
+    return new_job(job_name, chosen, key, due, now)
 
 
 @cache

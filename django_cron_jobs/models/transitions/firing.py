@@ -1,21 +1,30 @@
-"""What a firing writes: a job, a record of missed times, or a record of an overlap."""
+"""Turning due times into jobs. Start at `fire_due`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import random
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from ... import signals
-from ...core import conf, logs, registry
+from django.apps import apps
+from django.core.exceptions import AppRegistryNotReady
+from django.db import DatabaseError, DataError, IntegrityError
+
+from ...core import clock, conf, logs, options, registry
 from ...core.states import MissedRunPolicy, Status
 from ...cron import Timetable
-from ...db.bulk import Row
+from ...db.bulk import BATCH_SIZE, Row, batches
+from ...db.dialects import dialect_of
+from ...db.transactions import PrimaryQuerySet, write_transaction
+from ...exceptions import InvalidScheduleError
 from ...scheduling.occurrences import Occurrence, occurrence
-from ..job import Job
-from . import guards
-from .jobs import JobQuerySet
+from ..job import Job, JobQuerySet
+from . import events, guards
+from .enqueuing import new_job
 
 if TYPE_CHECKING:
     from ..schedule import JobSchedule
@@ -23,22 +32,130 @@ if TYPE_CHECKING:
 logger = logs.get_logger("schedules")
 
 
-class Firing(NamedTuple):
+class Due(NamedTuple):
     schedule: JobSchedule
     occurrence: Occurrence
 
 
-def plan(due: Iterable[tuple[JobSchedule, Timetable]], now: datetime) -> list[Firing]:
+def armed(next_run_at: datetime | None) -> Row:
+    """The columns of a schedule that a worker, or `settle`, has just found to be sound."""
+    return {"next_run_at": next_run_at, "finished": next_run_at is None, "last_error": ""}
+
+
+class Firing(PrimaryQuerySet["JobSchedule"]):
+    def active(self) -> Self:
+        # Not enabled=True: that becomes a bare column, for which SQLite uses no index.
+        return self.filter(enabled__in=[True], retired_at=None)
+
+    def due(self, now: datetime) -> Self:
+        return self.active().filter(next_run_at__lte=now).order_by("next_run_at")
+
+    def unarmed(self) -> Self:
+        return self.active().filter(next_run_at=None, finished=False)
+
+    def fire_due(self, now: datetime | None = None) -> int:
+        """Turn each due time into one job. Returns the number of swaps won, skips included."""
+        refuse_while_loading("fire_due")
+        now = clock.now() if now is None else clock.to_utc("now", now)
+        self.arm(now)
+        due = list(self.due(now).values_list("pk", flat=True))
+        return sum(self.with_ids(batch).fire_batch(now) for batch in batches(due))
+
+    def fire_batch(self, now: datetime) -> int:
+        """Fire the longest overdue schedules, as many as fit one transaction."""
+        firings = plan(self._evaluable(self.due(now)[:BATCH_SIZE]), now)
+        try:
+            return self._fire(firings, now) if firings else 0
+        except DatabaseError as error:
+            if not (
+                isinstance(error, DataError | IntegrityError)
+                or dialect_of(self.db).is_lock_timeout(error)
+            ):
+                raise
+        return self._fire_one_by_one(firings, now)  # Usually an enqueue has just taken a key.
+
+    def _fire(self, firings: Sequence[Due], now: datetime) -> int:
+        """The swap and the job's INSERT commit together or not at all.
+
+        Every worker reads the same `next_run_at`, but only one can replace it, and only that
+        one inserts. A crash before the commit undoes both, and leaves the schedule due.
+        """
+        jobs = Job.objects.using(self.db)
+        with write_transaction(self.db):  # This is transaction.atomic.
+            won = self._swap(firings)
+            inserted = jobs.insert_many(_rows_for(won, jobs, now))
+        events.announce_firings(inserted)
+        return len(won)
+
+    def _swap(self, firings: Sequence[Due]) -> list[Due]:
+        """Compare and swap `next_run_at`. Returns the firings for which this call won."""
+        # The lock only saves waiting behind another transaction. The comparison decides.
+        rows = self.with_ids([each.schedule.pk for each in firings])
+        free = set(rows.lock_unless_busy().values_list("pk", flat=True))
+        groups = defaultdict(list)
+        for schedule, times in firings:
+            if schedule.pk in free:
+                groups[schedule.next_run_at, times.next_run_at].append(schedule.pk)
+
+        token = secrets.token_hex(16)
+        for (old, new), ids in groups.items():
+            self.active().with_ids(ids).filter(next_run_at=old).update(
+                **armed(new), firing_token=token
+            )
+        won = set(rows.filter(firing_token=token).values_list("pk", flat=True))
+        return [each for each in firings if each.schedule.pk in won]
+
+    def _fire_one_by_one(self, firings: Sequence[Due], now: datetime) -> int:
+        """So that one row cannot hold up the rest. The longest overdue, a likely cause, is last."""
+        untried, won, has_waited = list(firings), 0, False
+        while untried:
+            one = untried.pop()
+            try:
+                won += self._fire([one], now)
+            except (DataError, IntegrityError) as error:
+                logger.warning("Schedule %s could not fire, and stays due: %s", one.schedule, error)
+            except DatabaseError as error:
+                # A second wait ends the round, or many could outlast the worker's lease.
+                if has_waited or not (untried and dialect_of(self.db).is_lock_timeout(error)):
+                    raise
+                has_waited = True
+                random.shuffle(untried)  # So that it is not the same rows that are left each time.
+        return won
+
+    def arm(self, now: datetime) -> None:
+        """Give a next time to enabled rows that have none, such as a fixture's."""
+        for schedule, timetable in self._evaluable(self.unarmed()):
+            self.unarmed().filter(pk=schedule.pk).update(**armed(timetable.next_after(now)))
+
+    def _evaluable(self, rows: Iterable[JobSchedule]) -> Iterator[tuple[JobSchedule, Timetable]]:
+        """Each row with its timetable. One that cannot be evaluated is disabled instead."""
+        for schedule in rows:
+            try:
+                yield schedule, schedule.definition().timetable
+            except InvalidScheduleError:
+                self.active().filter(pk=schedule.pk)._disable_if_invalid()
+
+    def _disable_if_invalid(self) -> None:
+        with write_transaction(self.db):
+            for schedule in self.lock_unless_busy():  # Read again: it may have been corrected.
+                try:
+                    schedule.definition()
+                except InvalidScheduleError as error:
+                    self.update(enabled=False, next_run_at=None, last_error=str(error))
+                    logger.warning("Schedule %s is disabled until corrected. %s", schedule, error)
+
+
+def plan(due: Iterable[tuple[JobSchedule, Timetable]], now: datetime) -> list[Due]:
     compute = cache(occurrence)  # Thousands of schedules tend to share a few expressions.
     firings = []
     for schedule, timetable in due:
         skips = schedule.missed_run_policy == MissedRunPolicy.SKIP
         grace = conf.settings().missed_run_grace if skips else None
-        firings.append(Firing(schedule, compute(timetable, schedule.next_run_at, now, grace)))
+        firings.append(Due(schedule, compute(timetable, schedule.next_run_at, now, grace)))
     return firings
 
 
-def rows_for(firings: Sequence[Firing], jobs: JobQuerySet, now: datetime) -> list[Row]:
+def _rows_for(firings: Sequence[Due], jobs: JobQuerySet, now: datetime) -> list[Row]:
     runs = {
         schedule.pk: run_of(schedule, now, run_for)
         for schedule, (run_for, _, _) in firings
@@ -67,26 +184,14 @@ def rows_for(firings: Sequence[Firing], jobs: JobQuerySet, now: datetime) -> lis
 
 
 def run_of(schedule: JobSchedule, now: datetime, scheduled_for: datetime | None = None) -> Row:
-    queue, priority = schedule.handler_queue, schedule.handler_priority
-    if schedule.job_name in registry.handlers:
-        queue, priority, *_ = registry.resolve_options(schedule.job_name)
-    own_guard = None if schedule.allow_overlap else guards.for_schedule(schedule.name)
-    return {
-        "name": schedule.job_name,
-        "payload": schedule.payload or {},
-        "queue": schedule.queue or queue,
-        "priority": priority if schedule.priority is None else schedule.priority,
-        "max_attempts": schedule.max_attempts,
-        "retry_delay": schedule.retry_delay,
-        "timeout": schedule.timeout,
-        "run_at": scheduled_for or now,
-        "created_at": now,
-        "schedule_id": schedule.pk,
-        "schedule_name": schedule.name,
-        "scheduled_for": scheduled_for,
-        "unique_key": schedule.unique_key,
-        "guard": guards.for_key(schedule.job_name, schedule.unique_key) or own_guard,
-    }
+    chosen = options.set_on(schedule)
+    if schedule.job_name not in registry.handlers:
+        chosen = {"queue": schedule.handler_queue, "priority": schedule.handler_priority} | chosen
+    row = new_job(schedule.job_name, chosen, schedule.unique_key, scheduled_for or now, now)
+    if not (row["guard"] or schedule.allow_overlap):
+        row["guard"] = guards.for_schedule(schedule.name)
+    origin = {"schedule_id": schedule.pk, "schedule_name": schedule.name}
+    return row | origin | {"payload": schedule.payload or {}, "scheduled_for": scheduled_for}
 
 
 def _skip_of(
@@ -110,12 +215,9 @@ def _why_missed(first: datetime, last: datetime) -> str:
     return f"Missed {span} UTC: no worker fired it in time."
 
 
-def announce(jobs: Iterable[Job]) -> None:
-    for job in jobs:
-        fields = {"job": job.name, "job_id": job.pk, "schedule": job.schedule_name}
-        if job.status == Status.SKIPPED:
-            logger.warning("Schedule %s: %s", job.schedule_name, job.last_error, extra=fields)
-            signals.schedule_skipped.send_robust(Job, job=job)
-        else:
-            logger.debug("Schedule %s fired job %s", job.schedule_name, job.pk, extra=fields)
-            signals.schedule_fired.send_robust(Job, job=job)
+def refuse_while_loading(method: str) -> None:
+    if not apps.ready:
+        raise AppRegistryNotReady(
+            f"JobSchedule.objects.{method}() needs the database, which must not be used while "
+            "apps are loading. Only upsert() may be called from AppConfig.ready()."
+        )

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from django.db import connections, models
+from django.db import IntegrityError, connections, models, transaction
+
+from ...db.dialects import Dialect, dialect_of
+from ...exceptions import JobConflict
 
 if TYPE_CHECKING:
     from ..job import Job
+
+T = TypeVar("T")
+
+_TRIES = 5
 
 
 def for_key(job_name: str, unique_key: str | None) -> str | None:
@@ -26,22 +34,31 @@ def _digest(*parts: str) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def holder_without_locking(jobs: models.QuerySet[Job], guard: str) -> Job | None:
-    """On MySQL a refused INSERT locks the holder, which cannot finish until the caller commits."""
-    connection = connections[jobs.db]
-    # Under stricter isolation the holder in sight may have finished long ago.
-    isolation = connection.settings_dict["OPTIONS"].get("isolation_level", "read committed")
-    if connection.vendor != "mysql" or str(isolation).lower() != "read committed":
-        return None
-    return jobs.filter(active_guard=guard).first() if connection.in_atomic_block else None
+def taking(jobs: models.QuerySet[Job], guard: str | None, write: Callable[[], T]) -> T:
+    """Do a write that makes a job active, or raise JobConflict with the guard's holder."""
+    if guard is None:
+        return write()
+    holding, dialect = jobs.filter(active_guard=guard), dialect_of(jobs.db)
+    # A refused INSERT would keep the holder locked, and so unable to finish, until we commit.
+    looks_first = dialect.locks_duplicates and dialect.reads_latest_commits
+    if looks_first and dialect.connection.in_atomic_block and (holder := holding.first()):
+        raise JobConflict(holder)
+    tries_left = _TRIES
+    while True:
+        try:
+            with transaction.atomic(jobs.db):  # Keeps the caller's transaction usable.
+                return write()
+        except IntegrityError:
+            if holder := _holder(holding, dialect):
+                raise JobConflict(holder) from None
+            tries_left -= 1  # The holder has finished since.
+            if not tries_left:
+                raise
 
 
-def holder(jobs: models.QuerySet[Job], guard: str) -> Job | None:
-    """The job that has just refused us `guard`, or None if it has finished since."""
-    holding = jobs.filter(active_guard=guard)
+def _holder(holding: models.QuerySet[Job], dialect: Dialect) -> Job | None:
     found = holding.first()
-    connection = connections[jobs.db]
-    if found or not connection.in_atomic_block or connection.vendor == "sqlite":
+    if found or not (dialect.connection.in_atomic_block and dialect.has_server):
         return found
     # Under REPEATABLE READ the holder may be newer than the caller's snapshot.
     # Another thread has another connection, which sees it.

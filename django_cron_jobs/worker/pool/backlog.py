@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ...core.runs import Claim
+from ...models.transitions.claiming import place_in_order
 
 
 class _Entry(NamedTuple):
@@ -31,7 +32,7 @@ class Backlog:
 
     def add(self, claims: Iterable[Claim], start_by: float) -> None:
         for claim in claims:
-            heapq.heappush(self._heap, _Entry(claim.order, start_by, claim))
+            heapq.heappush(self._heap, _Entry(place_in_order(claim), start_by, claim))
             self.deadline = min(self.deadline, start_by)
 
     def remove_first(self) -> None:

@@ -4,8 +4,9 @@ from .enqueuing import enqueue, notify
 from .footprint import idle, memory
 from .growth import growth
 from .promptness import firing, latency, punctuality
-from .throughput import drain, waiting, workers
+from .throughput import drain, queues, waiting, workers
 from .tuning import tuning
+from .versions import regressions, shortcuts
 
 MEASURES = {
     measure.__name__: measure
@@ -20,8 +21,11 @@ MEASURES = {
         growth,
         workers,
         waiting,
+        queues,
+        regressions,
+        shortcuts,
         notify,
         tuning,
     )
 }
-COMPLETE_RUN = [name for name in MEASURES if name != "tuning"]
+COMPLETE_RUN = [name for name in MEASURES if name not in ("shortcuts", "tuning")]

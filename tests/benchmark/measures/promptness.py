@@ -41,22 +41,9 @@ def punctuality(plan):
     """
     count, duration = plan.size(1_000, least=60), plan.size(60, least=2)
 
-    def sample(trial):
-        trial.start_workers()
-        first = trial.call("add_minutely_schedules", count)
-        instants = {number: first + (number - first) % 60 for number in range(count)}
-        watched = {number for number in instants if instants[number] < first + min(duration, 60)}
-        time.sleep(max(instants[number] for number in watched) + 0.5 - time.time())
-
-        def entries():  # Of the first minute.
-            ours = (entry for entry in trial.ledger.entries() if entry.number in watched)
-            return [entry for entry in ours if entry.started < instants[entry.number] + 60]
-
-        trial.wait_until(lambda: len(entries()) >= len(watched), "the schedules to fire")
-        check_each_once([entry.number for entry in entries()], watched)
-        return summarize([entry.started - instants[entry.number] for entry in entries()])
-
-    (us,) = plan.interleave(plan.server, [ours()], sample)
+    (us,) = plan.interleave(
+        plan.server, [ours()], lambda trial: from_instant(trial, count, duration)
+    )
     label = f"Cron instant to handler, {count:,} schedules"
     yield Figure(f"{label}, p50: ours", plan.server, us["p50"], " ms")
     yield Figure(f"{label}, p99: ours", plan.server, us["p99"], " ms", ("under", 50))
@@ -68,23 +55,39 @@ def latency(plan):
     The clock starts as COMMIT is sent, since a handler can start before the reply is read.
     """
     count = plan.size(150)
-
-    def sample(trial):
-        trial.start_workers()
-        commits = trial.call("trickle", count)
-        _, entries = trial.wait_for_jobs(count)
-        return summarize([entry.started - commits[entry.number] for entry in entries])
-
     # A second process would only race the first for each job.
     contenders = [ours(), procrastinate(processes=1), dj_queue(processes=1)]
     for server in plan.postgresql:
-        results = plan.interleave(server, contenders, sample)
+        results = plan.interleave(server, contenders, lambda trial: from_commit(trial, count))
         for contender, result in zip(contenders, results, strict=True):
             for name in ("p50", "p99"):
                 yield Figure(f"Commit to handler, {name}: {contender}", server, result[name], " ms")
         us, peer, _ = results
         label = "Commit to handler, p50: ours to procrastinate"
         yield ratio(label, server, us["p50"], peer["p50"], ("at most", 1))
+
+
+def from_instant(trial, count, duration):
+    trial.start_workers()
+    first = trial.call("add_minutely_schedules", count)
+    instants = {number: first + (number - first) % 60 for number in range(count)}
+    watched = {number for number in instants if instants[number] < first + min(duration, 60)}
+    time.sleep(max(instants[number] for number in watched) + 0.5 - time.time())
+
+    def entries():  # Of the first minute.
+        ours = (entry for entry in trial.ledger.entries() if entry.number in watched)
+        return [entry for entry in ours if entry.started < instants[entry.number] + 60]
+
+    trial.wait_until(lambda: len(entries()) >= len(watched), "the schedules to fire")
+    check_each_once([entry.number for entry in entries()], watched)
+    return summarize([entry.started - instants[entry.number] for entry in entries()])
+
+
+def from_commit(trial, count):
+    trial.start_workers()
+    commits = trial.call("trickle", count)
+    _, entries = trial.wait_for_jobs(count)
+    return summarize([entry.started - commits[entry.number] for entry in entries])
 
 
 def summarize(delays):

@@ -4,10 +4,10 @@ from ..contenders import dj_queue, dj_queue_for, ours, procrastinate, q2, tasks_
 from ..report import Figure, ratio
 
 
-def run_backlog(trial, count, wait=0):
+def run_backlog(trial, count, wait=0, *queues):
     """Times warm workers from the first handler's start until the last result is recorded."""
     trial.start_workers()
-    trial.call("release", count, wait)
+    trial.call("release", count, wait, *queues)
     before = trial.statements()
     recorded, entries = trial.wait_for_jobs(count)
     statements = trial.statements() - before
@@ -51,6 +51,21 @@ def workers(plan):
     for contender, result in zip(contenders, results, strict=True):
         label = f"Drain {count:,} empty jobs: {contender}"
         yield Figure(label, plan.server, result["rate"], " jobs/s")
+
+
+def queues(plan):
+    """500 jobs of 30 ms, in one queue and spread over 50, on each database."""
+    count = plan.size(500)
+    contenders = [ours().called("1"), ours().called("50")]
+    for server in plan.servers:
+        one, many = plan.interleave(
+            server,
+            contenders,
+            lambda trial: run_backlog(trial, count, 0.03, int(trial.contender.variant)),
+        )
+        yield Figure("Statements per job of 30 ms", server, one["statements"], "")
+        label = "Statements with 50 queues, to those with one"
+        yield ratio(label, server, many["statements"], one["statements"], ("at most", 1.5))
 
 
 def waiting(plan):

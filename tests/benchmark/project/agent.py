@@ -22,10 +22,10 @@ def migrate():
     call_command("migrate", verbosity=0)
 
 
-def release(count, wait=0):
+def release(count, wait=0, *queues):
     """Commit a whole backlog at once, so that warm workers meet it at its full depth."""
     with transaction.atomic():
-        adapter.enqueue_many(range(count), wait)
+        adapter.enqueue_many(range(count), wait, *queues)
         if connection.vendor == "postgresql":  # Elsewhere ANALYZE would commit, or is not needed.
             tables.analyze()
 

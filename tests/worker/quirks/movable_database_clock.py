@@ -1,13 +1,13 @@
 """The database's clock is ahead by the seconds in the file `clock-shift`."""
 
-from django_cron_jobs.core import clock
+from django_cron_jobs.db.dialects import Dialect
 from tests.sandbox import ledger
 
-
-class Shifted(dict):
-    def __getitem__(self, vendor):
-        shift = (ledger.folder() / "clock-shift").read_text()
-        return f"SELECT ({super().__getitem__(vendor)}) + {shift}"
+read_clock = Dialect.read_clock
 
 
-clock._EPOCH_SECONDS_SQL = Shifted(clock._EPOCH_SECONDS_SQL)
+def read_shifted_clock(self):
+    return read_clock(self) + float((ledger.folder() / "clock-shift").read_text())
+
+
+Dialect.read_clock = read_shifted_clock

@@ -1,9 +1,9 @@
 """No result is written until the test opens the gate "record"."""
 
-from django_cron_jobs.models.transitions.jobs import JobQuerySet
+from django_cron_jobs.models.job import JobQuerySet
 from tests.sandbox import ledger
 
-finish = JobQuerySet.finish
+finish = JobQuerySet._finish_batch
 
 
 def finish_when_let(self, reports):
@@ -12,4 +12,4 @@ def finish_when_let(self, reports):
     return finish(self, reports)
 
 
-JobQuerySet.finish = finish_when_let
+JobQuerySet._finish_batch = finish_when_let

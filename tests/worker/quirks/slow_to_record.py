@@ -2,9 +2,9 @@
 
 import time
 
-from django_cron_jobs.models.transitions.jobs import JobQuerySet
+from django_cron_jobs.models.job import JobQuerySet
 
-finish = JobQuerySet.finish
+finish = JobQuerySet._finish_batch
 
 
 def finish_slowly(self, reports):
@@ -12,4 +12,4 @@ def finish_slowly(self, reports):
     return finish(self, reports)
 
 
-JobQuerySet.finish = finish_slowly
+JobQuerySet._finish_batch = finish_slowly

@@ -4,10 +4,10 @@ import signal
 
 import psutil
 
-from django_cron_jobs.models.transitions.jobs import JobQuerySet
+from django_cron_jobs.models.transitions.claiming import Claiming
 from tests.fleet import wait_until
 
-claim = JobQuerySet.claim
+claim = Claiming.claim
 
 
 def claim_slowly(*arguments, **options):
@@ -17,4 +17,4 @@ def claim_slowly(*arguments, **options):
     return claims
 
 
-JobQuerySet.claim = claim_slowly
+Claiming.claim = claim_slowly

@@ -14,8 +14,12 @@ def enqueue(number, wait):
     sign.enqueue(number=number, wait=wait)
 
 
-def enqueue_many(numbers, wait):
-    Job.objects.enqueue_many(NAME, [{"number": number, "wait": wait} for number in numbers])
+def enqueue_many(numbers, wait, queues=1):
+    payloads = [{"number": number, "wait": wait} for number in numbers]
+    for queue in range(queues):
+        Job.objects.enqueue_many(
+            NAME, payloads[queue::queues], queue=f"q{queue}" if queue else None
+        )
 
 
 def finished():

@@ -1,18 +1,21 @@
-"""Writing down how claims ended, then telling the log and the signals' receivers."""
+"""Telling the log and the signals' receivers about what has been committed."""
+
+from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from django.db import DataError, NotSupportedError
+from ... import signals
+from ...core import logs
+from ...core.runs import Run, Verdict
+from ...core.states import Status
 
-from .. import signals
-from ..core import logs
-from ..core.runs import Report, Run, Verdict
-from ..core.states import Status
-from ..db.bulk import batches
-from ..models import Job
+if TYPE_CHECKING:
+    from ..job import Job
 
 logger = logs.get_logger("jobs")
+schedules_logger = logs.get_logger("schedules")
 
 _LEVELS = {
     Status.COMPLETED: logging.INFO,
@@ -21,32 +24,32 @@ _LEVELS = {
 }
 
 
-def record(reports: Sequence[Report]) -> list[Verdict]:
-    """Finish the reports' jobs. A stale claim gets no verdict, and nor does a locked job."""
-    verdicts = []
-    for batch in batches(reports, lambda report: report.size):
-        finished = _finish(batch)
-        for verdict in finished:
-            _log(verdict)
-            _signal(verdict)
-        verdicts += finished
+def announce_verdicts(verdicts: list[Verdict]) -> list[Verdict]:
+    for verdict in verdicts:
+        _log(verdict)
+        _signal(verdict)
     return verdicts
 
 
-def _finish(reports: Sequence[Report]) -> list[Verdict]:
-    try:
-        return Job.objects.finish(reports)
-    except (DataError, NotSupportedError):
-        # Usually a character that the database's encoding lacks. No retry would ever help.
-        if len(reports) > 1:
-            return [verdict for report in reports for verdict in _finish([report])]
-        return Job.objects.finish([report.in_ascii() for report in reports])
+def announce_firings(jobs: Iterable[Job]) -> None:
+    for job in jobs:
+        fields = {"job": job.name, "job_id": job.pk, "schedule": job.schedule_name}
+        if job.status == Status.SKIPPED:
+            schedules_logger.warning(
+                "Schedule %s: %s", job.schedule_name, job.last_error, extra=fields
+            )
+            signals.schedule_skipped.send_robust(type(job), job=job)
+        else:
+            schedules_logger.debug(
+                "Schedule %s fired job %s", job.schedule_name, job.pk, extra=fields
+            )
+            signals.schedule_fired.send_robust(type(job), job=job)
 
 
 def _log(verdict: Verdict) -> None:
     report, claim = verdict.report, verdict.report.claim
     if not (report.outcome or report.failure):
-        return  # Handed back untouched.
+        return  # It never reached its handler.
     level = _LEVELS.get(verdict.status, logging.WARNING)
     if not logger.isEnabledFor(level):
         return

@@ -1,0 +1,18 @@
+"""What differs between databases and drivers. No module outside db/ asks which one is in use."""
+
+from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from .base import Dialect
+from .mysql import MySQL
+from .postgresql import PostgreSQL
+from .sqlite import SQLite
+
+__all__ = ["Dialect", "dialect_of"]
+
+_BY_VENDOR = {"postgresql": PostgreSQL, "mysql": MySQL, "sqlite": SQLite}
+
+
+def dialect_of(database: str | BaseDatabaseWrapper) -> Dialect:
+    connection = connections[database] if isinstance(database, str) else database
+    return _BY_VENDOR.get(connection.vendor, Dialect)(connection)

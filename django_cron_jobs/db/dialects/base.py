@@ -1,0 +1,76 @@
+"""Every question that depends on the database, with the commonest answer."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+
+class Dialect:
+    has_server = True  # Otherwise the database is a file, with one lock for all who write.
+    is_in_memory = False
+    # Whether ORDER BY should name the columns that the filter fixes, to follow their index.
+    orders_by_fixed_columns = True
+    # Whether a duplicate INSERT locks the row that it collides with, until the transaction ends.
+    locks_duplicates = False
+    reads_latest_commits = False  # Known to, also inside a transaction.
+    can_listen = False
+    json_column: str | None = None  # None for Django's choice.
+    json_encoder: Any = None
+    # Not Django's Now(): on MySQL that is in the connection's zone, which Django never sets.
+    epoch_seconds: str
+    force_index = ""  # Follows a table's name. {} stands for the index.
+    skip_locked = " FOR UPDATE SKIP LOCKED"
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+
+    @property
+    def is_psycopg2(self) -> bool:
+        return bool(self.connection.Database.__name__ == "psycopg2")
+
+    def execute(self, sql: str, parameters: Sequence[Any] | None = None) -> list[Any]:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, parameters)
+            return list(cursor.fetchall()) if cursor.description else []
+
+    def read_clock(self) -> float:
+        return float(self.execute(f"SELECT {self.epoch_seconds}")[0][0])
+
+    # Values.
+
+    def to_column(self, instant: datetime) -> datetime:
+        """The column holds wall time, which for us is always UTC's."""
+        return instant.astimezone(UTC).replace(tzinfo=None)
+
+    def from_column(self, value: Any) -> datetime:
+        return value.replace(tzinfo=UTC)  # type: ignore[no-any-return]
+
+    def collation(self, *, exact: bool) -> dict[str, str]:
+        return {}
+
+    def storable(self, text: str) -> str:
+        return text
+
+    # Locks.
+
+    def begin_writing(self) -> None:
+        """Called first in each transaction that is going to write."""
+
+    def limit_waits(self, lock_wait: int, idle: int) -> None:
+        """Limit, in seconds, how long this connection waits for a lock and idles holding one."""
+
+    def is_lock_timeout(self, error: Exception) -> bool:
+        return False
+
+    # Waking idle workers.
+
+    def notify(self) -> None:
+        """Tell the listeners, as the transaction commits."""
+
+    def listen(self) -> Iterator[bool]:
+        """Yields True for each notification, and False after each quiet second."""
+        raise NotImplementedError
+
+    def update_selected(self, table: str, assignments: str, select: str, returning: str) -> str:
+        """One statement that updates the rows whose ids `select` finds. Needs `can_listen`."""
+        raise NotImplementedError

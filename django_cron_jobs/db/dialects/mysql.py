@@ -1,0 +1,61 @@
+"""MySQL and MariaDB."""
+
+import re
+from typing import Any, TypeVar
+
+from django.db.models.lookups import IContains, IEndsWith, IExact, IStartsWith
+from django.db.models.query_utils import RegisterLookupMixin
+
+from ...core.text import escape
+from .base import Dialect
+
+F = TypeVar("F", bound=type[RegisterLookupMixin])
+
+_BEYOND_UTF8MB3 = re.compile("[\U00010000-\U0010ffff]")
+_LOCK_WAIT_TIMEOUT = 1205
+
+
+class MySQL(Dialect):
+    orders_by_fixed_columns = False  # MariaDB would sort by them.
+    locks_duplicates = True
+    # MySQL's own JSON type rounds floats and large integers, and overflows sort buffers.
+    json_column = "longtext"
+    epoch_seconds = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
+    # Left to itself it may sort instead, and a locking read that sorts locks every candidate.
+    force_index = " FORCE INDEX ({})"
+
+    @property
+    def reads_latest_commits(self) -> bool:  # type: ignore[override]
+        level = self.connection.settings_dict["OPTIONS"].get("isolation_level", "read committed")
+        return str(level).lower() == "read committed"
+
+    def collation(self, *, exact: bool) -> dict[str, str]:
+        # The usual collations ignore case, accents and trailing spaces. Naming one for a column
+        # also makes it utf8mb4, in a database that is not.
+        binary = "utf8mb4_nopad_bin" if self.connection.mysql_is_mariadb else "utf8mb4_0900_bin"
+        return {"collation": binary if exact else "utf8mb4_general_ci"}
+
+    def storable(self, text: str) -> str:
+        narrow = self.connection.settings_dict["OPTIONS"].get("charset") in ("utf8", "utf8mb3")
+        return escape(_BEYOND_UTF8MB3, text) if narrow else text
+
+    def limit_waits(self, lock_wait: int, idle: int) -> None:
+        sql = "SET SESSION innodb_lock_wait_timeout = %s, wait_timeout = %s"
+        self.execute(sql, [lock_wait, idle])
+
+    def is_lock_timeout(self, error: Exception) -> bool:
+        return error.args[:1] == (_LOCK_WAIT_TIMEOUT,)
+
+
+def fold_case_in_lookups(field: F) -> F:
+    """For a field with an exact collation, which LIKE would follow even for `icontains`."""
+    for lookup in IExact, IContains, IStartsWith, IEndsWith:
+        field.register_lookup(type(lookup.__name__, (lookup,), {"as_mysql": _like_in_any_case}))
+    return field
+
+
+def _like_in_any_case(lookup: Any, compiler: Any, connection: Any) -> Any:
+    column, column_params = lookup.process_lhs(compiler, connection)
+    pattern, pattern_params = lookup.process_rhs(compiler, connection)
+    condition = lookup.get_rhs_op(connection, f"LOWER({pattern})")
+    return f"LOWER({column}) {condition}", (*column_params, *pattern_params)

@@ -1,0 +1,75 @@
+import json
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from ...core import conf
+from .base import Dialect
+
+CHANNEL = "django_cron_jobs"
+_LOCK_NOT_AVAILABLE = "55P03"
+
+
+class ExactFloatEncoder(json.JSONEncoder):
+    """Writes 1e+23 in full, with a decimal point. PostgreSQL would return it as an integer."""
+
+    _STRING_OR_LARGE_FLOAT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(\d(?:\.\d+)?e\+\d+)')
+
+    def encode(self, o: Any) -> str:
+        encoded = super().encode(o)
+        if "e+" not in encoded:
+            return encoded
+        return self._STRING_OR_LARGE_FLOAT.sub(
+            lambda match: f"{Decimal(match[1]):.1f}" if match[1] else match[0], encoded
+        )
+
+
+class PostgreSQL(Dialect):
+    epoch_seconds = "EXTRACT(EPOCH FROM clock_timestamp())"
+    json_encoder = ExactFloatEncoder
+
+    @property
+    def can_listen(self) -> bool:  # type: ignore[override]
+        return not self.is_psycopg2
+
+    def to_column(self, instant: datetime) -> datetime:
+        return instant.astimezone(UTC)
+
+    def from_column(self, value: datetime) -> datetime:
+        # With USE_TZ=False Django drops the zone, but `fold` tells a repeated hour's two passes.
+        return value.replace(tzinfo=ZoneInfo(self.connection.timezone_name)).astimezone(UTC)
+
+    def begin_writing(self) -> None:
+        if sql := getattr(self.connection, "cron_jobs_preamble", None):
+            self.execute(sql)
+
+    def limit_waits(self, lock_wait: int, idle: int) -> None:
+        # For each transaction, because behind PgBouncer a session is not ours alone. Sorting is
+        # off because, until it has analyzed a burst of jobs, the planner sorts them for each claim.
+        self.connection.cron_jobs_preamble = (
+            f"SELECT set_config('lock_timeout', '{lock_wait}s', true), "
+            f"set_config('idle_in_transaction_session_timeout', '{idle}s', true), "
+            "set_config('enable_sort', 'off', true), set_config('jit', 'off', true)"
+        )
+
+    def is_lock_timeout(self, error: Exception) -> bool:
+        return getattr(error.__cause__, "sqlstate", None) == _LOCK_NOT_AVAILABLE
+
+    def notify(self) -> None:
+        if conf.settings().notify:
+            self.execute(f"NOTIFY {CHANNEL}")
+
+    def listen(self) -> Iterator[bool]:
+        self.execute(f"LISTEN {CHANNEL}")
+        with self.connection.wrap_database_errors:
+            while True:
+                yield from (True for _ in self.connection.connection.notifies(timeout=1))
+                yield False
+
+    def update_selected(self, table: str, assignments: str, select: str, returning: str) -> str:
+        # With IN, the planner may run the subquery again and again, and lock more than its limit.
+        ids = f"ARRAY(SELECT id FROM ({select}) AS selected)"
+        return f"UPDATE {table} SET {assignments} WHERE id = ANY({ids}) RETURNING {returning}"

@@ -1,0 +1,53 @@
+"""Our code beside other versions of itself."""
+
+from ..contenders import ours, ours_without, release
+from ..report import Figure, ratio
+from .promptness import from_commit, from_instant
+from .throughput import run_backlog
+
+# Each special case on the hot path, and the edit that takes it out.
+SHORTCUTS = {
+    "the one-statement claim": ("worker/claimer.py", {"if at_once and slots:": "if False:"}),
+    "claiming ahead": ("worker/prefetch.py", {"_QUICK = 0.02": "_QUICK = -1"}),
+    "the early refill": ("worker/scheduler.py", {"and self._may_record_later:": "and False:"}),
+    "the burst wait": ("worker/claimer.py", {"if slots and claims:": "if False:"}),
+}
+
+
+def regressions(plan):
+    """Drain, firing and both latencies beside the first release's. Within 10% is no slower."""
+    contenders, count = [ours(), release()], plan.size(10_000)
+    for server in plan.servers:
+        us, then = plan.interleave(server, contenders, lambda trial: hot_path(plan, trial))
+        fired = plan.interleave(
+            server, contenders, lambda trial: {"s": trial.call("time_firing", count, 0)}
+        )
+        us["Firing, s"], then["Firing, s"] = (each["s"] for each in fired)
+        for name in us:
+            yield Figure(f"{name}: ours", server, us[name], "")
+            yield ratio(
+                f"{name}: ours to the release", server, us[name], then[name], ("at most", 1.1)
+            )
+
+
+def shortcuts(plan):
+    """What each special case on the hot path is worth: the time without it, to that with it."""
+    variants = [ours_without(name, edit) for name, edit in SHORTCUTS.items()]
+    server = plan.server
+    us, *others = plan.interleave(server, [ours(), *variants], lambda trial: hot_path(plan, trial))
+    for name in us:
+        yield Figure(name, server, us[name], "")
+        for variant, other in zip(variants, others, strict=True):
+            yield ratio(f"{name}: {variant.variant}", server, other[name], us[name])
+
+
+def hot_path(plan, trial):
+    """Four measures on one warm worker. Less is better in each."""
+    times = {
+        "Drain, ms a job": 1000 / run_backlog(trial, plan.size(5_000))["rate"],
+        "200 jobs of 30 ms, s": run_backlog(trial, plan.size(200), 0.03)["seconds"],
+    }
+    if "postgresql" in trial.settings["DATABASES"]["default"]["ENGINE"]:  # The others poll.
+        times["Commit to handler, p50 ms"] = from_commit(trial, plan.size(100))["p50"]
+    instants = from_instant(trial, plan.size(1_000, least=60), plan.size(8, least=2))
+    return times | {f"Cron instant to handler, {name} ms": ms for name, ms in instants.items()}
