@@ -7,9 +7,9 @@ from tests.fleet import ROOT
 COMMIT = "a57490d"
 
 
-def extract_release(folder):
+def extract_release(folder, paths=("django_cron_jobs",)):
     """Returns `folder`, for the import path."""
     folder.mkdir(exist_ok=True)
-    archive = subprocess.check_output(["git", "archive", COMMIT], cwd=ROOT)
-    subprocess.run(["tar", "-x", "-C", folder, "django_cron_jobs"], input=archive, check=True)
+    archive = subprocess.check_output(["git", "archive", COMMIT, *paths], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return folder
