@@ -1,7 +1,5 @@
 """What the three model admins share: buttons that post, and their record in the history."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Times, durations, states and JSON as the pages show them. Each takes whatever a row holds."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

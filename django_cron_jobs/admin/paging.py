@@ -1,7 +1,5 @@
 """Pages of a list that is too long to count."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 

@@ -3,8 +3,6 @@
 The dashboard is one of them because Django gives an app's front page a template, but no view.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from django import template

@@ -79,20 +79,12 @@ class CronJobsBackend(BaseTaskBackend):
 
         self.validate_task(task)
         # The handler's own options are not stored, so that a replay follows the code.
-        usual = registry.resolve_options(task.module_path)
+        usual = registry.resolve_options(task.module_path)._asdict()
         wanted = conf.settings().option_defaults | self._options_of(task)
-        job = Job.objects.enqueue(
-            task.module_path,
-            results.as_payload(args, kwargs),
-            run_at=task.run_after,
-            queue=task.queue_name,
-            priority=int(task.priority),
-            **{
-                name: wanted[name]
-                for name in FOLLOWING_THE_CODE
-                if wanted[name] != getattr(usual, name)
-            },
-        )
+        given = {key: wanted[key] for key in FOLLOWING_THE_CODE if wanted[key] != usual[key]}
+        given |= {"queue": task.queue_name, "priority": int(task.priority)}
+        payload = results.as_payload(args, kwargs)
+        job = Job.objects.enqueue(task.module_path, payload, run_at=task.run_after, **given)
         result = results.amend(results.for_job(job, task, self.alias), task=task)
         task_enqueued.send(type(self), task_result=result)
         return result

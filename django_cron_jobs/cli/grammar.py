@@ -39,8 +39,8 @@ def add_subcommands(parser: ArgumentParser) -> None:
         "--timeout", type=arguments.seconds, metavar="SECONDS", help="Wait no longer than this."
     )
 
-    add("enable", schedules.enable, "Resume a schedule.").add_argument("name", metavar="NAME")
-    add("disable", schedules.disable, "Pause a schedule.").add_argument("name", metavar="NAME")
+    add("enable", schedules.set_enabled, "Resume a schedule.").add_argument("name", metavar="NAME")
+    add("disable", schedules.set_enabled, "Pause a schedule.").add_argument("name", metavar="NAME")
 
     upcoming = add("next", schedules.next_times, "Show when a cron expression is next due.")
     upcoming.add_argument("cron", help="In quotes, such as '0 3 * * *'.")

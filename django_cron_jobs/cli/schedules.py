@@ -69,15 +69,8 @@ def _run(job: Job) -> tuple[object, ...]:
     return job.pk, due, job.status, span(job.duration), jobs.error(job)
 
 
-def enable(console: Console, options: Namespace) -> None:
-    _set_enabled(console, options.name, True)
-
-
-def disable(console: Console, options: Namespace) -> None:
-    _set_enabled(console, options.name, False)
-
-
-def _set_enabled(console: Console, name: str, enabled: bool) -> None:
+def set_enabled(console: Console, options: Namespace) -> None:
+    name, enabled = options.name, options.subcommand == "enable"
     try:
         schedule = JobSchedule.objects.set_enabled(lookups.schedule(name).name, enabled)
     except InvalidScheduleError as error:

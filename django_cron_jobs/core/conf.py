@@ -28,19 +28,11 @@ def _dotted_path(key: str, value: object) -> str | None:
     raise InvalidInputError(key, f"{value!r} is not a dotted path, such as 'myapp.auth.api_user'.")
 
 
-_OptionDefaults: Any = make_dataclass(
-    "_OptionDefaults",
-    [
-        (name, Any, _key(each.default, each.clean))
-        for name, each in OPTIONS.items()
-        if each.has_setting
-    ],
-    frozen=True,
-)
+_OPTIONS = [(name, Any, _key(o.default, o.clean)) for name, o in OPTIONS.items() if o.has_setting]
 
 
 @dataclass(frozen=True)
-class Settings(_OptionDefaults):  # type: ignore[misc]
+class Settings(make_dataclass("OptionDefaults", _OPTIONS, frozen=True)):  # type: ignore[misc]
     """One attribute for each key of CRON_JOBS. Durations are in seconds."""
 
     max_retry_delay: float = _key(3600.0, values.seconds)

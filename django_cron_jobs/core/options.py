@@ -28,20 +28,13 @@ class Option:
     is_fixed_at_enqueue: bool = False
 
 
+_fixed, _with_setting = partial(Option, is_fixed_at_enqueue=True), partial(Option, has_setting=True)
 OPTIONS = {
-    "queue": Option(_("queue"), values.name, DEFAULT_QUEUE, is_fixed_at_enqueue=True),
-    "priority": Option(
-        _("priority"), values.integer, 0, _("Higher runs first."), is_fixed_at_enqueue=True
-    ),
-    "max_attempts": Option(
-        _("max attempts"), partial(values.integer, minimum=1), 3, has_setting=True
-    ),
-    "retry_delay": Option(
-        _("retry delay"), values.seconds, 10.0, _("In seconds."), has_setting=True
-    ),
-    "timeout": Option(
-        _("timeout"), values.seconds, 3600.0, _("In seconds; 0 is no limit."), has_setting=True
-    ),
+    "queue": _fixed(_("queue"), values.name, DEFAULT_QUEUE),
+    "priority": _fixed(_("priority"), values.integer, 0, _("Higher runs first.")),
+    "max_attempts": _with_setting(_("max attempts"), partial(values.integer, minimum=1), 3),
+    "retry_delay": _with_setting(_("retry delay"), values.seconds, 10.0, _("In seconds.")),
+    "timeout": _with_setting(_("timeout"), values.seconds, 3600.0, _("In seconds; 0 is no limit.")),
 }
 FOLLOWING_THE_CODE = [name for name, each in OPTIONS.items() if not each.is_fixed_at_enqueue]
 

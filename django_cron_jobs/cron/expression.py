@@ -1,7 +1,5 @@
 """Reads a whole cron expression, and matches it against wall time. It knows nothing of zones."""
 
-from __future__ import annotations
-
 import re
 from copy import copy
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ croniter's own reading of ranges and steps has surprises (to it `9-9` is every h
 errors do not name the field. So it only ever sees numbers, `l`, `15w`, `5#3` and `l5`.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Undoes what web pages, chat and word processors do to pasted text."""
 
-from __future__ import annotations
-
 import unicodedata
 
 from django_cron_jobs.exceptions import InvalidScheduleError

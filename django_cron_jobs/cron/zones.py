@@ -1,7 +1,5 @@
 """IANA time zones: their names, and the moments when their clocks change."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta

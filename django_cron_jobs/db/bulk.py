@@ -173,7 +173,7 @@ def _cells(field: Any, values: Iterable[Any], connection: BaseDatabaseWrapper) -
 
 
 def _cell(field: Any, value: Any, connection: BaseDatabaseWrapper) -> Cell:
-    """Nobody's text is ever written into the SQL: only times, numbers and our own words."""
+    """Users' text is always bound. Only times, numbers and statuses are written into the SQL."""
     if isinstance(value, datetime):
         return f"'{dialect_of(connection).to_column(value)}'", ()
     if field.choices and isinstance(value, Status | Outcome):

@@ -15,7 +15,7 @@ from ..scheduling.definitions import read_declared, version
 
 def reconcile(fleet: WorkerQuerySet) -> None:
     """Write this worker's declarations where the fleet agrees, and retire what nobody declares."""
-    # Rows first: whichever worker wrote one of them is then sure to be in the fleet we read.
+    # Read the schedules before the workers, or a new worker's schedule could seem to be nobody's.
     stored = _stored_declarations()
     retired = set(JobSchedule.objects.exclude(retired_at=None).values_list("name", flat=True))
     versions = defaultdict(set)

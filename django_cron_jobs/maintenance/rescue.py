@@ -55,7 +55,7 @@ class UnknownJobs:
     def review(self, now: datetime, *, give_up: bool = True) -> list[Verdict]:
         """Warn about them, and make dead letters of those that have waited too long."""
         grace = conf.settings().unknown_job_grace
-        waiting = _unserved(self._strangers(), Worker.objects.holding_lease())
+        waiting = _unserved(self._lacking_a_handler_here(), Worker.objects.holding_lease())
         names = {row["name"] for row in waiting}
         for name in names - self._warned:
             logger.warning("No worker has a handler for %s; its jobs wait up to %g s", name, grace)
@@ -66,7 +66,7 @@ class UnknownJobs:
         expired = _unserved(old, Worker.objects.filter(expires_at__gt=since))
         return self._abandon([row["id"] for row in expired], now) if expired and give_up else []
 
-    def _strangers(self) -> list[Row]:
+    def _lacking_a_handler_here(self) -> list[Row]:
         # Nobody claims them, so they reach the front, and a long queue need not be searched.
         front = Job.objects.front(Claimable(queues=self._worker.queues), BATCH_SIZE)
         return [row for row in front if row["name"] not in self._worker.handlers]

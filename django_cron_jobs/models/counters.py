@@ -1,7 +1,5 @@
 """Running totals, kept as jobs finish so that nobody has to count the job table."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Fields that behave alike on every database, whatever its collation or USE_TZ say."""
 
-from __future__ import annotations
-
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -12,16 +10,13 @@ from django.utils import timezone
 from ..db.dialects import dialect_of
 from ..db.dialects.mysql import fold_case_in_lookups
 
-if TYPE_CHECKING:  # Otherwise the stubs take no subclass for nullable.
+if TYPE_CHECKING:  # Or the stubs would not let a subclass be nullable.
     _CharField = models.CharField[Any, Any]
-    _DateTimeField = models.DateTimeField[Any, Any]
     _TextField = models.TextField[Any, Any]
+    _DateTimeField = models.DateTimeField[Any, Any]
 else:
-    _CharField, _DateTimeField, _TextField = (
-        models.CharField,
-        models.DateTimeField,
-        models.TextField,
-    )
+    _CharField, _TextField = models.CharField, models.TextField
+    _DateTimeField = models.DateTimeField
 
 
 class UTCDateTimeField(_DateTimeField):

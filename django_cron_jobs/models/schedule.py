@@ -15,8 +15,7 @@ from ..core.values import MAX_NAME_LENGTH
 from ..cron import MAX_EXPRESSION_LENGTH, Timetable
 from ..db.transactions import write_transaction
 from ..exceptions import InvalidScheduleError
-from ..scheduling import definitions
-from ..scheduling.definitions import Definition, Fields
+from ..scheduling.definitions import FIELDS, Definition, Fields, read_declared
 from .counters import ScheduleStats
 from .fields import ExactJSONField, KeyField, NameField, ProseField, UTCDateTimeField
 from .job import Job
@@ -172,7 +171,7 @@ class JobSchedule(OptionColumns):
             raise InvalidScheduleError("cron", f"every time in {self.cron!r} has already passed.")
 
     def fields(self) -> Fields:
-        return {name: getattr(self, name) for name in definitions.FIELDS}
+        return {name: getattr(self, name) for name in FIELDS}
 
     def definition(self) -> Definition:
         """What this row says. Raises InvalidScheduleError if it cannot be evaluated."""
@@ -181,7 +180,7 @@ class JobSchedule(OptionColumns):
     @property
     def declaration(self) -> Fields:
         """The fields as code last declared them. Empty if it never has."""
-        return definitions.read_declared(self.declared, self.declared_extra)
+        return read_declared(self.declared, self.declared_extra)
 
     @property
     def timetable(self) -> Timetable | None:

@@ -40,7 +40,7 @@ class Trouble(NamedTuple):
 
 
 def _find_dead_letters() -> list[str]:
-    return ["dead letter queue"] if health.dead_letters() else []
+    return ["dead letter queue"] if health.has_too_many_dead_letters() else []
 
 
 def _tell_of_dead_letters(subjects: list[str]) -> Story:

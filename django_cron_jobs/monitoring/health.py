@@ -128,26 +128,20 @@ def _problems(
 ) -> Iterator[Problem]:
     """The one list of what can be wrong, the worst first. Each is looked for only when asked."""
     # With no worker, overdue schedules and waiting queues are only that problem again.
-    yield from filter(None, [overdue_schedules() if workers else Problem(Kind.NO_WORKER)])
-    yield from filter(None, (find() for find in (dead_letters, broken_schedules)))
+    if not workers:
+        yield Problem(Kind.NO_WORKER)
+    elif (overdue := schedule_states.overdue()).values("pk")[:1]:
+        yield Problem(Kind.OVERDUE_SCHEDULES, rows=overdue)
+    if has_too_many_dead_letters():
+        yield Problem(Kind.DEAD_LETTERS, rows=stats.unresolved_dead_letters())
+    if (broken := schedule_states.broken()).values("pk")[:1]:
+        yield Problem(Kind.BROKEN_SCHEDULES, rows=broken)
     running = [worker for worker in workers if worker.state == Worker.State.RUNNING]
     may_be_unserved = workers and all(worker.queues for worker in running)
     if may_be_unserved and (unserved := [queue for queue in queues() if not queue.served]):
         yield Problem(Kind.UNSERVED_QUEUES, stats.Count(len(unserved)), queues=unserved)
 
 
-def overdue_schedules() -> Problem | None:
-    return _if_any(Kind.OVERDUE_SCHEDULES, schedule_states.overdue())
-
-
-def broken_schedules() -> Problem | None:
-    return _if_any(Kind.BROKEN_SCHEDULES, schedule_states.broken())
-
-
-def dead_letters() -> Problem | None:
+def has_too_many_dead_letters() -> bool:
     tolerated = conf.settings().dlq_alert_threshold
-    return _if_any(Kind.DEAD_LETTERS, stats.unresolved_dead_letters(), beyond=tolerated)
-
-
-def _if_any(kind: Kind, rows: QuerySet[Any], beyond: int = 0) -> Problem | None:
-    return Problem(kind, rows=rows) if rows.values("pk")[beyond : beyond + 1] else None
+    return bool(stats.unresolved_dead_letters().values("pk")[tolerated : tolerated + 1])

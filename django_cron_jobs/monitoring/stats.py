@@ -43,17 +43,6 @@ class Count:
 
 
 @dataclass(frozen=True)
-class Schedules:
-    """How many schedules are in some state, and the first few of them, without payloads."""
-
-    count: Count
-    first: Sequence[JobSchedule]
-
-    def __bool__(self) -> bool:
-        return bool(self.first)
-
-
-@dataclass(frozen=True)
 class Queue:
     name: str
     depth: Count  # Jobs that are due and wait for a slot.
@@ -76,10 +65,6 @@ def count(rows: QuerySet[Any], cap: int = MOST_COUNTED) -> Count:
 
 def live_workers() -> list[Worker]:
     return list(Worker.objects.alive().defer("handlers", "declarations").order_by("id"))
-
-
-def summarize(schedules: QuerySet[JobSchedule]) -> Schedules:
-    return Schedules(count(schedules), first_few(schedules))
 
 
 def first_few(schedules: QuerySet[JobSchedule]) -> list[JobSchedule]:

@@ -1,4 +1,4 @@
-"""Reports on their way to the database. None is dropped until it is written or overtaken."""
+"""Recording how jobs ended. No report is dropped until it is written or overtaken."""
 
 import math
 
@@ -15,33 +15,30 @@ _LONG_LOCK = 2
 class Completer:
     def __init__(self, worker: str) -> None:
         self.is_stuck = False  # The database took none of the last reports.
+        self.held: set[tuple[int, str]] = set()  # The claims that are not yet on record as ended.
         self._worker = worker
-        self._reports: list[Report] = []
+        self.reports: list[Report] = []
         self._warned: set[tuple[int, str]] = set()
 
-    def add(self, reports: list[Report]) -> None:
-        self._reports += reports
-
-    def send(self) -> list[Report]:
-        """Write every report. Returns those that need no further try."""
-        if not self._reports:
-            return []
+    def record(self) -> None:
+        """Write every report. What cannot be written is kept for the next call."""
+        if not self.reports:
+            return
         self.is_stuck = True  # Until the database has answered.
-        accepted = {verdict.report.claim.key for verdict in Job.objects.finish(self._reports)}
-        refused = [report for report in self._reports if report.claim.key not in accepted]
+        accepted = {verdict.report.claim.key for verdict in Job.objects.finish(self.reports)}
+        refused = [report for report in self.reports if report.claim.key not in accepted]
         # A claim that still stands was passed over because another transaction has its row.
         standing = self._standing(refused) if refused else set()
         for report in refused:
             self._explain(report, is_locked=report.claim.key in standing)
-        settled = [report for report in self._reports if report.claim.key not in standing]
-        self._reports = [report for report in refused if report.claim.key in standing]
+        self.held -= {report.claim.key for report in self.reports} - standing
+        self.reports = [report for report in refused if report.claim.key in standing]
         self._warned &= standing
         self.is_stuck = False
-        return settled
 
     def seconds_to_retry(self) -> float:
-        """Most locks last a moment. Ask less and less often about one that does not."""
-        return max(_SHORTEST_PAUSE, min(map(_age, self._reports), default=math.inf))
+        """Most locks last a moment, so wait only as long as the report has waited already."""
+        return max(_SHORTEST_PAUSE, min(map(_age, self.reports), default=math.inf))
 
     def _standing(self, reports: list[Report]) -> set[tuple[int, str]]:
         ours = Job.objects.held_by(self._worker).with_ids([each.claim.job_id for each in reports])

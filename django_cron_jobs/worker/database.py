@@ -1,7 +1,5 @@
 """The supervisor's connection: kept open, never trusted to answer, and retried with backoff."""
 
-from __future__ import annotations
-
 import math
 import random
 import time
@@ -42,13 +40,12 @@ class Database:
         self._failed_this_round = self._unreachable = False
         self._watchdog = Watchdog()
 
-    def __enter__(self) -> Database:
+    def __enter__(self) -> None:
         if dialect_of(self.connection).has_server:
             self.connection = private_connection(self._ordinary.alias)
             self._ordinary.close()
             db.connections[self._ordinary.alias] = self.connection
             self._watchdog.start(self.connection)
-        return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.connection.close()

@@ -30,7 +30,7 @@ class Maintainer:
         return self._pruning is not None
 
     def review(self) -> None:
-        """Once for each heartbeat, and as of that heartbeat: the database was in order then."""
+        """Once for each heartbeat. Leases are judged as of then, when the database was working."""
         now, settings = self._lease.last_heartbeat, conf.settings()
         if now == self._reviewed_at:
             return

@@ -1,87 +1,80 @@
-"""How work comes in: schedules fire, scheduled jobs come due, and pending jobs are claimed."""
+"""Making work due: schedules fire, and scheduled jobs become pending."""
 
 import math
+from collections.abc import Callable
 from datetime import datetime
-
-from django.db import router
+from typing import NamedTuple
 
 from ..core import clock
 from ..db.dialects import dialect_of
 from ..models import Job, JobSchedule
-from .claimer import Claimer
-from .maintainer import Maintainer
-from .polling import Poll
 
 _SHORTEST_PAUSE_IN_A_RACE = 0.02
+
+# By hand, because the ORM has no way to join unrelated queries. The bound on each time keeps out
+# PostgreSQL's 'infinity', which Python cannot read.
+_ACTIVE = "FROM django_cron_jobs_jobschedule WHERE enabled = TRUE AND retired_at IS NULL"
+_SOONEST = (
+    "SELECT run_at FROM django_cron_jobs_job "
+    "WHERE status = '{}' AND run_at < '9999-01-01' ORDER BY run_at LIMIT 1"
+)
+_POLL = f"""SELECT
+    (SELECT next_run_at {_ACTIVE} AND next_run_at < '9999-01-01' ORDER BY next_run_at LIMIT 1),
+    ({_SOONEST.format("scheduled")}),
+    ({_SOONEST.format("pending")}),
+    (SELECT id {_ACTIVE} AND next_run_at IS NULL AND NOT finished LIMIT 1)"""
+
+
+class Poll(NamedTuple):
+    """What there is to do, and when: all that an idle worker has to ask."""
+
+    next_firing: datetime | None = None
+    next_scheduled_job: datetime | None = None
+    has_pending_jobs: bool = False
+    has_unarmed_schedules: bool = False
 
 
 class Scheduler:
     """Each step goes to the database only if the last poll says that it has something to do."""
 
-    def __init__(self, claimer: Claimer, maintainer: Maintainer) -> None:
-        self.is_exhausted = False  # The last tick looked for work, and there was none.
-        self.was_notified = False  # PostgreSQL has told us of a new job.
-        self._claimer, self._maintainer = claimer, maintainer
-        self._poll: Poll = Poll()
-        self._poll_is_stale = False  # We have changed what it describes.
-        self._due_by: datetime | None = None
-        # On SQLite, a handler's transaction can fail if it meets our writing of the last result.
-        self._may_record_later = dialect_of(router.db_for_write(Job)).has_server
-
-    def claim_known_work(self) -> None:
-        """Fill free slots before any bookkeeping, if we know of jobs without asking."""
-        was_notified, self.was_notified = self.was_notified, False
-        if self._claimer.knows_of_more and self._may_record_later:
-            self._claimer.take()
-        elif was_notified:
-            self._claimer.take(at_once=True)
+    def __init__(self, before_firing: Callable[[], None]) -> None:
+        self.has_made_work = False  # Since the last poll, which is therefore out of date.
+        self.last_poll = Poll()
+        self.stopped_at: datetime | None = None  # For --once, which ignores what is due later.
+        self._before_firing = before_firing
 
     def poll(self) -> None:
-        self._poll, self._poll_is_stale = Poll.read(), False
+        dialect = dialect_of(Job.objects.all().db)
+        [(*times, pending, unarmed)] = dialect.execute(_POLL)
+        firing, scheduled = (each and dialect.from_column(each) for each in times)
+        self.last_poll = Poll(firing, scheduled, pending is not None, unarmed is not None)
+        self.has_made_work = False
 
     def fire(self) -> None:
         now = clock.now()
-        if self._poll.has_unarmed_schedules:
+        if self.last_poll.has_unarmed_schedules:
             JobSchedule.objects.arm(now)
-            self._poll_is_stale = True
-        if self._poll.next_firing and self._poll.next_firing <= now:
-            self._maintainer.follow_deploys()  # What has just left the code must not fire again.
-            self._poll_is_stale |= bool(JobSchedule.objects.fire_batch(now))
+            self.has_made_work = True
+        if self.last_poll.next_firing and self.last_poll.next_firing <= now:
+            self._before_firing()
+            self.has_made_work |= bool(JobSchedule.objects.fire_batch(now))
 
-    def promote(self) -> None:
-        now = self._due_by or clock.now()
-        if self._poll.next_scheduled_job and self._poll.next_scheduled_job <= now:
-            self._poll_is_stale |= bool(Job.objects.promote_due(now))
-
-    def claim(self) -> None:
-        may_find_work = self._poll.has_pending_jobs or self._poll_is_stale
-        found_none = not may_find_work or self._claimer.take(self._due_by) == 0
-        self.is_exhausted = found_none and not self._poll_is_stale
-
-    def seconds_to_next_due(self) -> float:
-        if self._poll_is_stale:
-            return 0
-        now = clock.now()
-        waits = [(instant - now).total_seconds() for instant in self._awaited() if instant]
-        # One that stays overdue is locked by somebody else. Ask less and less often.
-        pauses = [wait if wait > -_SHORTEST_PAUSE_IN_A_RACE else -wait for wait in waits]
-        return min(pauses, default=math.inf)
-
-    def _awaited(self) -> list[datetime | None]:
-        return [self._poll.next_firing, self._poll.next_scheduled_job]
-
-
-class OnceScheduler(Scheduler):
-    """For --once: fires a single time, and takes only the jobs that were due by then."""
-
-    def claim_known_work(self) -> None:
-        pass
-
-    def fire(self) -> None:
-        if self._due_by is None:
+    def fire_once(self) -> None:
+        if self.stopped_at is None:
             now = clock.now()
             JobSchedule.objects.fire_due(now)
-            self._due_by, self._poll_is_stale = now, True
+            self.stopped_at, self.has_made_work = now, True
 
-    def _awaited(self) -> list[datetime | None]:
-        return []
+    def promote(self) -> None:
+        now = self.stopped_at or clock.now()
+        if self.last_poll.next_scheduled_job and self.last_poll.next_scheduled_job <= now:
+            self.has_made_work |= bool(Job.objects.promote_due(now))
+
+    def seconds_to_next_due(self) -> float:
+        if self.has_made_work:
+            return 0
+        awaited = () if self.stopped_at else self.last_poll[:2]
+        waits = [(instant - clock.now()).total_seconds() for instant in awaited if instant]
+        # A row that stays overdue is locked by somebody else, so wait as long as it is overdue.
+        pauses = [wait if wait > -_SHORTEST_PAUSE_IN_A_RACE else -wait for wait in waits]
+        return min(pauses, default=math.inf)

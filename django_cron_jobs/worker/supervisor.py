@@ -15,11 +15,12 @@ from ..maintenance import deploys
 from ..models import Job, Worker
 from . import banner
 from .claimer import Claimer
+from .completer import Completer
 from .database import Database
 from .lease import Lease
 from .maintainer import Maintainer
-from .pool.handle import Pool
-from .scheduler import OnceScheduler, Scheduler
+from .pool.dispatcher import Dispatcher
+from .scheduler import Scheduler
 from .wakeup import Alarm, StopRequests, listening
 
 logger = logs.get_logger("worker")
@@ -43,11 +44,14 @@ class Supervisor:
         self.alarm = Alarm()
         self.alias = router.db_for_write(Job)
         self.database = Database(self.alias)
-        self.pool = Pool(concurrency, echo, self.alarm.ring)
+        self.pool = Dispatcher(concurrency, echo, self.alarm.ring)
         self.lease = Lease(self.worker)
-        self.claimer = Claimer(self.lease, self.pool)
+        self.completer = Completer(self.worker.name)
+        self.claimer = Claimer(self.lease, self.pool, self.completer)
         self.maintainer = Maintainer(self.lease, once=once)
-        self.scheduler = (OnceScheduler if once else Scheduler)(self.claimer, self.maintainer)
+        # What has just left the code must not fire again.
+        self.scheduler = Scheduler(before_firing=self.maintainer.follow_deploys)
+        self.found_no_work = False
         self.grace_ends_at = math.inf
 
     def run(self) -> None:
@@ -64,7 +68,7 @@ class Supervisor:
                 self.work()
             self.drain()
             self.leave()
-        if self.pool.cannot_start:
+        if self.pool.has_given_up:
             raise CommandError("No child process can start. Their output is above.")
 
     def start(self) -> None:
@@ -90,18 +94,30 @@ class Supervisor:
 
     def tick(self) -> float:
         steps = [
-            self.claimer.collect,
-            self.scheduler.claim_known_work,
-            self.claimer.record,
+            self.collect,
+            *([] if self.once else [self.claimer.refill]),
+            self.completer.record,
             self.claimer.audit,
             self.maintainer.review,
             self.scheduler.poll,
-            self.scheduler.fire,  # Before claiming, so that this tick can run what it fires.
+            # Before claiming, so that this tick can run what it fires.
+            self.scheduler.fire_once if self.once else self.scheduler.fire,
             self.scheduler.promote,
-            self.scheduler.claim,
+            self.claim,
             self.maintainer.prune,
         ]
         return self.do(takewhile(lambda _: not self.stop_requests.count, steps))
+
+    def collect(self) -> None:
+        reports = self.pool.collect()
+        self.claimer.observe(reports)
+        self.completer.reports += reports
+
+    def claim(self) -> None:
+        scheduler = self.scheduler
+        may_find_work = scheduler.last_poll.has_pending_jobs or scheduler.has_made_work
+        found_none = not may_find_work or self.claimer.fill(scheduler.stopped_at) == 0
+        self.found_no_work = found_none and not scheduler.has_made_work
 
     def drain(self) -> None:
         """Keep the lease until our jobs have ended and, if the grace allows, are on record."""
@@ -111,22 +127,22 @@ class Supervisor:
                 conf.settings().shutdown_grace,
             )
             self.lease.start_draining()
-        while self.pool.load or (self.claimer and time.monotonic() < self.grace_ends_at):
+        while self.pool.load or (self.completer.held and time.monotonic() < self.grace_ends_at):
             self.pool.check()
-            pause = self.do([self.claimer.collect, self.claimer.record, self.claimer.audit])
-            self.alarm.sleep(pause if self.claimer else 0)
+            pause = self.do([self.collect, self.completer.record, self.claimer.audit])
+            self.alarm.sleep(pause if self.completer.held else 0)
 
     def leave(self) -> None:
         """Write the last reports and sign off. Only a report that is lost makes this fail."""
         give_up_at = time.monotonic() + _LAST_TRY_TO_RECORD
         while self.lease.was_granted and time.monotonic() < give_up_at:
-            self.claimer.collect()
-            is_recorded = self.database.attempt(self.claimer.record) and not self.claimer
+            self.collect()
+            is_recorded = self.database.attempt(self.completer.record) and not self.completer.held
             if is_recorded and self.database.attempt(self.sign_off):
                 break
             self.alarm.sleep(self.database.end_round() or _BATCHING_PAUSE)
         self.maintainer.wait_for_mail()
-        if self.claimer:
+        if self.completer.held:
             raise self.database.give_up()
 
     def sign_off(self) -> None:
@@ -147,7 +163,7 @@ class Supervisor:
         pause = min(
             conf.settings().poll_interval,
             self.lease.seconds_to_renewal,
-            self.claimer.completer.seconds_to_retry(),
+            self.completer.seconds_to_retry(),
         )
         is_batching = self.pool.load > self.pool.capacity or self.maintainer.is_pruning
         return min(pause, _BATCHING_PAUSE) if is_batching else pause
@@ -157,15 +173,15 @@ class Supervisor:
         patience = conf.settings().worker_timeout
         if self.once and self.database.failing_for > patience and not self.pool.load:
             raise self.database.give_up()
-        return not (self.stop_requests.count or self.pool.cannot_start)
+        return not (self.stop_requests.count or self.pool.has_given_up)
 
     def has_nothing_left(self) -> bool:
-        is_busy = self.claimer or self.maintainer.is_pruning or self.maintainer.suspects
-        return self.scheduler.is_exhausted and not (is_busy or self.database.is_failing)
+        is_busy = self.completer.held or self.maintainer.is_pruning or self.maintainer.suspects
+        return self.found_no_work and not (is_busy or self.database.is_failing)
 
     def on_new_work(self) -> None:
         if self.pool.load < self.pool.capacity:  # Otherwise the next report wakes us.
-            self.scheduler.was_notified = True
+            self.claimer.was_notified = True
             self.alarm.ring()
 
     def on_stop_request(self) -> None:

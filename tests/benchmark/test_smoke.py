@@ -3,6 +3,9 @@ import sys
 
 import pytest
 
+from tests.chaos.sabotage import PACKAGE, copy_package
+
+from .measures.versions import SHORTCUTS
 from .trial import CHECKOUT, TrialError, check_each_once
 
 
@@ -23,3 +26,9 @@ def test_a_smoke_run_drains_a_backlog_and_fires_schedules():
 def test_a_lost_repeated_or_unknown_job_voids_a_trial(ledger):
     with pytest.raises(TrialError):
         check_each_once(ledger, range(3))
+
+
+@pytest.mark.parametrize("edit", SHORTCUTS.values(), ids=SHORTCUTS)
+def test_each_shortcut_can_be_taken_out(edit, tmp_path):
+    edited = copy_package(tmp_path, edit) / PACKAGE / edit[0]
+    assert edited.read_text() != (CHECKOUT / PACKAGE / edit[0]).read_text()

@@ -1,7 +1,5 @@
 """Bar charts as numbers for an SVG. Sizes are percentages, so that they fit any width."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from statistics import median

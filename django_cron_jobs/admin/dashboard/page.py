@@ -1,7 +1,5 @@
 """The app's front page: what is wrong, then the schedules, then the work in hand."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 
@@ -31,7 +29,8 @@ def dashboard(access: Access) -> dict[str, Any]:
     if access.schedules.can_view:
         alerts["overdue"] = problems.get(health.Kind.OVERDUE_SCHEDULES)
         alerts["broken"] = problems.get(health.Kind.BROKEN_SCHEDULES)
-        alerts["failing"] = stats.summarize(schedule_states.keep_failing())
+        alerts["failing"] = stats.first_few(schedule_states.keep_failing())
+        context["failing_count"] = stats.count(schedule_states.keep_failing())
         context |= _schedules(access, alerts)
     if access.jobs.can_view:
         alerts["unserved"] = problems.get(health.Kind.UNSERVED_QUEUES)
@@ -44,7 +43,7 @@ def dashboard(access: Access) -> dict[str, Any]:
 
 def _schedules(access: Access, alerts: dict[str, Any]) -> dict[str, Any]:
     """Those in an alert get the places, but the order is by name, so that rows do not jump."""
-    troubled = list(alerts["failing"].first)
+    troubled = list(alerts["failing"])
     for problem in filter(None, [alerts["broken"], alerts["overdue"]]):
         troubled += problem.schedules
     current = JobSchedule.objects.filter(retired_at=None)

@@ -1,7 +1,5 @@
 """What jobs and dead letters share: a page that only shows, and the transitions."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
@@ -162,14 +160,14 @@ class BaseJobAdmin(BaseAdmin):
         self.warn_of_each(request, warnings)
 
     def as_seen(self, request: HttpRequest, jobs: JobQuerySet) -> JobQuerySet:
-        """Leave out what has ended since the page was made, such as a double click's first half."""
+        """Leave out jobs that ended after the page was made, as one replayed by a first click."""
         with suppress(ValueError):
             seen = datetime.fromisoformat(request.POST.get("finished_by", ""))
             jobs = jobs.exclude(finished_at__gt=seen)
         return jobs.order_by()
 
     def newest(self, jobs: JobQuerySet) -> list[Job]:
-        """The jobs whose history gets an entry. As Jobs, which they stay when replayed."""
+        """Those whose history gets an entry: as Jobs, since a replayed one is no dead letter."""
         rows = jobs.order_by("-id").values_list("id", "name")[:MAX_RECORDED]
         return [Job(id=pk, name=name) for pk, name in rows]
 

@@ -1,7 +1,5 @@
 """Unresolved dead letters, grouped by what went wrong."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from django.db.models import Count, Max, Min

@@ -4,8 +4,6 @@ A list that an index answers reads one page of that index. Any other filter, sea
 looks through one stretch of the table at a time, and offers the stretch before it.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 
@@ -44,8 +42,8 @@ class JobList(BoundedList):
             return jobs.order_by(*_INDEX_ORDERS[frozenset(self._chosen)])
 
         if self._has_few_candidates():
-            jobs = jobs.filter(status__in=Status.values)  # Opens the claim index to a queue alone.
-            order: list[Any] = [(F("id") + 0).desc()]  # Not the column, or planners walk by it.
+            jobs = jobs.filter(status__in=Status.values)  # Lets a queue filter use the index.
+            order: list[Any] = [(F("id") + 0).desc()]  # + 0 stops a walk of the primary key.
         else:
             self.floor = self._find_floor()
             jobs = jobs.filter(id__gt=self.floor or 0)

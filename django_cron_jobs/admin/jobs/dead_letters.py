@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from typing import Any
 
 from django.contrib import admin
@@ -87,7 +85,7 @@ class DeadLetterAdmin(BaseJobAdmin):
         return ngettext("%d attempt", "%d attempts", job.attempts) % job.attempts
 
     def job_not_found(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        """One that was replayed lives on as a job."""
+        """A dead letter that was replayed is an ordinary job again, so show that page."""
         access, number = self.access(request), job_number(object_id)
         url = access.jobs.page_url(number) if number else ""
         return HttpResponseRedirect(url or access.dead_letters.list_url())

@@ -1,7 +1,5 @@
 """What a job's row cannot say by itself: why it waits, and what a replay would miss."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from django.utils.html import format_html

@@ -1,7 +1,5 @@
 """The job list's filters. None of them reads the whole table to find its choices."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A job's story in order: its attempts, and what operators did in between."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What an operator can do to schedules, from a row's button or for a selection."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from django.contrib import admin, messages

@@ -1,7 +1,5 @@
 """How a schedule differs from its declaration in code."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from django.utils.text import Truncator, capfirst

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -67,6 +65,10 @@ def _cell(name: str, description: Any, ordering: str | None = None) -> Any:
     return admin.display(cell, description=description, ordering=ordering)
 
 
+def _folded(*fields: str) -> Any:
+    return {"fields": list(fields), "classes": ["collapse"]}
+
+
 class JobScheduleAdmin(ScheduleActions):
     form = ScheduleForm
     list_display = ["name", "timing", "next_run", "results", "controls"]
@@ -82,15 +84,9 @@ class JobScheduleAdmin(ScheduleActions):
         (_("When"), {"fields": ["cron", "timezone", "next_runs"]}),
         (
             _("Overlaps and missed runs"),
-            {
-                "fields": ["allow_overlap", "unique_key", "missed_run_policy"],
-                "classes": ["collapse"],
-            },
+            _folded("allow_overlap", "unique_key", "missed_run_policy"),
         ),
-        (
-            _("Queue, retries and timeout"),
-            {"fields": list(OPTIONS), "classes": ["collapse"]},
-        ),
+        (_("Queue, retries and timeout"), _folded(*OPTIONS)),
     ]
 
     timing = _cell("timing", _("Cron"))

@@ -1,7 +1,5 @@
 """What the schedule form shows beside its fields: the next runs, and what each job does."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from importlib.util import find_spec

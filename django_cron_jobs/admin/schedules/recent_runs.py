@@ -1,7 +1,5 @@
 """The newest runs of many schedules in one query, and the strip that shows them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import datetime
 

@@ -3,12 +3,10 @@
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from .base import Dialect
+from .base import Dialect as Dialect
 from .mysql import MySQL
 from .postgresql import PostgreSQL
 from .sqlite import SQLite
-
-__all__ = ["Dialect", "dialect_of"]
 
 _BY_VENDOR = {"postgresql": PostgreSQL, "mysql": MySQL, "sqlite": SQLite}
 

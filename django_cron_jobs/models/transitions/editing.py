@@ -46,7 +46,7 @@ class Editing(PrimaryQuerySet["JobSchedule"]):
             return self.model(**columns)
         with write_transaction(self.db):
             schedule, _ = self.update_or_create(name=name, defaults=columns)
-            if schedule.retired_at:  # Code has let go of it, so it is the caller's from now on.
+            if schedule.retired_at:  # No code declares it any more, so the caller takes it over.
                 schedule.retired_at = schedule.declared = None
                 schedule.save(using=self.db)
         return schedule

@@ -1,54 +1,33 @@
-"""The jobs that a worker has claimed and not yet given to a child."""
-
-import heapq
 import math
-from collections.abc import Callable, Collection, Iterable
-from datetime import datetime
-from typing import NamedTuple
+from bisect import insort
+from collections.abc import Callable, Iterable
 
 from ...core.runs import Claim
 from ...models.transitions.claiming import place_in_order
 
 
-class _Entry(NamedTuple):
-    order: tuple[int, datetime, int]
-    start_by: float
-    claim: Claim
+class Backlog(list[tuple[Claim, float]]):
+    """Claimed jobs that have no child yet, each with the monotonic time by which it must start.
 
+    In claim order, so that an urgent job passes those that were claimed before it.
+    """
 
-class Backlog:
-    """In claim order, so that an urgent job passes those that were claimed before it."""
-
-    def __init__(self) -> None:
-        self.deadline = math.inf  # No job here is overdue before this, on the monotonic clock.
-        self._heap: list[_Entry] = []
-
-    def __len__(self) -> int:
-        return len(self._heap)
-
-    @property
-    def first(self) -> Claim:
-        return self._heap[0].claim
+    deadline = math.inf  # No job here is overdue before this.
 
     def add(self, claims: Iterable[Claim], start_by: float) -> None:
         for claim in claims:
-            heapq.heappush(self._heap, _Entry(place_in_order(claim), start_by, claim))
+            insort(self, (claim, start_by), key=lambda entry: place_in_order(entry[0]))
             self.deadline = min(self.deadline, start_by)
 
-    def remove_first(self) -> None:
-        heapq.heappop(self._heap)
+    @property
+    def first(self) -> Claim:
+        return self[0][0]
 
-    def remove(self, keys: Collection[tuple[int, str]]) -> list[Claim]:
-        return self._remove(lambda entry: entry.claim.key in keys)
+    def remove_due_by(self, now: float) -> list[Claim]:
+        return self.remove_if(lambda _, start_by: start_by <= now) if now >= self.deadline else []
 
-    def remove_overdue(self, now: float) -> list[Claim]:
-        return self._remove(lambda entry: entry.start_by <= now) if now >= self.deadline else []
-
-    def remove_all(self) -> list[Claim]:
-        return self._remove(lambda entry: True)
-
-    def _remove(self, chosen: Callable[[_Entry], bool]) -> list[Claim]:
-        removed = [entry.claim for entry in self._heap if chosen(entry)]
-        self._heap = sorted(entry for entry in self._heap if not chosen(entry))
-        self.deadline = min((entry.start_by for entry in self._heap), default=math.inf)
+    def remove_if(self, is_chosen: Callable[[Claim, float], bool]) -> list[Claim]:
+        removed = [claim for claim, start_by in self if is_chosen(claim, start_by)]
+        self[:] = [entry for entry in self if not is_chosen(*entry)]
+        self.deadline = min((start_by for _, start_by in self), default=math.inf)
         return removed

@@ -1,7 +1,5 @@
 """The process in which handlers run, one job at a time."""
 
-from __future__ import annotations
-
 import faulthandler
 import gc
 import os

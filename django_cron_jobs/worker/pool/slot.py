@@ -1,7 +1,5 @@
 """One child process, as the supervisor sees it."""
 
-from __future__ import annotations
-
 import math
 import os
 import signal

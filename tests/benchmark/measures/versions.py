@@ -9,8 +9,10 @@ from .throughput import run_backlog
 SHORTCUTS = {
     "the one-statement claim": ("worker/claimer.py", {"if at_once and slots:": "if False:"}),
     "claiming ahead": ("worker/prefetch.py", {"_QUICK = 0.02": "_QUICK = -1"}),
-    "the early refill": ("worker/scheduler.py", {"and self._may_record_later:": "and False:"}),
-    "the burst wait": ("worker/claimer.py", {"if slots and claims:": "if False:"}),
+    "the early refill": (
+        "worker/claimer.py",
+        {"if self._knows_of_more and dialect": "if 0 and dialect"},
+    ),
 }
 
 
