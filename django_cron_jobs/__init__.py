@@ -5,6 +5,7 @@ from .exceptions import (
     InvalidInputError,
     InvalidScheduleError,
     JobConflict,
+    JobStopped,
     PermanentError,
     RetryableError,
 )
@@ -15,6 +16,7 @@ __all__ = [
     "InvalidInputError",
     "InvalidScheduleError",
     "JobConflict",
+    "JobStopped",
     "PermanentError",
     "RetryableError",
     "current_job",

@@ -48,6 +48,17 @@ class RetryableError(Exception):
         self.delay = delay
 
 
+class JobStopped(BaseException):
+    """Raised in a handler that has to stop, so that `finally` and context managers run.
+
+    `reason` is "timeout", "cancelled" or "shutdown". Catching it changes no outcome.
+    """
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
 def did_you_mean(typed: str, choices: Iterable[Any]) -> str:
     """A sentence, with a leading space, that names the closest choice; empty if none is close."""
     by_lowercase = {str(choice).lower(): choice for choice in choices}

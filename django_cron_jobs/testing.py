@@ -9,6 +9,7 @@ import io
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import copy_context
 from dataclasses import astuple, dataclass
 from datetime import datetime
 from typing import Any, TextIO
@@ -113,7 +114,7 @@ def _run_due_jobs(raise_errors: bool) -> TickReport:
 def _run(claim: Claim, raise_errors: bool) -> list[Verdict]:
     output = Output()
     with _with_a_childs_console(output):
-        report, error = execution.execute(claim, around=_as_if_autocommitting())
+        report, error = copy_context().run(execution.execute, claim, _as_if_autocommitting())
     report.output = output.text()
     if error:
         execution.log_exception(claim, error)

@@ -89,12 +89,23 @@ class Fleet:
     def __init__(self, folder):
         self.folder = folder
         self.processes = []
+        self.cron_jobs = dict(QUICK)
 
-    def manage(self, *arguments, cron_jobs=None, schedules=(), database=None, env=None, **settings):
+    def manage(
+        self,
+        *arguments,
+        cron_jobs=None,
+        schedules=(),
+        database=None,
+        env=None,
+        python=(sys.executable,),
+        entry=("-m", "django"),
+        **settings,
+    ):
         """Start a management command. Upper-case keywords are Django settings for it alone."""
         settings = {
             "DATABASES": {"default": database or database_settings()},
-            "CRON_JOBS": QUICK | (cron_jobs or {}),
+            "CRON_JOBS": self.cron_jobs | (cron_jobs or {}),
             "SANDBOX_SCHEDULES": schedules,
         } | settings
         environment = os.environ | {
@@ -102,7 +113,7 @@ class Fleet:
             "SANDBOX_SETTINGS": json.dumps(settings),
         }
         process = Process(
-            [sys.executable, "-m", "django", *arguments],
+            [*python, *entry, *arguments],
             self.folder / f"process-{len(self.processes)}.log",
             cwd=ROOT,
             env=environment | (env or {}),

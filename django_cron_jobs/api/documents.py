@@ -5,7 +5,7 @@ from typing import Any
 
 from ..core import clock
 from ..core.masking import mask
-from ..core.options import OPTIONS
+from ..core.options import STORED
 from ..models import Job, JobAttempt, JobSchedule, Worker
 from ..monitoring import health, stats
 
@@ -16,7 +16,7 @@ _SCHEDULE = (
     *("last_run_at", "last_result", "last_duration", "last_success_at", "last_error"),
     *("run_count", "fail_count", "consecutive_failures", "finished", "retired_at"),
 )
-_SCHEDULE_OPTIONS = ("allow_overlap", "unique_key", "missed_run_policy", *OPTIONS)
+_SCHEDULE_OPTIONS = ("allow_overlap", "unique_key", "missed_run_policy", *STORED)
 _JOB = (
     *("id", "name", "status", "queue", "priority", "attempts", "unique_key", "scheduled_for"),
     *("created_at", "run_at", "started_at", "finished_at", "duration", "resolved_at"),

@@ -82,6 +82,8 @@ class TaskHandler(registry.Handler):
 
 
 def _finish(sender: type, result: AnyResult, **ending: Any) -> None:
+    if execution.stop.has_landed:
+        return  # The worker decides how it has ended, and sends the signal if one is due.
     results.amend(result, finished_at=results.local(clock.now()), **ending)
     task_finished.send_robust(sender, task_result=result)
 

@@ -14,7 +14,7 @@ from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 
 from ..core import conf, options, registry, values
-from ..core.options import FOLLOWING_THE_CODE
+from ..core.options import FOLLOWING_THE_CODE, OVERRIDABLE
 from ..exceptions import InvalidInputError
 from ..handlers import discovery
 from . import results
@@ -81,7 +81,7 @@ class CronJobsBackend(BaseTaskBackend):
         # The handler's own options are not stored, so that a replay follows the code.
         usual = registry.resolve_options(task.module_path)._asdict()
         wanted = conf.settings().option_defaults | self._options_of(task)
-        given = {key: wanted[key] for key in FOLLOWING_THE_CODE if wanted[key] != usual[key]}
+        given = {key: wanted[key] for key in OVERRIDABLE if wanted[key] != usual[key]}
         given |= {"queue": task.queue_name, "priority": int(task.priority)}
         payload = results.as_payload(args, kwargs)
         job = Job.objects.enqueue(task.module_path, payload, run_at=task.run_after, **given)
@@ -105,7 +105,9 @@ class CronJobsBackend(BaseTaskBackend):
         return results.for_job(job, handler.task, self.alias)
 
     def _options_of(self, task: AnyTask) -> dict[str, Any]:
-        return self.defaults | options.clean(options.set_on(task, FOLLOWING_THE_CODE))
+        return self.defaults | options.clean(
+            options.set_on(task, FOLLOWING_THE_CODE), FOLLOWING_THE_CODE
+        )
 
 
 def discover_tasks() -> None:

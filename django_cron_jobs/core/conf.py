@@ -47,6 +47,7 @@ class Settings(make_dataclass("OptionDefaults", _OPTIONS, frozen=True)):  # type
     api_authenticator: str | None = _key(None, _dotted_path)
     recycle_after_jobs: int = _key(10_000, values.integer, minimum=1)
     recycle_after_mb: int = _key(256, values.integer, minimum=1)
+    start_method: str = _key("auto", values.choice, choices=("auto", "fork", "spawn"))
     notify: bool = _key(True, values.boolean)
 
     @cached_property

@@ -6,7 +6,7 @@ Validation, inheritance, the settings, the form, the API and the tasks backend a
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from django.utils.translation import gettext_lazy as _
 
@@ -24,29 +24,38 @@ class Option:
     default: Any
     help: Any = ""
     has_setting: bool = False  # Its name in capitals is a key of CRON_JOBS.
-    # Otherwise a job stores it only if given, and each claim takes the handler's current value.
-    is_fixed_at_enqueue: bool = False
+    scope: Literal["enqueue", "claim", "handler"] = "claim"
 
 
-_fixed, _with_setting = partial(Option, is_fixed_at_enqueue=True), partial(Option, has_setting=True)
+# An option's scope says when it is decided. "enqueue": then, for good. "claim": a job or a schedule
+# stores it only if it was given, and each claim otherwise takes the handler's current value.
+# "handler": by the handler's code alone, so no table has it.
+_with_setting = partial(Option, has_setting=True)
 OPTIONS = {
-    "queue": _fixed(_("queue"), values.name, DEFAULT_QUEUE),
-    "priority": _fixed(_("priority"), values.integer, 0, _("Higher runs first.")),
+    "queue": Option(_("queue"), values.name, DEFAULT_QUEUE, scope="enqueue"),
+    "priority": Option(_("priority"), values.integer, 0, _("Higher runs first."), scope="enqueue"),
     "max_attempts": _with_setting(_("max attempts"), partial(values.integer, minimum=1), 3),
     "retry_delay": _with_setting(_("retry delay"), values.seconds, 10.0, _("In seconds.")),
     "timeout": _with_setting(_("timeout"), values.seconds, 3600.0, _("In seconds; 0 is no limit.")),
+    "fresh_process": Option(_("fresh process"), values.boolean, False, scope="handler"),
 }
-FOLLOWING_THE_CODE = [name for name, each in OPTIONS.items() if not each.is_fixed_at_enqueue]
+STORED = [name for name, each in OPTIONS.items() if each.scope != "handler"]
+OVERRIDABLE = [name for name, each in OPTIONS.items() if each.scope == "claim"]
+FOLLOWING_THE_CODE = [name for name, each in OPTIONS.items() if each.scope != "enqueue"]
 
 
 class Options(TypedDict, total=False):
-    """OPTIONS as callers write them. None means the same as leaving one out."""
+    """STORED as callers write them. None means the same as leaving one out."""
 
     queue: str | None
     priority: int | None
     max_attempts: int | None
     retry_delay: Duration | None
     timeout: Duration | None
+
+
+class HandlerOptions(Options, total=False):
+    fresh_process: bool | None
 
 
 class Resolved(NamedTuple):
@@ -57,15 +66,18 @@ class Resolved(NamedTuple):
     max_attempts: int
     retry_delay: float
     timeout: float
+    fresh_process: bool
 
 
-def clean(given: Mapping[str, object], known: Collection[str] = OPTIONS) -> dict[str, Any]:
+def clean(given: Mapping[str, object], known: Collection[str] = STORED) -> dict[str, Any]:
     """The options that were really given, checked, with durations in seconds."""
     for key in given.keys() - known:
+        if key in OPTIONS and OPTIONS[key].scope == "handler":
+            raise InvalidInputError(key, "only a handler has that option. Give it to @job.")
         raise InvalidInputError(key, f"there is no such option.{did_you_mean(key, known)}")
     return {key: OPTIONS[key].clean(key, each) for key, each in given.items() if each is not None}
 
 
-def set_on(row: object, names: Collection[str] = OPTIONS) -> dict[str, Any]:
+def set_on(row: object, names: Collection[str] = STORED) -> dict[str, Any]:
     """The options that a schedule, a job or a task has values of its own for."""
     return {name: value for name in names if (value := getattr(row, name, None)) is not None}

@@ -1,10 +1,12 @@
 """Checks for single values. Each returns the clean value or raises InvalidInputError."""
 
+import re
 import reprlib
+from collections.abc import Sequence
 from datetime import timedelta
 from uuid import UUID
 
-from ..exceptions import InvalidInputError
+from ..exceptions import InvalidInputError, did_you_mean
 from .text import UNSTORABLE
 
 Duration = float | timedelta
@@ -36,6 +38,15 @@ def boolean(field: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise _refuse(field, value, "is not True or False")
     return value
+
+
+def choice(field: str, value: object, *, choices: Sequence[str]) -> str:
+    word = re.sub(r"[\W_]+", "-", str(value).strip().lower())
+    if word not in choices:
+        listed = f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
+        hint = did_you_mean(word, choices)
+        raise InvalidInputError(field, f"{reprlib.repr(value)} is not {listed}.{hint}")
+    return word
 
 
 def text(field: str, value: object, *, max_length: int) -> str:

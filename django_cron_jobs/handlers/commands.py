@@ -18,7 +18,7 @@ from django.core.management import (
 )
 
 from ..core import options, registry, values
-from ..core.options import Options
+from ..core.options import OPTIONS, HandlerOptions
 from ..core.payloads import Payload
 from . import decorators
 from .decorators import JobFunction
@@ -30,23 +30,25 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # argparse adds it from Python 3.14.
 _SHELL_SYNTAX = re.compile("[<>|&;$`]+")
 
 
-def register_command(name: str, **given: Unpack[Options]) -> JobFunction[..., None]:
+def register_command(name: str, **given: Unpack[HandlerOptions]) -> JobFunction[..., None]:
     """Register a management command as the handler of that name.
 
     Its payload is `{"args": [...]}`: what would follow the name on a command line.
     """
 
     def run(args: Arguments = ()) -> None:
-        with _nobody_at_the_keyboard():
+        words = _words(args)
+        with _as_from_a_shell(name, *words):
             try:
-                call_command(name, *_words(args))
+                call_command(name, *words)
             except SystemExit as ending:
                 if ending.code not in (0, None):
                     raise
 
     run.__doc__ = 'Its arguments go in the payload, such as {"args": ["--verbosity", 2]}.'
-    once = {"max_attempts": 1}  # A command was not written to be retried.
-    handler = CommandHandler(values.name("name", name), run, once | options.clean(given))
+    # A command was written neither to be retried nor to share its process.
+    chosen = {"max_attempts": 1, "fresh_process": True} | options.clean(given, OPTIONS)
+    handler = CommandHandler(values.name("name", name), run, chosen)
     return decorators.publish(handler)
 
 
@@ -111,10 +113,12 @@ class _NoAnswers(io.TextIOWrapper):
 
 
 @contextmanager
-def _nobody_at_the_keyboard() -> Iterator[None]:
-    keyboard = sys.stdin
+def _as_from_a_shell(*arguments: str) -> Iterator[None]:
+    """With its own arguments, and nobody at the keyboard."""
+    before = sys.stdin, sys.argv
     with open(os.devnull, "rb") as nothing, _NoAnswers(nothing, "utf-8") as sys.stdin:
+        sys.argv = [*sys.argv[:1], *arguments]
         try:
             yield
         finally:
-            sys.stdin = keyboard
+            sys.stdin, sys.argv = before

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from ..core import options, registry, values
-from ..core.options import Options
+from ..core.options import OPTIONS, HandlerOptions, Options
 from ..core.payloads import Payload
 from ..core.values import Duration
 from ..exceptions import InvalidInputError
@@ -69,9 +69,9 @@ class JobFunction(Protocol[P, R_co]):
 def job(name: Callable[P, R_co], /) -> JobFunction[P, R_co]: ...
 @overload
 def job(
-    name: str | None = None, **given: Unpack[Options]
+    name: str | None = None, **given: Unpack[HandlerOptions]
 ) -> Callable[[Callable[P, R_co]], JobFunction[P, R_co]]: ...
-def job(name: Any = None, **given: Unpack[Options]) -> Any:
+def job(name: Any = None, **given: Unpack[HandlerOptions]) -> Any:
     """Register a function as a handler, under `name` or else under its dotted path."""
     if callable(name):
         return job(None, **given)(name)
@@ -83,7 +83,7 @@ def job(name: Any = None, **given: Unpack[Options]) -> Any:
                 "handler", f"{path} is a generator, so a call would run nothing."
             )
         job_name = values.name("name", path if name is None else name)
-        publish(registry.Handler(job_name, function, options.clean(given)))
+        publish(registry.Handler(job_name, function, options.clean(given, OPTIONS)))
         return cast(JobFunction[P, R_co], function)
 
     return decorate

@@ -6,8 +6,9 @@ import os
 import reprlib
 import sysconfig
 import traceback
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +19,34 @@ from ..core import clock, logs, payloads, registry, values
 from ..core.runs import Claim, Failure, Report, Run, current_run
 from ..core.states import Outcome
 from ..core.text import clip
-from ..exceptions import InvalidInputError, PermanentError, RetryableError
+from ..exceptions import InvalidInputError, JobStopped, PermanentError, RetryableError
 from . import discovery
 
 logger = logs.get_logger("handlers")
 
-_OWN_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
-_LIBRARY_FOLDERS = (_OWN_FOLDER, *map(sysconfig.get_path, ["stdlib", "purelib", "platlib"]))
+OWN_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+_LIBRARY_FOLDERS = (OWN_FOLDER, *map(sysconfig.get_path, ["stdlib", "purelib", "platlib"]))
 _MAX_CAUSE_LENGTH = 200
 _NOTHING = nullcontext()
 
-# The running async handler. Its frames are on no thread's stack while it is suspended.
-awaited: list[Awaitable[Any]] = []
+
+@dataclass
+class Stop:
+    """A request that this process stop its job. Only a worker's child ever gets one."""
+
+    reason: str = ""
+    can_land: bool = False  # The handler is running.
+    has_landed: bool = False  # So what the handler then returns or raises counts for nothing.
+
+
+stop = Stop()
+
+
+async def _await(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
+
+
+wait_for: Callable[[Awaitable[Any]], Any] = async_to_sync(_await)  # A child has a better way.
 
 
 def execute(
@@ -41,8 +58,8 @@ def execute(
     try:
         signals.job_started.send_robust(Run, run=run)
         with around:
-            result = _storable(awaiting(_handler(claim.name).call(claim)))
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+            result = _storable(_call(claim))
+    except (Exception, SystemExit, asyncio.CancelledError, JobStopped) as error:
         return Report(claim, clock.now(), Outcome.FAILED, started_at, None, _describe(error)), error
     finally:
         current_run.reset(context)
@@ -61,6 +78,17 @@ def error_type(error: BaseException) -> str:
     return clip(path.removeprefix("builtins."), _MAX_CAUSE_LENGTH)
 
 
+def _call(claim: Claim) -> Any:
+    try:
+        stop.can_land = True
+        if stop.reason:  # It came just before.
+            stop.has_landed = True
+            raise JobStopped(stop.reason)
+        return awaiting(_handler(claim.name).call(claim))
+    finally:
+        stop.can_land = False
+
+
 def _handler(name: str) -> registry.Handler:
     if handler := discovery.find_handler(name):
         return handler
@@ -72,15 +100,7 @@ def _handler(name: str) -> registry.Handler:
 
 def awaiting(result: object) -> Any:
     """What a handler returned or, if it is async, what it comes to."""
-    return async_to_sync(_await)(result) if inspect.isawaitable(result) else result
-
-
-async def _await(awaitable: Awaitable[Any]) -> Any:
-    awaited.append(awaitable)
-    try:
-        return await awaitable
-    finally:
-        awaited.remove(awaitable)
+    return wait_for(result) if inspect.isawaitable(result) else result
 
 
 def _storable(result: object) -> Any:
@@ -99,7 +119,7 @@ def _storable(result: object) -> Any:
 def _describe(error: BaseException) -> Failure:
     report = traceback.TracebackException.from_exception(error)
     frames = report.stack
-    while frames and frames[0].filename.startswith(_OWN_FOLDER):
+    while frames and frames[0].filename.startswith(OWN_FOLDER):
         del frames[0]
     return Failure(
         type=error_type(error),

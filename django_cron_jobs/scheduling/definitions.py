@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 import reprlib
 from collections.abc import Mapping
 from copy import deepcopy
@@ -11,10 +10,10 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ..core import options, payloads, values
-from ..core.options import OPTIONS
+from ..core.options import STORED
 from ..core.states import MissedRunPolicy
 from ..cron import Timetable
-from ..exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
+from ..exceptions import InvalidInputError, InvalidScheduleError
 
 Fields = dict[str, Any]
 
@@ -58,11 +57,13 @@ class Definition:
             enabled=None if enabled is None else values.boolean("enabled", enabled),
             unique_key=values.unique_key(given["unique_key"]),
             allow_overlap=values.boolean("allow_overlap", given["allow_overlap"]),
-            missed_run_policy=_clean_policy(given["missed_run_policy"]),
+            missed_run_policy=values.choice(
+                "missed_run_policy", given["missed_run_policy"], choices=_POLICIES
+            ),
             description=values.text(
                 "description", given["description"], max_length=MAX_DESCRIPTION_LENGTH
             ),
-            options=options.clean({key: given[key] for key in OPTIONS}),
+            options=options.clean({key: given[key] for key in STORED}),
         )
         if definition.allow_overlap and definition.unique_key is not None:
             raise InvalidInputError(
@@ -78,7 +79,7 @@ class Definition:
 
     @property
     def fields(self) -> Fields:
-        flat = vars(self) | dict.fromkeys(OPTIONS) | self.options
+        flat = vars(self) | dict.fromkeys(STORED) | self.options
         return {name: flat[name] for name in FIELDS}
 
     def stored_values(self) -> Fields:
@@ -96,7 +97,7 @@ class Definition:
         return {"declared": declared, "declared_extra": extra or None}
 
 
-FIELDS = (*(field.name for field in fields(Definition) if field.name != "options"), *OPTIONS)
+FIELDS = (*(field.name for field in fields(Definition) if field.name != "options"), *STORED)
 # The first release needs `declared` to have exactly these keys. Any other field defaults to None,
 # and is declared in `declared_extra`.
 _FIRST = (
@@ -123,13 +124,3 @@ def version(declared: Fields) -> str:
 
 def digest(value: object) -> str:
     return hashlib.sha256(payloads.canonical(value).encode()).hexdigest()[:16]
-
-
-def _clean_policy(typed: object) -> str:
-    policy = re.sub(r"[\W_]+", "-", str(typed).strip().lower())
-    if policy not in _POLICIES:
-        raise InvalidInputError(
-            "missed_run_policy",
-            f"{typed!r} is not 'run-once' or 'skip'.{did_you_mean(policy, _POLICIES)}",
-        )
-    return policy

@@ -16,7 +16,7 @@ def migration_hint(alias: str) -> str:
     return f"django_cron_jobs has unapplied migrations. Run: python manage.py migrate{option}"
 
 
-def describe(worker: Worker) -> str:
+def describe(worker: Worker, start_method: str) -> str:
     schedules = JobSchedule.objects.filter(retired_at=None).order_by("name")
     listed = [
         [each.name, each.cron, _next_time(each), _remark(each, worker)]
@@ -24,7 +24,8 @@ def describe(worker: Worker) -> str:
     ]
     handlers = sorted(worker.handlers)
     lines = [
-        f"Worker     {worker.name}, {worker.concurrency} slot(s)",
+        f"Worker     {worker.name}, up to {worker.concurrency} slot(s)",
+        f"Processes  {start_method}",
         f"Database   {_database()}",
         f"Queues     {', '.join(worker.queues) or 'all'}",
         f"Alerts     {'logged and mailed' if settings.ADMINS else 'only logged: ADMINS is empty'}",

@@ -20,8 +20,7 @@ from .lease import Lease
 from .pool.dispatcher import Dispatcher
 from .prefetch import Prefetch
 
-# A job that has found no slot by then goes back, so that another worker can take it.
-_LONGEST_WAIT_FOR_A_SLOT = 0.5
+_MOST_EXPECTED = 16
 
 
 class Claimer:
@@ -64,6 +63,8 @@ class Claimer:
         self._knows_of_more = len(claims) == room
         if slots and self._knows_of_more and (burst := self._prefetch.burst_after(claims)):
             self._knows_of_more = len(self._run(partial(claim, 0, ahead=burst))) == burst
+        if self._knows_of_more and (missing := self._pool.size - self._pool.capacity):
+            self._pool.expect(len(Job.objects.front(among, min(missing, _MOST_EXPECTED))))
         return len(claims) if slots else None
 
     def _run(self, claim_jobs: Callable[[], list[Claim]]) -> list[Claim]:
@@ -73,9 +74,7 @@ class Claimer:
             self._audited_at = -math.inf  # It may have been committed all the same.
             raise
         self._completer.held.update(claim.key for claim in claims)
-        # Past the lease, somebody else may have been given the same jobs.
-        start_by = min(time.monotonic() + _LONGEST_WAIT_FOR_A_SLOT, self._lease.valid_until)
-        self._pool.submit(claims, start_by)
+        self._pool.submit(claims, self._lease.valid_until)
         return claims
 
     def audit(self) -> None:

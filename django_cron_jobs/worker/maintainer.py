@@ -11,7 +11,6 @@ from ..monitoring import alerts
 from .lease import Lease
 
 _LONGEST_PRUNE_INTERVAL = 3600
-_LONGEST_WAIT_FOR_MAIL = 5
 
 
 class Maintainer:
@@ -50,9 +49,9 @@ class Maintainer:
     def raise_alerts(self) -> None:
         self._alerts.review(clock.now())
 
-    def wait_for_mail(self) -> None:
+    def wait_for_mail(self, seconds: float) -> None:
         """Before leaving. A mail that takes longer is sent again by a later worker."""
-        self._alerts.wait_for_mail(_LONGEST_WAIT_FOR_MAIL)
+        self._alerts.wait_for_mail(seconds)
 
     def follow_deploys(self) -> None:
         """Reconcile the schedules with code if any worker has come or gone since the last time."""

@@ -20,13 +20,14 @@ from .database import Database
 from .lease import Lease
 from .maintainer import Maintainer
 from .pool.dispatcher import Dispatcher
+from .pool.start_method import Launcher
 from .scheduler import Scheduler
 from .wakeup import Alarm, StopRequests, listening
 
 logger = logs.get_logger("worker")
 
 _BATCHING_PAUSE = 0.05  # While jobs wait here, reports gather for this long.
-_LAST_TRY_TO_RECORD = 4  # Seconds. With the default grace, still inside Kubernetes' 30.
+_LAST_TRY_TO_RECORD = 4  # Seconds after the grace, which by default is inside Kubernetes' 30.
 
 
 class Supervisor:
@@ -36,15 +37,16 @@ class Supervisor:
         concurrency: int,
         queues: Sequence[str],
         once: bool,
+        launcher: Launcher,
         stop_requests: StopRequests,
         echo: Callable[[str], None],
     ) -> None:
         self.once, self.stop_requests, self.echo = once, stop_requests, echo
         self.worker = Worker.for_this_process(concurrency, queues)
-        self.alarm = Alarm()
+        self.launcher, self.alarm = launcher, Alarm()
         self.alias = router.db_for_write(Job)
         self.database = Database(self.alias)
-        self.pool = Dispatcher(concurrency, echo, self.alarm.ring)
+        self.pool = Dispatcher(concurrency, launcher, echo, self.alarm.ring)
         self.lease = Lease(self.worker)
         self.completer = Completer(self.worker.name)
         self.claimer = Claimer(self.lease, self.pool, self.completer)
@@ -68,8 +70,8 @@ class Supervisor:
                 self.work()
             self.drain()
             self.leave()
-        if self.pool.has_given_up:
-            raise CommandError("No child process can start. Their output is above.")
+        if self.pool.trouble:
+            raise CommandError(self.pool.trouble)
 
     def start(self) -> None:
         """Join the fleet, as soon as the database answers."""
@@ -81,7 +83,7 @@ class Supervisor:
             raise CommandError(banner.migration_hint(self.alias))
         self.lease.renew_if_due()
         self.maintainer.follow_deploys()
-        self.echo(banner.describe(self.worker))
+        self.echo(banner.describe(self.worker, self.launcher.description))
 
     def work(self) -> None:
         while self.should_go_on():
@@ -122,10 +124,14 @@ class Supervisor:
     def drain(self) -> None:
         """Keep the lease until our jobs have ended and, if the grace allows, are on record."""
         if self.pool.load:
-            logger.info(
-                "Stopping: running jobs have %g s to finish. A second signal ends the wait",
-                conf.settings().shutdown_grace,
-            )
+            grace = conf.settings().shutdown_grace
+            if self.pool.trouble:
+                logger.error("%s Stopping once the running jobs have ended", self.pool.trouble)
+            else:
+                message = (
+                    "Stopping: running jobs have %g s to finish. A second signal ends the wait"
+                )
+                logger.info(message, grace)
             self.lease.start_draining()
         while self.pool.load or (self.completer.held and time.monotonic() < self.grace_ends_at):
             self.pool.check()
@@ -134,14 +140,15 @@ class Supervisor:
 
     def leave(self) -> None:
         """Write the last reports and sign off. Only a report that is lost makes this fail."""
-        give_up_at = time.monotonic() + _LAST_TRY_TO_RECORD
+        give_up_at = min(time.monotonic(), self.grace_ends_at) + _LAST_TRY_TO_RECORD
+        give_up_at = max(give_up_at, time.monotonic() + 1)
         while self.lease.was_granted and time.monotonic() < give_up_at:
             self.collect()
             is_recorded = self.database.attempt(self.completer.record) and not self.completer.held
             if is_recorded and self.database.attempt(self.sign_off):
                 break
             self.alarm.sleep(self.database.end_round() or _BATCHING_PAUSE)
-        self.maintainer.wait_for_mail()
+        self.maintainer.wait_for_mail(max(give_up_at - time.monotonic(), 0.5))
         if self.completer.held:
             raise self.database.give_up()
 
@@ -173,7 +180,7 @@ class Supervisor:
         patience = conf.settings().worker_timeout
         if self.once and self.database.failing_for > patience and not self.pool.load:
             raise self.database.give_up()
-        return not (self.stop_requests.count or self.pool.has_given_up)
+        return not (self.stop_requests.count or self.pool.trouble)
 
     def has_nothing_left(self) -> bool:
         is_busy = self.completer.held or self.maintainer.is_pruning or self.maintainer.suspects

@@ -89,8 +89,8 @@ class Trial:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         return Agent(self.spawn("-m", f"{PROJECT}.agent", **pipes))
 
-    def start_workers(self):
-        """Returns once every process has run a job, which keeps start-up out of all figures."""
+    def start_workers(self, warm=True):
+        """If `warm`, returns once every process has run a job, to keep start-up out of figures."""
         if self.workers:
             return
         counted = {"BENCHMARK_STATEMENTS": str(self.tally)}
@@ -98,6 +98,8 @@ class Trial:
             self.spawn("-m", "django", *command.split(), environment=counted)
             for command in self.contender.workers
         ]
+        if not warm:
+            return
         self.wait_until(self.warm_up, "every process to run a job")
         self.wait_until(self.is_recorded, "the warm-up to be recorded")
         self.ledger.clear()

@@ -75,6 +75,14 @@ class Crew:
         if status and "The database cannot be used" not in seat.process.output:
             self._note(seat, f"answered SIGTERM with status {status}")
 
+    def await_failure(self, seat, cause):
+        try:
+            status = seat.process.finish()
+        except subprocess.TimeoutExpired:
+            status = seat.process.kill()
+        if status != 1 or cause not in seat.process.output:
+            self._note(seat, f"ended with status {status}, and not with 1 and {cause!r}")
+
     def replace_the_fallen(self):
         """No worker has a reason to end unless a fault ends it."""
         for seat in self.free_seats():

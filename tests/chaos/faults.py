@@ -36,6 +36,14 @@ def kill_supervisor(crew, victim, execution):
     return True
 
 
+def kill_template(crew, victim, execution):
+    """The worker must let its jobs finish, and then exit with status 1."""
+    landed = send(psutil.Process(victim.process.pid).children(), signal.SIGKILL)
+    crew.await_failure(victim, "from which children are forked has died")
+    crew.start(victim)
+    return landed
+
+
 def terminate(crew, victim, execution):
     crew.stop(victim)
     crew.start(victim)
@@ -116,6 +124,7 @@ def send(processes, signum):
 ON_PROCESSES = [
     Fault("killed child", kill_child),
     Fault("killed supervisor", kill_supervisor),
+    Fault("killed template", kill_template),
     Fault("SIGSTOP", freeze),
     Fault("SIGTERM", terminate),
 ]

@@ -4,18 +4,19 @@ import inspect
 
 import pytest
 
-from django_cron_jobs.core.options import OPTIONS, Options, Resolved
+from django_cron_jobs.core.options import OPTIONS, STORED, HandlerOptions, Options, Resolved
 from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.scheduling import definitions
 
 
 def test_the_types_list_exactly_the_options():
-    assert list(Options.__annotations__) == list(Resolved._fields) == list(OPTIONS)
+    assert list(Options.__annotations__) == STORED
+    assert list(HandlerOptions.__annotations__) == list(Resolved._fields) == list(OPTIONS)
 
 
-@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("name", STORED)
 def test_an_option_has_its_columns_and_its_argument(name):
-    assert Job._meta.get_field(name).null != OPTIONS[name].is_fixed_at_enqueue
+    assert Job._meta.get_field(name).null == (OPTIONS[name].scope == "claim")
     assert JobSchedule._meta.get_field(name).null
     assert name in inspect.signature(JobSchedule.objects.upsert).parameters
 

@@ -56,7 +56,7 @@ def test_reload_follows_edits_survives_a_typo_and_leaves_no_child(fleet, make_ap
     ledger.open_gate()
 
     assert watcher.finish() == 0
-    assert len(family) == 2
+    assert len(family) == 3  # The worker, its template and one child.
     assert not any(is_running(each.pid) for each in family)
     assert gated.history.get().outcome == "completed"
     assert set(Worker.objects.values_list("state", flat=True)) == {"stopped"}

@@ -5,7 +5,7 @@ Names are relative to `django_cron_jobs`, and a string of words stands for the s
 
 EXPORTS = {
     "": "job register_command current_job PermanentError RetryableError JobConflict "
-    "InvalidInputError InvalidScheduleError",
+    "InvalidInputError InvalidScheduleError JobStopped",
     "testing": "tick drain load_schedules TickReport",
     "admin": "JobScheduleAdmin JobAdmin DeadLetterAdmin",
 }
@@ -53,12 +53,14 @@ OPTIONS = {
     "retry_delay": 10,
     "timeout": 3600,
 }
+HANDLER_OPTIONS = {"fresh_process": False}
 USING_ALSO_TAKES = "run_at delay unique_key"
 
 BASE_CLASSES = {
     "PermanentError": "Exception",
     "RetryableError": "Exception",
     "JobConflict": "Exception",
+    "JobStopped": "BaseException",
     "InvalidInputError": "ValueError",
     "InvalidScheduleError": "InvalidInputError",
     "models.DeadLetter": "Job",
@@ -88,6 +90,7 @@ ATTRIBUTES = {
     "current_job()": "id name attempt schedule_name scheduled_for",
     "health.check()": "status",
     "JobConflict": "job",
+    "JobStopped": "reason",
     "InvalidInputError": "field reason",
 }
 
@@ -119,6 +122,7 @@ SETTINGS = {
     "RECYCLE_AFTER_JOBS": 10_000,
     "RECYCLE_AFTER_MB": 256,
     "NOTIFY": True,
+    "START_METHOD": "auto",
 }
 
 # Flags with their defaults.

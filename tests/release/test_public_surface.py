@@ -81,7 +81,10 @@ def test_a_handler_has_the_promised_methods_and_options():
     for owner in handler, handler.using():
         methods = {name: spelled(getattr(owner, name)) for name in promised.HANDLER_METHODS}
         assert methods == promised.HANDLER_METHODS
-    assert registry.resolve_options("promised")._asdict() == promised.OPTIONS
+    assert (
+        registry.resolve_options("promised")._asdict()
+        == promised.OPTIONS | promised.HANDLER_OPTIONS
+    )
     taken = {*promised.OPTIONS, *promised.USING_ALSO_TAKES.split()}
     assert decorators.EnqueueOptions.__optional_keys__ == taken
 
@@ -102,6 +105,7 @@ def test_objects_have_the_promised_attributes(db):
         "current_job()": runs[0],
         "health.check()": health.check(),
         "JobConflict": find("JobConflict")(job),
+        "JobStopped": find("JobStopped")("timeout"),
         "InvalidInputError": find("InvalidInputError")("cron", "it is empty."),
     }
     for kind, names in as_sets(promised.ATTRIBUTES).items():
@@ -235,6 +239,7 @@ def promised_words():
     for subcommand, its_flags in promised.SUBCOMMANDS.items():
         yield from (subcommand, *its_flags)
     yield from (*promised.HANDLER_METHODS, *promised.OPTIONS, *promised.USING_ALSO_TAKES.split())
+    yield from promised.HANDLER_OPTIONS
     yield from (*promised.SETTINGS, *promised.RUNJOBS, *promised.CHECKS.split(), promised.CHECK_TAG)
 
 

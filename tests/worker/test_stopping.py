@@ -81,6 +81,10 @@ def handles_sigterm(process):
     return int(caught, 16) >> (signal.SIGTERM - 1) & 1
 
 
+def has_run_a_job(process):
+    return Job.objects.filter(worker__contains=f":{process.pid}:", status="completed").exists()
+
+
 @pytest.mark.skipif(not Path("/proc").exists(), reason="Reads /proc")
 @pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["process", "group"])
 @pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "SIGINT"])
@@ -88,7 +92,7 @@ def test_a_signal_at_any_moment_gives_a_clean_exit(fleet, signum, send):
     Job.objects.enqueue_many("note", [{}] * 1000)
     chance = random.Random(f"{signum} {send.__name__}")
 
-    for stage, longest_delay in (handles_sigterm, 0.4), (lambda _: ledger.read(), 0.1):
+    for stage, longest_delay in (handles_sigterm, 0.4), (has_run_a_job, 0.1):
         worker = fleet.start()
         wait_until(lambda stage=stage, worker=worker: stage(worker))
         time.sleep(chance.uniform(0, longest_delay))

@@ -35,7 +35,7 @@ def outdated(job: Job, schedule: JobSchedule) -> list[str]:
         "job_name": (job.name, schedule.job_name),
         "payload": (job.payload, schedule.payload or {}),
         "queue": (job.queue, schedule.queue or job.queue),
-        **{name: (getattr(old, name), getattr(new, name)) for name in options.FOLLOWING_THE_CODE},
+        **{name: (getattr(old, name), getattr(new, name)) for name in options.OVERRIDABLE},
     }
     changed = [name for name, (then, now) in pairs.items() if then != now]
     return [str(getattr(JobSchedule, name).field.verbose_name) for name in changed]

@@ -11,7 +11,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ...core import payloads, registry
-from ...core.options import OPTIONS
+from ...core.options import OPTIONS, STORED
 from ...cron import Timetable
 from ...exceptions import InvalidInputError
 from ...models import JobSchedule
@@ -81,10 +81,7 @@ class ScheduleForm(_ModelForm):
             ),
             "unique_key": _("Skip a run while any job with the same name and this key is active."),
             "missed_run_policy": _("What to do about times that passed while no worker ran."),
-            **{
-                name: format_lazy("{} {}", each.help, _FROM_THE_JOB)
-                for name, each in OPTIONS.items()
-            },
+            **{name: format_lazy("{} {}", OPTIONS[name].help, _FROM_THE_JOB) for name in STORED},
         }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -11,7 +11,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ...core.options import OPTIONS
+from ...core.options import STORED
 from ...cron import zone_names
 from ...db.transactions import write_transaction
 from ...exceptions import InvalidScheduleError
@@ -86,7 +86,7 @@ class JobScheduleAdmin(ScheduleActions):
             _("Overlaps and missed runs"),
             _folded("allow_overlap", "unique_key", "missed_run_policy"),
         ),
-        (_("Queue, retries and timeout"), _folded(*OPTIONS)),
+        (_("Queue, retries and timeout"), _folded(*STORED)),
     ]
 
     timing = _cell("timing", _("Cron"))

@@ -33,6 +33,10 @@ class Dialect:
             cursor.execute(sql, parameters)
             return list(cursor.fetchall()) if cursor.description else []
 
+    def close_for_good(self) -> None:
+        """Close the connection, and the pool that it may have come from."""
+        self.connection.close()
+
     def read_clock(self) -> float:
         return float(self.execute(f"SELECT {self.epoch_seconds}")[0][0])
 

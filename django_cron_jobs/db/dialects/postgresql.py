@@ -35,6 +35,10 @@ class PostgreSQL(Dialect):
     def can_listen(self) -> bool:  # type: ignore[override]
         return not self.is_psycopg2
 
+    def close_for_good(self) -> None:
+        super().close_for_good()
+        self.connection.close_pool()
+
     def to_column(self, instant: datetime) -> datetime:
         return instant.astimezone(UTC)
 

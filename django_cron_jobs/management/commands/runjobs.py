@@ -1,5 +1,5 @@
-import os
-from contextlib import suppress
+import sys
+from contextlib import closing, suppress
 from importlib.util import find_spec
 from typing import Any
 
@@ -21,7 +21,7 @@ class Command(BaseCommand):
             type=int,
             default=DEFAULT_CONCURRENCY,
             metavar="N",
-            help="How many jobs run at once, each in a process of its own (default: %(default)s).",
+            help="The most jobs that run at once, each in its own process (default: %(default)s).",
         )
         parser.add_argument(
             "--queue",
@@ -47,18 +47,20 @@ class Command(BaseCommand):
                 "A worker needs Linux, macOS or another POSIX system. On Windows, run it in WSL "
                 "or a container. Enqueuing, the admin and the test kit work here as they are."
             )
-        from ...worker.wakeup import StopRequests  # Importable only past that point.
+        from ...worker.pool import spawning  # Importable only past that point.
+        from ...worker.wakeup import StopRequests
 
+        if spawning.is_child():
+            spawning.become_child()
         self.stop_requests = StopRequests()
         with self.stop_requests.from_signals(then_ignore=self._called_from_command_line):
             return super().execute(*args, **options)
 
     def handle(self, **options: Any) -> None:
+        from ...worker.pool import start_method
         from ...worker.supervisor import Supervisor
         from .. import reloading
 
-        if not os.environ.get("DJANGO_SETTINGS_MODULE"):
-            raise CommandError("runjobs needs a settings module, which its child processes import.")
         try:
             concurrency = values.integer("--concurrency", options["concurrency"], minimum=1)
             queues = sorted({values.name("--queue", name) for name in options["queue"] or ()})
@@ -67,13 +69,17 @@ class Command(BaseCommand):
         if options["reload"] and not reloading.is_watched():
             reloading.Watcher(self.stop_requests, self.echo).run()
             return
+        # A program that has passed other arguments than its own may do more than start a worker.
+        is_the_command = self._called_from_command_line and {"runjobs", "jobs"} & {*sys.argv[1:2]}
+        launcher = start_method.choose(concurrency, from_command_line=bool(is_the_command))
         if options["reload"]:
             reloading.obey_watcher(self.stop_requests)
-        with logs.worker_console(options["verbosity"]):
+        with closing(launcher), logs.worker_console(options["verbosity"]):
             Supervisor(
                 concurrency=concurrency,
                 queues=queues,
                 once=options["once"],
+                launcher=launcher,
                 stop_requests=self.stop_requests,
                 echo=self.echo,
             ).run()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from django.db import models
 
 from ...core import clock, options, registry
-from ...core.options import FOLLOWING_THE_CODE, OPTIONS
+from ...core.options import OVERRIDABLE, STORED
 from ...core.runs import Claim
 from ...core.states import Status
 from ...db import bulk
@@ -30,7 +30,7 @@ _ORDER_SQL = ", ".join(f"{name[1:]} DESC" if name[0] == "-" else name for name i
 
 CLAIM_COLUMNS = (
     *("id", "name", "run_at", "created_at", "schedule_name", "scheduled_for"),
-    *("attempts", "attempts_before_replay", "error_type", *OPTIONS),
+    *("attempts", "attempts_before_replay", "error_type", *STORED),
 )
 
 
@@ -146,7 +146,7 @@ def as_claim(row: Mapping[str, Any]) -> Claim:
     """From CLAIM_COLUMNS, `worker` and `token`, and the payload if the job is going to run."""
     stored = {"queue": row["queue"], "priority": row["priority"]}
     with suppress(InvalidInputError):  # An option that SQL has put out of range is as good as none.
-        stored |= options.clean({key: row[key] for key in FOLLOWING_THE_CODE})
+        stored |= options.clean({key: row[key] for key in OVERRIDABLE})
     resolved = registry.resolve_options(row["name"], stored)
     return Claim(
         job_id=row["id"],

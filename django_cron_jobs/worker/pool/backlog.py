@@ -23,6 +23,9 @@ class Backlog(list[tuple[Claim, float]]):
     def first(self) -> Claim:
         return self[0][0]
 
+    def take(self) -> Claim:
+        return self.pop(0)[0]
+
     def remove_due_by(self, now: float) -> list[Claim]:
         return self.remove_if(lambda _, start_by: start_by <= now) if now >= self.deadline else []
 

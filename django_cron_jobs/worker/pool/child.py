@@ -1,157 +1,163 @@
 """The process in which handlers run, one job at a time."""
 
+import atexit
+import ctypes
 import faulthandler
 import gc
+import io
 import os
 import resource
 import signal
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
-from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from types import FrameType
+from typing import NamedTuple, NoReturn
 
-import django
-from django import db
-from django.db.backends.base.base import BaseDatabaseWrapper
+from django.core.cache import caches
 
 from ...core import clock, conf, logs
+from ...core.runs import Claim, Report
+from ...exceptions import JobStopped
 from ...handlers import execution
-from . import lifeline
+from . import lifeline, stacks
+from .baseline import Baseline
+from .channel import Channel, Ended, Ready
+from .event_loop import EventLoop
+from .streams import Streams, to_console
 
-logger = logs.get_logger("worker")
-
-# Asks a child to write down where it is, and then to die.
-LAST_WORDS = signal.SIGUSR2
+# Has a child write down where it is, and raise JobStopped with the reason that it was sent.
+STOP_JOB = signal.SIGUSR2
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-class Inheritance(NamedTuple):
-    """What a child is given at birth. The numbers are file descriptors."""
-
-    argv: list[str]
-    database_names: dict[str, str]
-    lifeline: int
-    stack_file: int
+class Descriptors(NamedTuple):
+    channel: int
+    reasons: int  # For a stop. Apart from the channel, because a signal handler reads it.
+    stacks: int
+    output: int
     console: int
+    lifeline_read: int
+    lifeline_write: int  # Only to be tied. The child must not keep it.
 
 
-def main(pipe: Connection) -> None:
+def main(ends: Descriptors, load: Callable[[], None]) -> NoReturn:
     try:
-        inherited: Inheritance = pipe.recv()
-        _prepare_process(pipe, inherited)
-        _start_django(inherited)
-        _serve(pipe, inherited)
+        child = Child(ends)
+        load()
+        child.serve()
     except BaseException:
-        traceback.print_exc()
+        with suppress(Exception):
+            traceback.print_exc()
         os._exit(1)  # An orderly exit would wait for whatever threads a handler has left.
+    # A normal exit, with atexit. sys.exit() would also unwind the program that started the worker.
+    ctypes.pythonapi.Py_Exit(0)
+    raise AssertionError("Py_Exit does not return")
 
 
-def _serve(pipe: Connection, inherited: Inheritance) -> None:
-    settings, memory_at_start = conf.settings(), _peak_memory_mb()
-    with logs.job_console():
-        pipe.send(None)  # Ready.
+def ignore_stop_signals() -> None:
+    """systemd signals every process of a service, but only the supervisor may end a job."""
+    for signum in STOP_SIGNALS:
+        signal.signal(signum, lambda *_: None)  # Not SIG_IGN, which subprocesses would inherit.
+
+
+def warm_up() -> None:
+    # Cache clients live in a context variable. Made before the jobs, they are shared by them.
+    with suppress(Exception):
+        caches.all()
+
+
+class Child:
+    def __init__(self, ends: Descriptors) -> None:
+        self._ends, self._channel = ends, Channel(ends.channel)
+        self._loop, self._until_exit = EventLoop(), ExitStack()
+        lifeline.watch(ends.lifeline_read)
+        for descriptor in ends.channel, ends.reasons, ends.stacks, ends.console, ends.lifeline_read:
+            os.set_inheritable(descriptor, False)
+        self._streams = Streams(ends.output, ends.console)
+        ignore_stop_signals()
+
+    def serve(self) -> None:
+        os.register_at_fork(after_in_child=self._become_ordinary)
+        signal.signal(STOP_JOB, self._on_stop)
+        faulthandler.register(STOP_JOB, self._ends.stacks, chain=True)
+        faulthandler.enable(self._ends.stacks)
+        execution.wait_for = self._loop.run
+        self._streams.note_first_threads()
+        warm_up()
+        gc.freeze()  # Or each full collection pauses a job to walk all of Django.
+        atexit.register(_flush_open_files)
+        self._until_exit.enter_context(logs.job_console())  # What runs at exit may log too.
+        with suppress(EOFError):
+            self._serve(Baseline())
+
+    def _serve(self, baseline: Baseline) -> None:
+        settings, memory_at_start = conf.settings(), _peak_memory_mb()
+        self._send(Ready())
         for jobs_done in range(1, settings.recycle_after_jobs + 1):
-            if (assignment := pipe.recv()) is None:
+            while not (assignments := self._channel.read()):
+                pass
+            [(claim, clock.offset)] = assignments
+            self._streams.begin(claim.run)
+            report = baseline.run(partial(_execute, claim))
+            if not execution.stop.has_landed:
+                self._channel.add(Ended(report.ending()))
+            is_last = claim.options.fresh_process or execution.stop.reason
+            if is_last or self._loop.was_used or baseline.may_be_slow_to_restore:
+                self._channel.flush()  # Now nothing that follows can make the job run again.
+            changed = "" if self._loop.cancel_leftovers() else "the event loop"
+            changed = baseline.restore() or changed
+            if is_last:
                 return
-            claim, clock.offset = assignment
-            report, error = execution.execute(claim)
-            _reset_connections()
-            if error:
-                with _writing_to(inherited.console):  # The report already has the traceback.
-                    execution.log_exception(claim, error)
-            grown = _peak_memory_mb() - memory_at_start > settings.recycle_after_mb
-            retiring = grown or jobs_done == settings.recycle_after_jobs
-            pipe.send((report.ending(), retiring))
-            if retiring:
-                return
+            has_grown = _peak_memory_mb() - memory_at_start > settings.recycle_after_mb
+            is_spent = bool(changed) or has_grown or jobs_done == settings.recycle_after_jobs
+            self._send(Ready(is_spent, changed))
+
+    def _send(self, message: Ready) -> None:
+        self._channel.add(message)
+        self._channel.flush()
+
+    def _on_stop(self, signum: int, frame: FrameType | None) -> None:
+        with suppress(BlockingIOError):  # Somebody else has sent this signal.
+            execution.stop.reason = os.read(self._ends.reasons, 100).decode()
+        if execution.stop.has_landed or not (execution.stop.reason and execution.stop.can_land):
+            return
+        execution.stop.has_landed = True
+        if awaitable := self._loop.awaitable:
+            with suppress(BlockingIOError):
+                os.write(self._ends.stacks, stacks.of_awaitable(awaitable))
+        # An async handler is cancelled. What it has passed to `sync_to_async` runs in this thread.
+        callers = {each.f_code.co_name for each, _ in traceback.walk_stack(frame)}
+        if not self._loop.cancel_handler() or "thread_handler" in callers:
+            raise JobStopped(execution.stop.reason)
+
+    def _become_ordinary(self) -> None:
+        """In a process that a handler has forked, for instance for a pool."""
+        if self._channel.descriptor != -1:
+            os.close(self._channel.descriptor)
+            self._channel.descriptor = -1
+        for signum in STOP_SIGNALS:
+            signal.signal(signum, signal.SIG_DFL)
 
 
-def _prepare_process(pipe: Connection, inherited: Inheritance) -> None:
-    lifeline.watch(inherited.lifeline)
-    for descriptor in pipe.fileno(), inherited.lifeline, inherited.stack_file, inherited.console:
-        os.set_inheritable(descriptor, False)
-    for stream in sys.stdout, sys.stderr:
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-
-    # systemd signals every process of a service, but when a job ends is for the supervisor to
-    # say. Not SIG_IGN, which the handler's subprocesses would inherit.
-    for signum in STOP_SIGNALS:
-        signal.signal(signum, lambda *_: None)
-    os.register_at_fork(after_in_child=lambda: _become_ordinary(pipe))
-
-    # faulthandler works even while a C call holds the GIL. It then chains to the Python handler.
-    signal.signal(LAST_WORDS, lambda *_: _die_explaining(inherited.stack_file))
-    faulthandler.register(LAST_WORDS, inherited.stack_file, chain=True)
-    faulthandler.enable(inherited.stack_file)
+def _execute(claim: Claim) -> Report:
+    report, error = execution.execute(claim)
+    if error and not execution.stop.has_landed:
+        with to_console():  # The report already has the traceback.
+            execution.log_exception(claim, error)
+    return report
 
 
-def _become_ordinary(pipe: Connection) -> None:
-    """In a process that a handler has forked, for instance for a pool."""
-    pipe.close()
-    for signum in STOP_SIGNALS:
-        signal.signal(signum, signal.SIG_DFL)
-
-
-def _die_explaining(stack_file: int) -> None:
-    for awaitable in execution.awaited:
-        frames = traceback.StackSummary.extract(_awaiting_frames(awaitable)).format()
-        os.write(stack_file, f"\nAwaiting (most recent call last):\n{''.join(frames)}".encode())
-    lifeline.kill_own_group()
-
-
-def _awaiting_frames(awaitable: Any) -> Iterator[tuple[Any, int]]:
-    while frame := getattr(awaitable, "cr_frame", None):
-        yield frame, frame.f_lineno
-        awaitable = awaitable.cr_await
-
-
-def _start_django(inherited: Inheritance) -> None:
-    sys.argv = inherited.argv
-    for alias, name in inherited.database_names.items():
-        # A test runner renames databases in memory only, and its jobs must not reach the real ones.
-        # The health checks replace a kept or pooled connection that has died between two jobs.
-        db.connections.settings[alias].update(NAME=name, CONN_HEALTH_CHECKS=True)
-    django.setup()
-    gc.freeze()  # Or each full collection pauses a job to walk all of Django.
-    _reset_connections()
-
-
-def _reset_connections() -> None:
-    """Do what Django does between requests, and end any transaction that was left open."""
-    for connection in db.connections.all(initialized_only=True):
-        if connection.in_atomic_block or _has_left_autocommit(connection):
-            logger.warning(
-                "The job left a transaction open on %s; it is rolled back", connection.alias
-            )
-            connection.close()
-            del db.connections[connection.alias]  # It would remember being inside atomic().
-        elif connection.connection:
-            try:
-                connection.rollback()  # Django knows nothing of a BEGIN sent through a cursor.
-                connection.close_if_unusable_or_obsolete()
-            except db.Error:
-                connection.close()
-    db.reset_queries()
-
-
-def _has_left_autocommit(connection: BaseDatabaseWrapper) -> bool:
-    is_open = connection.connection is not None
-    return is_open and connection.autocommit != connection.settings_dict["AUTOCOMMIT"]
-
-
-@contextmanager
-def _writing_to(console: int) -> Iterator[None]:
-    captured = os.dup(1)
-    try:
-        for descriptor in 1, 2:
-            os.dup2(console, descriptor)
-        yield
-    finally:
-        for descriptor in 1, 2:
-            os.dup2(captured, descriptor)
-        os.close(captured)
+def _flush_open_files() -> None:
+    """An exit frees nothing that frozen objects hold. Thawing them would take far longer."""
+    for each in gc.get_objects():
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(AttributeError, OSError, ValueError):
+                # Not a socket or a compressor, which another thread may be in the middle of.
+                if isinstance(getattr(each, "buffer", each).raw, io.FileIO) and each.writable():
+                    each.flush()
 
 
 def _peak_memory_mb() -> float:

@@ -1,4 +1,4 @@
-"""Makes a child, and all it has started, die with the supervisor. The Linux-only calls are here.
+"""Makes a child, and all it has started, die with the supervisor.
 
 A lifeline is a pipe that carries nothing. It closes when the supervisor dies, however it dies.
 """
@@ -8,11 +8,10 @@ import os
 import signal
 import sys
 import threading
-from typing import NoReturn
 
 
 def tie(ends: tuple[int, int], group: int) -> None:
-    """In the supervisor, which holds both ends: have the kernel kill `group` as they close."""
+    """Have the kernel kill `group` as the supervisor's two ends close."""
     if sys.platform == "linux":
         # Whichever end closes first, the other signals its owner. Unlike a thread, that needs no
         # GIL. Unlike PR_SET_PDEATHSIG, it reaches the whole group, even if the child has gone.
@@ -30,9 +29,4 @@ def watch(read_end: int) -> None:
 
 def _die_when_closed(read_end: int) -> None:
     os.read(read_end, 1)
-    kill_own_group()
-
-
-def kill_own_group() -> NoReturn:
     os.killpg(0, signal.SIGKILL)
-    raise AssertionError("SIGKILL cannot be survived")

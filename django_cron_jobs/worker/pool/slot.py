@@ -3,100 +3,121 @@
 import math
 import os
 import signal
-import subprocess
-import sys
-import tempfile
+import socket
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import datetime
-from multiprocessing import Pipe
+from typing import NamedTuple
 
-from django.db import connections
-
-from ...core import clock
+from ...core import clock, conf
 from ...core.output import Output
 from ...core.runs import Claim, Failure, Report
 from ...core.states import Outcome
-from . import lifeline
-from .child import LAST_WORDS, Inheritance
+from . import stacks
+from .channel import Channel, Ended, Ready
+from .child import STOP_JOB, Descriptors
+from .start_method import Launcher
 
-# A fresh interpreter: a fork would share the supervisor's connections and locks.
-_BOOTSTRAP = (
-    "import sys; from multiprocessing.connection import Connection; "
-    "pipe = Connection(int(sys.argv[1])); sys.path[:] = pipe.recv(); "
-    "from django_cron_jobs.worker.pool.child import main; main(pipe)"
-)
-_SECONDS_FOR_LAST_WORDS = 0.5
-_SECONDS_TO_EXIT = 3
-_READ_SIZE = 1024 * 1024
+SECONDS_TO_EXIT = 2.5
+_LEAST_PATIENCE = 10
+_READ_SIZE = 65_536
 _LONGEST_HELD_LINE = 8192
 
 
+class Stop(NamedTuple):
+    reason: str  # For the handler.
+    outcome: Outcome
+    error_type: str
+    message: str
+
+
 class Slot:
-    def __init__(self, echo: Callable[[str], None]) -> None:
-        self.has_booted = False
-        self.is_leaving = False
+    def __init__(self, launcher: Launcher, echo: Callable[[str], None], slowness: int) -> None:
+        self.has_booted = self.is_leaving = self.is_used = self.was_dismissed = False
         self.claim: Claim | None = None
         self.started_at: datetime | None = None
-        self.deadline = math.inf
-        self._stopped_for: tuple[Outcome, str, str] | None = None
-        self._output = Output()
-        self._unfinished_line = b""
-        self._echo = echo
-        self._spawn()
+        # These are on the monotonic clock.
+        self.idle_since = self.bury_by = self._times_out_at = math.inf
+        self.deadline = time.monotonic() + _patience() * slowness
+        self.changed = ""
+        self._first_to_raise = math.inf  # The lowest attempt number that has raised here.
+        self._ended: Report | None = None
+        self._stop: Stop | None = None
+        self._output, self._unfinished_line, self._echo = Output(), b"", echo
+        self._launcher = launcher
+        self._launch()
 
-    def _spawn(self) -> None:
+    def _launch(self) -> None:
         with ExitStack() as ours, ExitStack() as theirs:
-            self.pipe, far_end = Pipe()
-            ours.enter_context(self.pipe)
-            theirs.enter_context(far_end)
-            self.printed, stdout = _pipe(reader=ours, writer=theirs)
-            os.set_blocking(self.printed, False)
-            lifeline_ends = _pipe(reader=ours, writer=ours)
-            self._stack_file = ours.enter_context(tempfile.TemporaryFile(buffering=0))
-            console = os.dup(2)
-            theirs.callback(os.close, console)
-
-            descriptors = lifeline_ends[0], self._stack_file.fileno(), console
-            names = {alias: database["NAME"] for alias, database in connections.settings.items()}
-            self.pipe.send(sys.path)
-            self.pipe.send(Inheritance(sys.argv, names, *descriptors))
-            self._process = subprocess.Popen(
-                [sys.executable, "-u", "-P", "-c", _BOOTSTRAP, str(far_end.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stdout,
-                pass_fds=[far_end.fileno(), *descriptors],
-                start_new_session=True,  # Out of reach of Ctrl-C, and killable as a group.
-            )
-            lifeline.tie(lifeline_ends, group=self._process.pid)
+            near, far = socket.socketpair()
+            self._socket, channel = ours.enter_context(near), theirs.enter_context(far)
+            reasons, self._reasons = _pipe(theirs, ours)
+            self._stacks, stack_end = _pipe(ours, theirs)
+            self.printed, output = _pipe(ours, theirs)
+            for descriptor in near.fileno(), reasons, self._stacks, stack_end, self.printed:
+                os.set_blocking(descriptor, False)
+            theirs.callback(os.close, console := os.dup(2))
+            ends = channel.fileno(), reasons, stack_end, output, console, *_pipe(ours, ours)
+            self.process = self._launcher.start(Descriptors(*ends))
+            self.channel = Channel(self._socket.fileno())
             self._open_files = ours.pop_all()
 
     @property
-    def is_in_service(self) -> bool:
-        return self.has_booted and not self.is_leaving
+    def is_idle(self) -> bool:
+        return self.has_booted and not (self.claim or self.is_leaving)
+
+    @property
+    def is_tainted(self) -> bool:
+        return self._first_to_raise < math.inf
+
+    def suits(self, claim: Claim) -> bool:
+        """A retry never meets what an earlier attempt, of any job, may have broken as it raised.
+
+        Attempts of one number do share a process, so a wave of failures costs few processes.
+        """
+        is_too_used = claim.options.fresh_process and self.is_used
+        return not is_too_used and claim.attempt <= self._first_to_raise
 
     def start(self, claim: Claim) -> None:
         """Hand the child a job. Raises OSError, with nothing begun, if the child has died."""
         self.read_output()
-        self.pipe.send((claim, clock.offset))
+        self.channel.add((claim, clock.offset))
+        self.channel.flush()
         self.claim, self.started_at, self._output = claim, clock.now(), Output()
-        self.deadline = time.monotonic() + (claim.options.timeout or math.inf)
+        self.is_used, self._times_out_at = (
+            True,
+            time.monotonic() + (claim.options.timeout or math.inf),
+        )
+        self.deadline = self._times_out_at
+        if self.channel.unsent:
+            self.deadline = min(self.deadline, time.monotonic() + _patience())
+
+    def send_more(self) -> None:
+        with suppress(OSError):  # It has died, as `receive` is about to find.
+            self.channel.flush()
+        if not (self.channel.unsent or self.is_leaving):
+            self.deadline = self._times_out_at
 
     def receive(self) -> Report | None:
-        """Read the child's next message. Raises EOFError or OSError if it has died."""
-        message = self.pipe.recv()
-        if self.claim is None:
-            self.has_booted = True
-            return None
-        ending, retiring = message
-        if self._stopped_for:
-            return None  # Our signal may have cut a wait short, so its word cannot be trusted.
-        self.deadline = math.inf
-        if retiring:
+        """Read what the child says. Raises EOFError or OSError if it has gone."""
+        for message in self.channel.read():
+            if isinstance(message, Ended) and self.claim:
+                self._ended = Report(self.claim, *message.ending)
+                if not (self.claim.options.fresh_process or self.is_leaving):
+                    self.deadline = time.monotonic() + _patience()
+            elif not self.is_leaving:
+                return self._on_ready(message)
+        return None
+
+    def _on_ready(self, ready: Ready) -> Report | None:
+        self.has_booted, self.changed = True, ready.changed
+        self.deadline, self.idle_since = math.inf, time.monotonic()
+        if ready.is_spent:
             self.dismiss()
-        return self._conclude(Report(self.claim, *ending))
+        if self._ended and self._ended.failure:
+            self._first_to_raise = min(self._first_to_raise, self._ended.claim.attempt)
+        return self._ended and self._conclude(self._ended)
 
     def read_output(self) -> bool:
         """Keep and show what the child has printed. Returns whether more can come."""
@@ -119,61 +140,82 @@ class Slot:
             self._unfinished_line = b""
 
     def on_deadline(self) -> None:
-        if self.claim and not self.is_leaving:
-            self.stop(
-                Outcome.TIMEOUT, "Timeout", f"timed out after {self.claim.options.timeout:g} s"
-            )
+        if self.claim and not (self.is_leaving or self._ended):
+            message = f"timed out after {self.claim.options.timeout:g} s"
+            self.stop(Stop("timeout", Outcome.TIMEOUT, "Timeout", message))
         else:
-            self._kill()
+            self.kill()
 
-    def stop(self, outcome: Outcome, error_type: str, message: str) -> None:
-        """End the running job, after giving it a moment to say where it is."""
-        if self.claim and not self.is_leaving:
-            self._stopped_for, self.is_leaving = (outcome, error_type, message), True
-            os.kill(self._process.pid, LAST_WORDS)
-            self.deadline = time.monotonic() + _SECONDS_FOR_LAST_WORDS
+    def stop(self, stop: Stop) -> None:
+        """Raise JobStopped in the running job, and kill it if it is not gone a moment later."""
+        if self.channel.unsent:  # It has not even read its job.
+            self.kill()
+        elif self.claim and not self.is_leaving:
+            self._stop = stop
+            with suppress(OSError):
+                os.write(self._reasons, stop.reason.encode())
+                if self.process.pid:
+                    os.kill(self.process.pid, STOP_JOB)
+            self.dismiss()
 
     def dismiss(self) -> None:
-        """Let an idle child exit in good order, so that an error tracker can send what it holds."""
+        """Let the child exit in good order, so that an error tracker can send what it holds."""
         if not self.is_leaving:
-            self.is_leaving = True
-            self.deadline = time.monotonic() + (_SECONDS_TO_EXIT if self.has_booted else 0)
+            self.is_leaving = self.was_dismissed = True
+            self.deadline = time.monotonic() + (SECONDS_TO_EXIT if self.has_booted else 0)
             with suppress(OSError):
-                self.pipe.send(None)
+                self._socket.shutdown(socket.SHUT_WR)
 
-    def _kill(self) -> None:
-        self.deadline = math.inf
-        with suppress(ProcessLookupError, PermissionError):  # macOS says EPERM of a zombie.
-            os.killpg(self._process.pid, signal.SIGKILL)
+    def kill(self) -> None:
+        """The child and all that it has started."""
+        self.is_leaving, self.deadline = True, math.inf
+        self.bury_by = min(self.bury_by, time.monotonic() + SECONDS_TO_EXIT)
+        if self.process.pid:
+            with suppress(ProcessLookupError, PermissionError):  # macOS says EPERM of a zombie.
+                os.killpg(self.process.pid, signal.SIGKILL)
 
-    def reap(self) -> tuple[str, Report | None]:
+    @property
+    def is_gone(self) -> bool:
+        """Asked only after `kill`, since the group's id is free for reuse once it is waited for."""
+        is_past_waiting_for = self._launcher.has_died or time.monotonic() > self.bury_by
+        return self.process.poll() is not None or is_past_waiting_for
+
+    def bury(self) -> tuple[str, Report | None]:
         """Clear up after a child. Returns how it ended, and a report if it had a job."""
-        self._kill()  # What it started. Before wait(), while the group's id cannot be reused.
-        ending = _describe_exit(self._process.wait())
-        self._stack_file.seek(0)
-        stack = self._stack_file.read().decode(errors="replace").strip()
-        report = None
-        if self.claim:
-            crash = Outcome.CRASHED, "Crash", f"the job's process {ending}"
-            outcome, error_type, message = self._stopped_for or crash
-            details = f"{error_type}: {message}\n\n{stack}".strip()
+        ending, report = _describe_exit(self.process.poll()), self._ended
+        if self.claim and self.channel.unsent:
+            report = Report(self.claim, clock.now())
+        elif self.claim and not report:
+            crash = Stop("", Outcome.CRASHED, "Crash", f"the job's process {ending}")
+            _, outcome, error_type, message = self._stop or crash
+            details = f"{error_type}: {message}\n\n{self._last_words()}".strip()
             failure = Failure(error_type, message, traceback=details)
-            report = self._conclude(
-                Report(self.claim, clock.now(), outcome, self.started_at, failure=failure)
-            )
-        self.read_output()
-        self._end_line()
+            report = Report(self.claim, clock.now(), outcome, self.started_at, failure=failure)
+        self._conclude(report)
         self._open_files.close()
         return ending, report
 
-    def _conclude(self, report: Report) -> Report:
+    def _last_words(self) -> str:
+        try:
+            return stacks.as_tracebacks(os.read(self._stacks, _READ_SIZE).decode(errors="replace"))
+        except OSError:
+            return ""
+
+    def _conclude(self, report: Report | None) -> Report | None:
         self.read_output()  # All that it printed was in the pipe before it answered or died.
         self._end_line()
-        report.output, self.claim = self._output.text(), None
+        if report:
+            report.output = self._output.text()
+        self.claim = self._ended = None
         return report
 
 
-def _pipe(*, reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+def _patience() -> float:
+    """How long a child may take over what is not its job: loading, reading, clearing up."""
+    return max(_LEAST_PATIENCE, conf.settings().worker_timeout)
+
+
+def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
     """A pipe, each end of which closes with its owner."""
     read_end, write_end = os.pipe()
     reader.callback(os.close, read_end)
@@ -181,7 +223,9 @@ def _pipe(*, reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
     return read_end, write_end
 
 
-def _describe_exit(status: int) -> str:
+def _describe_exit(status: int | None) -> str:
+    if status is None:
+        return "ended for an unknown reason"
     if status >= 0:
         return f"exited with status {status}"
     names = {member.value: member.name for member in signal.Signals}

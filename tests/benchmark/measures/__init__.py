@@ -4,6 +4,7 @@ from .enqueuing import enqueue, notify
 from .footprint import idle, memory
 from .growth import growth
 from .promptness import firing, latency, punctuality
+from .slots import commands, crowd, slots
 from .throughput import drain, queues, waiting, workers
 from .tuning import tuning
 from .versions import regressions, shortcuts
@@ -21,6 +22,9 @@ MEASURES = {
         growth,
         workers,
         waiting,
+        crowd,
+        slots,
+        commands,
         queues,
         regressions,
         shortcuts,

@@ -19,7 +19,7 @@ def idle(plan):
     def sample(trial):
         trial.call("add_distant_schedules", count)
         trial.start_workers()
-        time.sleep(1)  # The warm-up's last ticks are not idleness.
+        trial.wait_until(lambda: len(trial.processes()) == 3, "all children but one to leave")
         processes = trial.processes()
 
         def counters():

@@ -106,7 +106,7 @@ def test_a_transaction_left_open_is_rolled_back_and_the_next_job_starts_clean(fl
 
 
 @pytest.mark.any_database
-def test_the_supervisor_does_not_grow_over_ten_thousand_jobs_with_debug_on(fleet):
+def test_the_supervisor_does_not_grow_over_ten_thousand_jobs_with_debug_on(fleet, once_for_both):
     worker = fleet.start(DEBUG=True, ALLOWED_HOSTS=[], cron_jobs={"RECYCLE_AFTER_JOBS": 20_000})
 
     def megabytes_after(count):

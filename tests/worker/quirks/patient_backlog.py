@@ -2,7 +2,8 @@
 
 from datetime import timedelta
 
-from django_cron_jobs.worker import claimer, prefetch
+from django_cron_jobs.worker import prefetch
+from django_cron_jobs.worker.pool import dispatcher
 
-prefetch._QUICK = claimer._LONGEST_WAIT_FOR_A_SLOT = 600
+prefetch._QUICK = dispatcher._LONGEST_WAIT_FOR_A_SLOT = 600
 prefetch._HORIZON = timedelta(minutes=10)

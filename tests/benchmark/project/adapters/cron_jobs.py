@@ -1,13 +1,32 @@
 import time
 from datetime import UTC, datetime, timedelta
 
-from django_cron_jobs import job
+from django_cron_jobs import job, register_command
 from django_cron_jobs.models import Job, JobSchedule
 
 from .. import ledger
 
 NAME = "sign"
 sign = job(NAME)(ledger.sign)
+trivial = register_command("trivial")
+
+
+@job("long")
+def long_job(number, url):
+    if url:
+        from urllib.request import ProxyHandler, build_opener
+
+        build_opener(ProxyHandler({})).open(url).read()
+        list(Job.objects.order_by("id")[:5])
+    ledger.sign(number, 600)
+
+
+def enqueue_long_jobs(count, url):
+    long_job.enqueue_many({"number": number, "url": url} for number in range(count))
+
+
+def enqueue_commands(count):
+    trivial.enqueue_many({"args": [number]} for number in range(count))
 
 
 def enqueue(number, wait):

@@ -1,0 +1,92 @@
+"""Choosing between forking and spawning children, before the worker has threads or connections."""
+
+import fcntl
+import os
+import resource
+import socket
+import stat
+import sys
+import threading
+from contextlib import suppress
+
+from django.core.management import CommandError
+from django.db import connections
+
+from ...core import conf
+from ...db.dialects import dialect_of
+from .forking import Template
+from .spawning import Spawner
+
+Launcher = Template | Spawner
+
+_FILES_PER_SLOT = 6
+_SPARE_FILES = 40  # For connections, mail, and children that are starting or leaving.
+
+
+def choose(concurrency: int, *, from_command_line: bool) -> Launcher:
+    _refuse_green_threads()
+    _reserve_files(concurrency)
+    method = conf.settings().start_method
+    hazard = "START_METHOD says so" if method == "spawn" else _why_a_fork_is_unsafe()
+    if not hazard:
+        return Template("forked from a template", keeps_streams=from_command_line)
+    if method == "fork":
+        warning = f"forked, as START_METHOD says, although {hazard}"
+        return Template(warning, keeps_streams=from_command_line)
+    has_script = from_command_line and os.path.isfile(
+        getattr(sys.modules["__main__"], "__file__", "")
+    )
+    if not (has_script or os.environ.get("DJANGO_SETTINGS_MODULE")):
+        raise CommandError("runjobs needs a settings module, which its child processes import.")
+    return Spawner(through_entry_script=has_script, why=hazard)
+
+
+def _why_a_fork_is_unsafe() -> str:
+    """A fork loses its parent's threads, and shares its sockets and its places in files."""
+    for connection in connections.all(initialized_only=True):
+        if not connection.in_atomic_block:
+            dialect_of(connection).close_for_good()
+    if sys.platform != "linux":
+        return "this is not Linux"
+    for thread in threading.enumerate():
+        if thread is not threading.current_thread():
+            return f"loading the project left a thread running ({thread.name})"
+    if len(os.listdir("/proc/self/task")) > 1:
+        return "loading the project left a native thread running, as NumPy does"
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError):  # One of them was the listing's own.
+            if descriptor > 2 and not _may_be_shared(descriptor):
+                return f"loading the project left {os.readlink(f'/proc/self/fd/{descriptor}')} open"
+    return ""
+
+
+def _may_be_shared(descriptor: int) -> bool:
+    """A log file, a device such as /dev/urandom, or what the shell passed down, such as a lock."""
+    kind, flags = os.fstat(descriptor).st_mode, fcntl.fcntl(descriptor, fcntl.F_GETFL)
+    is_log = stat.S_ISREG(kind) and (flags & os.O_APPEND or flags & os.O_ACCMODE == os.O_WRONLY)
+    # Python opens nothing as inheritable, but a driver that is written in C may so open a socket.
+    was_passed_down = os.get_inheritable(descriptor) and not stat.S_ISSOCK(kind)
+    return bool(is_log or stat.S_ISCHR(kind) or was_passed_down)
+
+
+def _refuse_green_threads() -> None:
+    for patched in socket.socket, os.fork, threading.get_ident:
+        if (library := patched.__module__.partition(".")[0]) in ("gevent", "eventlet"):
+            raise CommandError(
+                f"{library} has patched the standard library, and a worker needs real threads to "
+                "enforce timeouts. Apply the patches only for the web server, such as in wsgi.py."
+            )
+
+
+def _reserve_files(concurrency: int) -> None:
+    needed = _FILES_PER_SLOT * concurrency + _SPARE_FILES
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= most < needed:
+        raise CommandError(
+            f"--concurrency {concurrency} needs {needed} open files, and the limit (ulimit -n) is "
+            f"{most}. Raise it, as LimitNOFILE does under systemd, or lower the concurrency."
+        )
+    if 0 <= allowed < 2 * needed:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (2 * needed if most < 0 else min(2 * needed, most), most)
+        )

@@ -1,0 +1,6 @@
+"""Idle children leave after a second, and a child that does not answer has a few."""
+
+from django_cron_jobs.worker.pool import children, slot
+
+children._LONGEST_IDLE = 1
+slot._patience = lambda: 5

@@ -1,0 +1,3 @@
+import tempfile
+
+tempfile.tempdir = "/no/such/folder"
