@@ -97,6 +97,20 @@ def check_commands(**kwargs: Any) -> list[CheckMessage]:
 
 
 @checks.register(_TAG)
+def check_decorators(**kwargs: Any) -> list[CheckMessage]:
+    return [
+        Warning(
+            f"{handler.origin} has a decorator above @job, which its jobs run without.",
+            hint="Make @job the topmost decorator.",
+            id="django_cron_jobs.W006",
+        )
+        for handler in list(registry.handlers.values())
+        if type(handler) is registry.Handler
+        and discovery.is_wrapped_in_its_module(handler.function)
+    ]
+
+
+@checks.register(_TAG)
 def check_tasks_backend(**kwargs: Any) -> list[CheckMessage]:
     return [
         Error(

@@ -1,15 +1,24 @@
 """Signals. Each is sent with `send_robust`, so a receiver that raises harms nothing."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 from django import dispatch
 
-from .core import logs
+from .core import background, logs
 
 logger = logs.get_logger("signals")
 
 
 class Signal(dispatch.Signal):
+    def announce(self, sender: type, size: Callable[[], int] = int, **arguments: Any) -> None:
+        """Send it, and in a worker do not wait. `size` tells the bytes that it keeps alive."""
+        if self.receivers:
+            background.receivers.call(partial(self.send_robust, sender, **arguments), size())
+
     def _log_robust_failure(self, receiver: object, err: Exception) -> None:
-        # Django's own logger would mail ADMINS for each job, and make the loop wait for it.
+        # Django's own logger would mail ADMINS for each job.
         name = getattr(receiver, "__qualname__", receiver)
         logger.error("The receiver %s raised an exception", name, exc_info=err)
 

@@ -23,11 +23,12 @@ from .core.output import Output
 from .core.runs import Claim, Verdict
 from .core.states import Status
 from .core.values import MAX_INTEGER
+from .db.bulk import batches
 from .exceptions import InvalidScheduleError, did_you_mean
 from .handlers import discovery, execution
 from .maintenance.rescue import UnknownJobs
 from .models import Job, JobSchedule, Worker
-from .models.transitions.claiming import ANY_JOB, Claimable
+from .models.transitions.claimable import Claimable
 
 __all__ = ["TickReport", "drain", "load_schedules", "tick"]
 
@@ -85,7 +86,8 @@ def load_schedules(*names: str, now: datetime | None = None) -> list[JobSchedule
         raise InvalidScheduleError("name", f"no app declares a schedule named {name!r}.{hint}")
     chosen = names or tuple(registry.declarations)
     with _clock_stopped_at(now):
-        JobSchedule.objects.filter(name__in=chosen).delete()
+        for some in batches(chosen):
+            JobSchedule.objects.filter(name__in=some).delete()
         JobSchedule.objects.update(enabled=False)
         JobSchedule.objects.add_declared([registry.declarations[name] for name in chosen])
     return [JobSchedule.objects.get(name=name) for name in chosen]
@@ -102,7 +104,7 @@ def _clock_stopped_at(now: datetime | None) -> AbstractContextManager[object]:
 def _run_due_jobs(raise_errors: bool) -> TickReport:
     while Job.objects.promote_due(clock.now()):
         pass
-    pending = Job.objects.front(ANY_JOB, MAX_INTEGER)
+    pending = Job.objects.front(Claimable(), MAX_INTEGER)
     ids = [row["id"] for row in pending if discovery.find_handler(row["name"])]
     worker, total = Worker.for_this_process(concurrency=1), TickReport()
     for job_id in ids:  # Claimed one at a time, because a job may cancel the next.

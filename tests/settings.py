@@ -7,8 +7,14 @@ import gc
 import json
 import os
 import tempfile
+from importlib.util import find_spec
 
 import dj_database_url
+
+if find_spec("pymysql") and not find_spec("MySQLdb"):
+    import pymysql
+
+    pymysql.install_as_MySQLdb()
 
 # Collecting garbage while Django loads slows each process's start, and the tests start hundreds.
 gc.set_threshold(50_000)

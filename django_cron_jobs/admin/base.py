@@ -1,6 +1,7 @@
 """What the three model admins share: buttons that post, and their record in the history."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
@@ -8,11 +9,13 @@ from django.contrib.admin.models import CHANGE, LogEntry
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import SimpleTemplateResponse
 from django.urls import URLPattern, path
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
+from . import display
 from .access import Access
 
 if TYPE_CHECKING:
@@ -33,7 +36,10 @@ class BaseAdmin(ModelAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         routes = [self.post_route(f"<int:pk>/{name}/", name) for name in self.buttons]
-        return [*routes, *super().get_urls()]
+        pages = super().get_urls()
+        for page in pages:
+            page.callback = _revealing(page.callback)
+        return [*routes, *pages]
 
     def post_route(self, route: str, action_name: str) -> URLPattern:
         """A URL that applies an action to the row it names, or to every row if it names none."""
@@ -75,3 +81,19 @@ class BaseAdmin(ModelAdmin):
         if unlisted := len(warnings[limit:]):
             more = _("And %(count)d more of that kind.") % {"count": unlisted}
             self.message_user(request, more, messages.WARNING)
+
+
+def _revealing(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """For a whole page at once, since Django's own titles, lists and messages quote names too."""
+
+    def reveal(response: SimpleTemplateResponse) -> None:
+        response.content = display.reveal(response.content.decode(response.charset))
+
+    @wraps(view)
+    def revealing_view(*args: Any, **kwargs: Any) -> HttpResponse:
+        response = view(*args, **kwargs)
+        if isinstance(response, SimpleTemplateResponse):
+            response.add_post_render_callback(reveal)
+        return response
+
+    return revealing_view

@@ -17,13 +17,14 @@ from django.utils.translation import gettext_noop
 from ..core import clock
 from ..core.masking import mask
 from ..core.states import Status
-from ..core.text import clip
+from ..core.text import INVISIBLE, clip, escape
 from ..models import Job
 
 NOTHING = "\N{EN DASH}"
 MAX_JSON_SHOWN = 50_000
 _STATUS_LABELS = dict(Status.choices)
 _MODULE_PATH = re.compile(r"^(?:[\w<>]+\.)+(?=[A-Z]\w*(?::|$))")
+_NOT_TEXT = re.compile(r"(<textarea\b.*?</textarea>|<[^>]*>)", re.DOTALL)
 _UNITS = (
     gettext_noop("%(count)s d"),
     gettext_noop("%(count)s h"),
@@ -119,3 +120,12 @@ def masked_json(value: Any) -> str:
         return clip(json.dumps(mask(value), indent=2, ensure_ascii=False), MAX_JSON_SHOWN)
     except RecursionError:
         return _("This is nested too deeply to show.")
+
+
+def reveal(html: str) -> str:
+    """Show the invisible characters in a page's text as escapes. What forms submit is left."""
+    if not INVISIBLE.search(html):
+        return html
+    parts = _NOT_TEXT.split(html)
+    parts[::2] = [escape(INVISIBLE, text) for text in parts[::2]]
+    return "".join(parts)

@@ -24,6 +24,7 @@ register.filter("job_status", display.job_status)
 register.filter("error", display.error)
 register.filter("first_due", first_due)
 register.filter("masked_json", display.masked_json)
+register.filter("reveal", display.reveal, is_safe=True)
 register.filter("link", Section.link)
 
 

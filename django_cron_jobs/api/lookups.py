@@ -1,28 +1,37 @@
 """Finding the schedule or the job that an operator has named, or saying why not."""
 
+import re
 import reprlib
 
 from django.core.exceptions import ObjectDoesNotExist
 
 from ..core.states import Status
-from ..core.text import UNSTORABLE
+from ..core.text import UNSTORABLE, tidy
 from ..core.values import MAX_NAME_LENGTH
 from ..exceptions import did_you_mean
 from ..models import Job, JobSchedule
 
 _MOST_COMPARED = 2000
+_ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U000e00[0-9a-f]{2})")
 
 
 def schedule(typed: str) -> JobSchedule:
     name, hint = typed.strip(), ""
     if len(name) <= MAX_NAME_LENGTH and not UNSTORABLE.search(name):
-        if found := JobSchedule.objects.select_related("stats").filter(name=name).first():
-            return found
+        for spelling in dict.fromkeys([name, tidy(name), _unescaped(name)]):
+            if found := JobSchedule.objects.select_related("stats").filter(name=spelling).first():
+                return found
         names = JobSchedule.objects.order_by("name").values_list("name", flat=True)
         # The neighbours in the alphabet, which is everybody unless there are thousands.
         before, after = names.filter(name__lt=name).reverse(), names.filter(name__gt=name)
         hint = did_you_mean(name, [*before[:_MOST_COMPARED], *after[:_MOST_COMPARED]])
     raise ObjectDoesNotExist(f"There is no schedule {name[:MAX_NAME_LENGTH]!r}.{hint}")
+
+
+def _unescaped(shown: str) -> str:
+    """A stored name with an invisible character, from the way in which it is shown."""
+    restored = _ESCAPE.sub(lambda match: chr(int(match[0][2:], 16)), shown)
+    return shown if UNSTORABLE.search(restored) else restored
 
 
 def job(job_id: int) -> Job:

@@ -45,10 +45,11 @@ class TaskHandler(registry.Handler):
         self.signature.bind(*args, **(kwargs if isinstance(payload, dict) else payload))
 
     def call(self, claim: Claim) -> Any:
-        sender, result = type(task_backends[self.alias]), self._running(claim)
+        payload = claim.read_payload()
+        sender, result = type(task_backends[self.alias]), self._running(claim, payload)
         task_started.send_robust(sender, task_result=result)
         try:
-            self.require_fit(claim.payload)
+            self.require_fit(payload)
             context = [TaskContext(task_result=result)] if self.task.takes_context else []
             returned = self.function(*context, *result.args, **result.kwargs)
             value = _as_json(execution.awaiting(returned))
@@ -62,13 +63,13 @@ class TaskHandler(registry.Handler):
         _finish(sender, result, status=TaskResultStatus.SUCCESSFUL, _return_value=value)
         return value
 
-    def _running(self, claim: Claim) -> AnyResult:
+    def _running(self, claim: Claim, payload: payloads.Payload) -> AnyResult:
         """The result so far. Only a retry needs a query, for the attempts before it."""
         from ..models import Job  # Tasks can be defined before the models are.
 
         job = Job(
             pk=claim.job_id,
-            payload=claim.payload,
+            payload=payload,
             status=Status.PROCESSING,
             queue=claim.options.queue,
             priority=claim.options.priority,
@@ -91,7 +92,7 @@ def _finish(sender: type, result: AnyResult, **ending: Any) -> None:
 def _as_json(returned: object) -> Any:
     try:
         return payloads.plain_json("result", json.loads(json.dumps(normalize_json(returned))))
-    except (TypeError, ValueError, RecursionError) as error:
+    except Exception as error:  # A value's own methods can raise anything.
         raise UnstorableResult(f"The task ran, but its result cannot be kept. {error}") from None
 
 

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from django.utils.log import AdminEmailHandler
 
-from .text import one_line
+from . import background
+from .text import clip, one_line
 
 if TYPE_CHECKING:
     from .runs import Claim
 
 _LEVELS = {0: logging.WARNING, 1: logging.INFO}
+_LONGEST_RECORD = 64_000
 _loggers: set[logging.Logger] = set()
 
 
@@ -22,6 +24,7 @@ def get_logger(topic: str) -> logging.Logger:
     """A logger under `django_cron_jobs` whose messages stay on one line, whatever they quote."""
     logger = logging.getLogger(f"django_cron_jobs.{topic}")
     logger.addFilter(_keep_to_one_line)
+    logger.addFilter(_hand_to_console_thread)
     _loggers.add(logger)
     return logger
 
@@ -43,6 +46,14 @@ def _keep_to_one_line(record: logging.LogRecord) -> bool:
     return True
 
 
+def _hand_to_console_thread(record: logging.LogRecord) -> bool:
+    """In a worker, so that a handler which sends mail, or a full pipe, holds up nothing."""
+    if not background.console.would_defer:
+        return True
+    background.console.call(partial(logging.getLogger(record.name).callHandlers, record))
+    return False
+
+
 def _as_one_line(argument: object) -> object:
     return argument if isinstance(argument, int | float) else one_line(str(argument))
 
@@ -51,7 +62,7 @@ class _IndentingFormatter(logging.Formatter):
     """Indents tracebacks, so that no line of one can pass for a record."""
 
     def format(self, record: logging.LogRecord) -> str:
-        lines = super().format(record).expandtabs().splitlines()
+        lines = clip(super().format(record), _LONGEST_RECORD).expandtabs().splitlines()
         return "\n    ".join(map(one_line, lines))
 
 
@@ -61,10 +72,9 @@ def _console() -> logging.Handler:
     return handler
 
 
-def _own_handlers(record: logging.LogRecord) -> Iterator[logging.Handler]:
-    """The handlers that a record meets before it reaches the root logger."""
-    logger = logging.getLogger(record.name)
-    while logger.parent:
+def _all_handlers(record: logging.LogRecord) -> Iterator[logging.Handler]:
+    logger: logging.Logger | None = logging.getLogger(record.name)
+    while logger:
         yield from logger.handlers
         logger = logger.parent
 
@@ -76,7 +86,7 @@ def _printed_by_another(console: logging.Handler, record: logging.LogRecord) -> 
         and handler.stream in (sys.stdout, sys.stderr)
         and record.levelno >= handler.level
         and handler.filter(record)
-        for handler in (*_own_handlers(record), *logging.getLogger().handlers)
+        for handler in _all_handlers(record)
     )
 
 
@@ -109,12 +119,12 @@ def job_console() -> Iterator[None]:
 
 @contextmanager
 def _no_mail_for_each_record() -> Iterator[None]:
-    """Keep our records from a `mail_admins` handler that is on the root logger alone.
+    """Keep records of jobs and tasks from the `mail_admins` handler that all loggers share.
 
-    It would send a mail for each failure, and make the loop wait for it. Alerts do that job.
+    It would send a mail for each failure. Alerts do that job.
     """
     with ExitStack() as stack:
-        for handler in logging.getLogger().handlers:
+        for handler in *logging.root.handlers, *logging.getLogger("django").handlers:
             if isinstance(handler, AdminEmailHandler):
                 wanted = partial(_is_meant_for, handler)
                 handler.addFilter(wanted)
@@ -123,7 +133,10 @@ def _no_mail_for_each_record() -> Iterator[None]:
 
 
 def _is_meant_for(handler: logging.Handler, record: logging.LogRecord) -> bool:
-    return not record.name.startswith("django_cron_jobs.") or handler in _own_handlers(record)
+    if not record.name.startswith(("django_cron_jobs.", "django.tasks")):
+        return True
+    closer = record.name, "django_cron_jobs" if "cron_jobs" in record.name else "django.tasks"
+    return any(handler in logging.getLogger(name).handlers for name in closer)
 
 
 @contextmanager

@@ -1,19 +1,31 @@
 """What a job printed or logged."""
 
+import re
+
 from .text import UNSTORABLE, escape
 
 KEPT_BYTES = 32 * 1024  # At each end.
+_LONGEST_REDRAWN_LINE = 8192
+_OVERWRITTEN = re.compile(rb"^[^\n]*\r(?=[^\r\n])", re.MULTILINE)
 
 
 class Output:
-    """Keeps the head and the tail of a stream, however long it grows."""
+    """Keeps the head and the tail of a stream, and of a line that is redrawn its last frame."""
 
     def __init__(self) -> None:
         self._head = bytearray()
         self._tail = bytearray()
         self._size = 0
+        self._line = b""  # Unfinished, so it may yet be redrawn.
 
     def write(self, data: bytes) -> None:
+        data = self._line + data
+        if b"\r" in data:
+            data = _OVERWRITTEN.sub(b"", data)
+        end = data.rfind(b"\n") + 1
+        if len(data) - end > _LONGEST_REDRAWN_LINE:
+            end = len(data)
+        data, self._line = data[:end], data[end:]
         self._size += len(data)
         room = KEPT_BYTES - len(self._head)
         self._head += data[:room]
@@ -23,4 +35,5 @@ class Output:
     def text(self) -> str:
         omitted = self._size - len(self._head) - len(self._tail)
         gap = f"\n[... {omitted:,} bytes omitted ...]\n".encode() if omitted else b""
-        return escape(UNSTORABLE, (self._head + gap + self._tail).decode(errors="replace"))
+        kept = self._head + gap + self._tail + self._line
+        return escape(UNSTORABLE, kept.decode(errors="replace"))

@@ -2,14 +2,13 @@
 
 import json
 import math
-import reprlib
 from datetime import date, time
 from typing import Any
 
 from django.db.models import Model
 
 from ..exceptions import InvalidInputError
-from .text import UNSTORABLE
+from .text import UNSTORABLE, abridged
 
 Payload = dict[str, Any]
 
@@ -24,7 +23,7 @@ def clean(payload: object) -> Payload:
         return {}
     if not isinstance(payload, dict):
         raise InvalidInputError(
-            "payload", f"{reprlib.repr(payload)} is not a dict of the handler's keyword arguments."
+            "payload", f"{abridged(payload)} is not a dict of the handler's keyword arguments."
         )
     copy: Payload = plain_json("payload", payload)
     return copy
@@ -52,7 +51,11 @@ class _Walk:
         self.room = MAX_BYTES
 
     def check(self, value: object, path: tuple[str | int, ...]) -> None:
-        self.room -= len(value) + 2 if isinstance(value, str) else 2
+        self.room -= 2
+        if isinstance(value, str):
+            self.room -= len(value)
+        elif isinstance(value, int) and 64 < value.bit_length() <= _MAX_INTEGER_BITS:
+            self.room -= value.bit_length() * 3 // 10  # Its digits, which are slow to write.
         if self.room < 0:
             raise self.too_large()
         if isinstance(value, dict | list | tuple):
@@ -69,7 +72,7 @@ class _Walk:
             return
         for key, item in container.items():
             if not isinstance(key, str):
-                raise self.refuse(path, f"has the key {reprlib.repr(key)}. Keys must be strings.")
+                raise self.refuse(path, f"has the key {abridged(key)}. Keys must be strings.")
             self.check(key, (*path, key))
             self.check(item, (*path, key))
 

@@ -56,8 +56,8 @@ class Handler:
             raise PermanentError(misfit)
 
     def call(self, claim: Claim) -> Any:
-        self.require_fit(claim.payload)
-        return self.function(**claim.payload)
+        self.require_fit(payload := claim.read_payload())
+        return self.function(**payload)
 
 
 handlers: dict[str, Handler] = {}

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import json
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from .options import Resolved
-from .payloads import Payload
 from .states import WAITING, Outcome, Status
-from .text import clip, to_ascii
+from .text import abridged, clip, to_ascii
 
 MAX_SUMMARY_LENGTH = 2000
 MAX_TRACEBACK_LENGTH = 32_000
+_SHORT = 1000
+_SHORTENED = "[Stored shorter, because the database refused it whole.]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +44,7 @@ class Claim(NamedTuple):
     token: str
     worker: str
     name: str
-    payload: Payload
+    payload_json: str  # Only the child parses it, which can take twenty times the memory.
     options: Resolved
     attempt: int
     attempts_before_replay: int
@@ -53,6 +55,12 @@ class Claim(NamedTuple):
     # Whether it may be claimed ahead of a free slot. If the worker dies, nobody knows whether such
     # a job began, so it is run again. That is safe only once, and only if it may run twice.
     may_wait: bool
+
+    def read_payload(self) -> Any:
+        try:
+            return json.loads(self.payload_json)
+        except (ValueError, RecursionError):
+            return self.payload_json  # Only SQL can have stored it. As text, it fits no handler.
 
     @property
     def key(self) -> tuple[int, str]:
@@ -79,13 +87,17 @@ class Failure:
     permanent: bool = False
     retry_after: float | None = None  # Seconds, if the handler chose them.
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", clip(self.message, MAX_SUMMARY_LENGTH))
+        object.__setattr__(self, "traceback", clip(self.traceback, MAX_TRACEBACK_LENGTH))
+
     @property
     def summary(self) -> str:
         return clip(f"{self.type}: {self.message}".removesuffix(": "), MAX_SUMMARY_LENGTH)
 
     @property
     def details(self) -> str:
-        return clip(self.traceback, MAX_TRACEBACK_LENGTH) or self.summary
+        return self.traceback or self.summary
 
     def in_ascii(self) -> Failure:
         kind, message, place, traceback = map(
@@ -115,6 +127,21 @@ class Report:
         failure = self.failure and self.failure.in_ascii()
         result = None if self.result is None else clip(ascii(self.result), MAX_SUMMARY_LENGTH)
         return replace(self, result=result, failure=failure, output=to_ascii(self.output))
+
+    def shortened(self) -> Report:
+        """The same ending in a few lines, for a database that refuses it whole."""
+        if self.size < _SHORT:
+            return self
+        result = (
+            self.result
+            if len(str(self.result)) < _SHORT
+            else f"{_SHORTENED} {abridged(self.result)[:_SHORT]}"
+        )
+        failure = self.failure and replace(
+            self.failure, traceback=clip(self.failure.traceback, _SHORT)
+        )
+        output = f"{clip(self.output, _SHORT)}\n{_SHORTENED}\n".lstrip()
+        return replace(self, result=result, failure=failure, output=output)
 
     @property
     def size(self) -> int:

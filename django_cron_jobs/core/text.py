@@ -1,10 +1,18 @@
-"""Making other people's text safe to store and to log."""
+"""Making other people's text safe to store, to log and to show."""
 
 import re
+import reprlib
 
 # PostgreSQL refuses NUL, and every database refuses a lone surrogate.
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+# Controls other than tabs and line ends, and what takes no room or turns the text around. The two
+# joiners are left where they belong, in emoji and in scripts such as Persian.
+INVISIBLE = re.compile(
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u034f\u061c\u180e\u200b\u200e\u200f\u2028-\u202e"
+    "\u2060-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb\U000e0000-\U000e007f]"
+    "|(?<![^\x00-\x7f])[\u200c\u200d]|[\u200c\u200d](?![^\x00-\x7f])"
+)
+_NOT_FOR_ONE_LINE = re.compile(f"[\t\n\r]|{INVISIBLE.pattern}")
 
 
 def escape(pattern: re.Pattern[str], text: str) -> str:
@@ -13,8 +21,13 @@ def escape(pattern: re.Pattern[str], text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """Text that can neither start a new log line nor steer a terminal."""
-    return escape(_CONTROL, text)
+    """Text that can neither start a new log line, nor steer a terminal, nor hide a character."""
+    return text if text.isascii() and text.isprintable() else escape(_NOT_FOR_ONE_LINE, text)
+
+
+def tidy(typed: str) -> str:
+    """A name as it was typed or pasted, without what came along unseen."""
+    return INVISIBLE.sub("", typed).strip()
 
 
 def to_ascii(text: str) -> str:
@@ -23,8 +36,22 @@ def to_ascii(text: str) -> str:
 
 def clip(text: str, limit: int) -> str:
     """Storable text of at most `limit` characters. The start and the end say the most."""
-    text = escape(UNSTORABLE, text)
+    text = escape(UNSTORABLE, text if len(text) <= 2 * limit else text[:limit] + text[-limit:])
     if len(text) <= limit:
         return text
     kept = (limit - len(" [...] ")) // 2
     return f"{text[:kept]} [...] {text[-kept:]}"
+
+
+class _Abridged(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        # Python takes long to write a huge integer, and then refuses to.
+        is_huge = x.bit_length() > 1000
+        return f"<an integer of {x.bit_length():,} bits>" if is_huge else super().repr_int(x, level)
+
+
+def abridged(value: object, width: int = 30) -> str:
+    """A short `repr`, whatever the value."""
+    describer = _Abridged()
+    describer.maxstring = describer.maxother = width
+    return describer.repr(value)

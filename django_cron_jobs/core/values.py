@@ -1,13 +1,12 @@
 """Checks for single values. Each returns the clean value or raises InvalidInputError."""
 
 import re
-import reprlib
 from collections.abc import Sequence
 from datetime import timedelta
 from uuid import UUID
 
 from ..exceptions import InvalidInputError, did_you_mean
-from .text import UNSTORABLE
+from .text import UNSTORABLE, abridged
 
 Duration = float | timedelta
 
@@ -45,7 +44,7 @@ def choice(field: str, value: object, *, choices: Sequence[str]) -> str:
     if word not in choices:
         listed = f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
         hint = did_you_mean(word, choices)
-        raise InvalidInputError(field, f"{reprlib.repr(value)} is not {listed}.{hint}")
+        raise InvalidInputError(field, f"{abridged(value)} is not {listed}.{hint}")
     return word
 
 
@@ -78,4 +77,4 @@ def unique_key(value: object) -> str | None:
 
 
 def _refuse(field: str, value: object, problem: str) -> InvalidInputError:
-    return InvalidInputError(field, f"{reprlib.repr(value)} {problem}.")
+    return InvalidInputError(field, f"{abridged(value)} {problem}.")

@@ -43,14 +43,15 @@ def batches(items: Iterable[T], size_of: Callable[[T], int] = lambda item: 0) ->
 
 
 def select(table: models.QuerySet[Any], sql: str, parameters: Sequence[Any]) -> list[Row]:
-    """Run a query of the table's own columns, and read them as the ORM would."""
+    """Run a query, and read those columns that are the table's own as the ORM would."""
     connection = connections[table.db]
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
         names = [column[0] for column in cursor.description]
         rows = [dict(zip(names, values, strict=True)) for values in cursor.fetchall()]
+    fields = {field.column: field for field in table.model._meta.concrete_fields}
     for name in names:
-        if convert := getattr(table.model._meta.get_field(name), "from_db_value", None):
+        if convert := getattr(fields.get(name), "from_db_value", None):
             for row in rows:
                 row[name] = convert(row[name], None, connection)
     return rows
@@ -59,9 +60,8 @@ def select(table: models.QuerySet[Any], sql: str, parameters: Sequence[Any]) -> 
 def insert_jobs(jobs: models.QuerySet[Any], rows: Sequence[Row]) -> list[int]:
     """Insert jobs and wake idle workers, in one statement. Returns their ids, in order."""
     connection = connections[jobs.db]
-    if connection.vendor == "sqlite":  # It has one writer, and RETURNING only since 3.35.
-        [last] = insert(jobs, rows)
-        return list(range(last - len(rows) + 1, last + 1))
+    if connection.vendor == "sqlite":  # It has RETURNING only since 3.35.
+        return insert(jobs, rows)
     if connection.vendor == "postgresql" and conf.settings().notify:
         return insert(jobs, rows, f"RETURNING id, pg_notify('{CHANNEL}', '')")
     if connection.features.can_return_rows_from_bulk_insert:
@@ -70,7 +70,7 @@ def insert_jobs(jobs: models.QuerySet[Any], rows: Sequence[Row]) -> list[int]:
         return insert(jobs, rows)
     # MySQL tells only the first id. The others ascend, but may have gaps.
     token = secrets.token_hex(16)
-    [first] = insert(jobs, [row | {"token": token} for row in rows])
+    first, *_ = insert(jobs, [row | {"token": token} for row in rows])
     return list(jobs.filter(id__gte=first, token=token).order_by("id").values_list("id", flat=True))
 
 
@@ -78,7 +78,7 @@ def insert(table: models.QuerySet[Any], rows: Sequence[Row], returning: str = ""
     """Insert rows that have a value for every column but the id.
 
     Returns their ids in order if `returning` asks for them. Otherwise, what the driver
-    knows: the first one on MySQL, the last one on SQLite.
+    knows: the first one on MySQL, and all of them on SQLite, which has one writer at a time.
     """
     alias, meta = table.db, table.model._meta
     connection = connections[alias]
@@ -93,13 +93,19 @@ def insert(table: models.QuerySet[Any], rows: Sequence[Row], returning: str = ""
         source, parameters = _as_json(meta.db_table, columns, connection)
     else:
         source, parameters = _as_values(columns, connection)
+    if len(parameters) > dialect_of(connection).most_parameters:
+        half = len(rows) // 2
+        return insert(table, rows[:half], returning) + insert(table, rows[half:], returning)
     names = ", ".join([quote(field.column) for field in columns])
     sql = f"INSERT INTO {quote(meta.db_table)} ({names}) {source} {returning}"
     with transaction.mark_for_rollback_on_error(alias), connection.cursor() as cursor:
         cursor.execute(sql, parameters)
         if returning:
             return sorted(row[0] for row in cursor.fetchall())
-        return [getattr(cursor, "lastrowid", 0)]
+        known = getattr(cursor, "lastrowid", 0)
+    return (
+        list(range(known - len(rows) + 1, known + 1)) if connection.vendor == "sqlite" else [known]
+    )
 
 
 def _as_values(columns: Columns, connection: BaseDatabaseWrapper) -> tuple[str, list[Any]]:
@@ -152,9 +158,14 @@ def update(table: models.QuerySet[Any], changes: Mapping[int, Row]) -> None:
             cases = (f"WHEN {pk:d} THEN {sql}" for pk, (sql, _) in zip(by_pk, cells, strict=True))
             assignments.append(f"{column} = CASE {key} {' '.join(cases)} ELSE {column} END")
             bound += cells
+    if len(parameters := _parameters(bound)) > dialect_of(connection).most_parameters:
+        rows = list(changes.items())
+        for half in rows[::2], rows[1::2]:
+            update(table, dict(half))
+        return
     sql = f"UPDATE {quote(meta.db_table)} SET {', '.join(assignments)} WHERE {key} IN "
     with connection.cursor() as cursor:
-        cursor.execute(f"{sql} ({id_list(changes)})", _parameters(bound))
+        cursor.execute(f"{sql} ({id_list(changes)})", parameters)
 
 
 def id_list(ids: Iterable[int]) -> str:

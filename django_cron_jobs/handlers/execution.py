@@ -3,11 +3,10 @@
 import asyncio
 import inspect
 import os
-import reprlib
 import sysconfig
 import traceback
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from .. import signals
 from ..core import clock, logs, payloads, registry, values
 from ..core.runs import Claim, Failure, Report, Run, current_run
 from ..core.states import Outcome
-from ..core.text import clip
+from ..core.text import abridged, clip
 from ..exceptions import InvalidInputError, JobStopped, PermanentError, RetryableError
 from . import discovery
 
@@ -58,12 +57,12 @@ def execute(
     try:
         signals.job_started.send_robust(Run, run=run)
         with around:
-            result = _storable(_call(claim))
+            returned = _call(claim)
     except (Exception, SystemExit, asyncio.CancelledError, JobStopped) as error:
         return Report(claim, clock.now(), Outcome.FAILED, started_at, None, _describe(error)), error
     finally:
         current_run.reset(context)
-    return Report(claim, clock.now(), Outcome.COMPLETED, started_at, result), None
+    return Report(claim, clock.now(), Outcome.COMPLETED, started_at, _storable(returned)), None
 
 
 def log_exception(claim: Claim, error: BaseException) -> None:
@@ -106,14 +105,16 @@ def awaiting(result: object) -> Any:
 def _storable(result: object) -> Any:
     if result is None:
         return None
+    # The work is done, so nothing here may raise and have it done again.
     try:
         return payloads.plain_json("result", result)
-    except InvalidInputError as error:
-        # The work is done, so it must not be done again for the sake of its result.
-        logger.warning("Only a description of the result is kept. %s", error)
-        abridged = reprlib.Repr()
-        abridged.maxstring = abridged.maxother = 200
-        return clip(abridged.repr(result), 2000)
+    except Exception as error:
+        with suppress(Exception):
+            logger.warning("Only a description of the result is kept. %s", error)
+    try:
+        return clip(abridged(result, 200), 2000)
+    except Exception:
+        return f"<{type(result).__name__}>"
 
 
 def _describe(error: BaseException) -> Failure:

@@ -1,19 +1,21 @@
 """Bringing schedules in line with code, without undoing what operators have changed."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from django.db import connections, router
 from django.db.migrations.executor import MigrationExecutor
 
 from ..core import registry
+from ..db.bulk import batches
 from ..models import JobSchedule, Worker
 from ..models.worker import WorkerQuerySet
 from ..scheduling.definitions import read_declared, version
 
 
-def reconcile(fleet: WorkerQuerySet) -> None:
+def reconcile(fleet: WorkerQuerySet, between_steps: Callable[[], None] = lambda: None) -> None:
     """Write this worker's declarations where the fleet agrees, and retire what nobody declares."""
     # Read the schedules before the workers, or a new worker's schedule could seem to be nobody's.
     stored = _stored_declarations()
@@ -24,14 +26,17 @@ def reconcile(fleet: WorkerQuerySet) -> None:
             versions[name].add(digest)
 
     agreed = {name for name, seen in versions.items() if len(seen) == 1}
-    _add_missing(stored)
-    _apply_changes({name: stored[name] for name in stored.keys() & agreed})
-    for name in retired & agreed:
-        JobSchedule.objects.revive(name)
-    for name, declared in stored.items():
-        if declared and name not in versions and name not in retired:
-            JobSchedule.objects.retire(name)
-    JobSchedule.objects.remember_handlers()
+    gone = [name for name, declared in stored.items() if declared and name not in versions]
+    steps: list[Callable[[], None]] = [
+        *_additions(stored),
+        *_changes({name: stored[name] for name in stored.keys() & agreed}),
+        *(partial(JobSchedule.objects.revive, name) for name in retired & agreed),
+        *(partial(JobSchedule.objects.retire, name) for name in gone if name not in retired),
+        JobSchedule.objects.remember_handlers,
+    ]
+    for step in steps:
+        between_steps()
+        step()
 
 
 def write_after_migrate(using: str, plan: object = None, **kwargs: Any) -> None:
@@ -41,12 +46,16 @@ def write_after_migrate(using: str, plan: object = None, **kwargs: Any) -> None:
     if not router.allow_migrate_model(using, JobSchedule) or has_unapplied_migrations(using):
         return
     stored = _stored_declarations()
-    _add_missing(stored)
+    steps = _additions(stored)
     if not Worker.objects.alive().exists():  # Live workers may be running older code.
-        _apply_changes(stored)
         retired = JobSchedule.objects.exclude(retired_at=None).values_list("name", flat=True)
-        for name in registry.declarations.keys() & retired:
-            JobSchedule.objects.revive(name)
+        steps += _changes(stored)
+        steps += [
+            partial(JobSchedule.objects.revive, name)
+            for name in registry.declarations.keys() & retired
+        ]
+    for step in steps:
+        step()
 
 
 def has_unapplied_migrations(alias: str) -> bool:
@@ -59,13 +68,14 @@ def _stored_declarations() -> dict[str, Any]:
     return {name: read_declared(*columns) for name, *columns in rows}
 
 
-def _add_missing(stored: Mapping[str, Any]) -> None:
-    JobSchedule.objects.add_declared(
-        [each for name, each in sorted(registry.declarations.items()) if name not in stored]
-    )
+def _additions(stored: Mapping[str, Any]) -> list[Callable[[], None]]:
+    missing = [each for name, each in sorted(registry.declarations.items()) if name not in stored]
+    return [partial(JobSchedule.objects.add_declared, batch) for batch in batches(missing)]
 
 
-def _apply_changes(stored: Mapping[str, Any]) -> None:
-    for name, definition in registry.declarations.items():
-        if name in stored and version(stored[name]) != version(definition.fields):
-            JobSchedule.objects.redeclare(definition)
+def _changes(stored: Mapping[str, Any]) -> list[Callable[[], None]]:
+    return [
+        partial(JobSchedule.objects.redeclare, definition)
+        for name, definition in registry.declarations.items()
+        if name in stored and version(stored[name]) != version(definition.fields)
+    ]

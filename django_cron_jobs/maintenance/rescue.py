@@ -8,12 +8,15 @@ from django.db.models import QuerySet
 from ..core import conf, logs
 from ..core.runs import Claim, Failure, Report, Verdict
 from ..core.states import Outcome, Status
-from ..db.bulk import BATCH_SIZE, Row
+from ..db.bulk import BATCH_SIZE
 from ..models import Job, Worker
 from ..models.job import JobQuerySet
-from ..models.transitions.claiming import Claimable, as_claim
+from ..models.transitions.claimable import Claimable, Lane, pending_lanes
+from ..models.transitions.claiming import as_claim
 
 logger = logs.get_logger("worker")
+
+_AGE_COLUMNS = ("id", "priority", "run_at", "created_at")
 
 
 def declare_lost(names: Sequence[str], now: datetime) -> None:
@@ -55,21 +58,19 @@ class UnknownJobs:
     def review(self, now: datetime, *, give_up: bool = True) -> list[Verdict]:
         """Warn about them, and make dead letters of those that have waited too long."""
         grace = conf.settings().unknown_job_grace
-        waiting = _unserved(self._lacking_a_handler_here(), Worker.objects.holding_lease())
-        names = {row["name"] for row in waiting}
+        lanes = pending_lanes(Job.objects.all(), self._worker.queues)
+        strange = [lane for lane in lanes if lane.name not in self._worker.handlers]
+        unserved = _unserved(strange, Worker.objects.holding_lease())
+        names = {lane.name for lane in unserved}
         for name in names - self._warned:
             logger.warning("No worker has a handler for %s; its jobs wait up to %g s", name, grace)
         self._warned = names
         # The wait begins when a job exists and is due, and the last worker to know it has gone.
         since = now - timedelta(seconds=grace)
-        old = [row for row in waiting if max(row["run_at"], row["created_at"]) <= since]
-        expired = _unserved(old, Worker.objects.filter(expires_at__gt=since))
-        return self._abandon([row["id"] for row in expired], now) if expired and give_up else []
-
-    def _lacking_a_handler_here(self) -> list[Row]:
-        # Nobody claims them, so they reach the front, and a long queue need not be searched.
-        front = Job.objects.front(Claimable(queues=self._worker.queues), BATCH_SIZE)
-        return [row for row in front if row["name"] not in self._worker.handlers]
+        given_up = _unserved(unserved, Worker.objects.filter(expires_at__gt=since)) * give_up
+        front = Claimable().fronts_of(Job.objects.all(), given_up, _AGE_COLUMNS, BATCH_SIZE)
+        expired = [row["id"] for row in front if max(row["run_at"], row["created_at"]) <= since]
+        return self._abandon(expired, now) if expired else []
 
     def _abandon(self, ids: Sequence[int], now: datetime) -> list[Verdict]:
         reports = []
@@ -81,8 +82,8 @@ class UnknownJobs:
         return Job.objects.finish(reports)
 
 
-def _unserved(jobs: Sequence[Row], workers: QuerySet[Worker]) -> list[Row]:
-    fleet = list(workers.only("queues", "handlers")) if jobs else []
+def _unserved(lanes: Sequence[Lane], workers: QuerySet[Worker]) -> list[Lane]:
+    fleet = list(workers.only("queues", "handlers")) if lanes else []
     return [
-        row for row in jobs if not any(each.can_run(row["name"], row["queue"]) for each in fleet)
+        lane for lane in lanes if not any(each.can_run(lane.name, lane.queue) for each in fleet)
     ]

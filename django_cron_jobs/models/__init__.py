@@ -1,5 +1,6 @@
 from .alert import Alert
 from .attempt import JobAttempt
+from .bookmark import Bookmark
 from .counters import HourlyTally, ScheduleStats
 from .job import DeadLetter, Job
 from .schedule import JobSchedule
@@ -7,6 +8,7 @@ from .worker import Worker
 
 __all__ = [
     "Alert",
+    "Bookmark",
     "DeadLetter",
     "HourlyTally",
     "Job",

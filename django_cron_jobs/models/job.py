@@ -1,14 +1,18 @@
 from typing import Any, ClassVar
 
+from django.core.checks import CheckMessage
 from django.db import models, router
 from django.utils.translation import gettext_lazy as _
 
 from ..core import clock, states
 from ..core.options import DEFAULT_QUEUE
+from ..core.text import one_line
 from ..core.values import MAX_NAME_LENGTH
+from ..db.dialects import dialect_of
+from .edits import TracksEdits
 from .fields import ExactJSONField, KeyField, NameField, ProseField, UTCDateTimeField
 from .options import OptionColumns
-from .transitions import claiming
+from .transitions import claimable, claiming
 from .transitions.enqueuing import Enqueuing
 from .transitions.finishing import Finishing
 from .transitions.replaying import Replaying
@@ -25,7 +29,7 @@ class JobManager(_QuerySetMethods, claiming.Claiming):  # type: ignore[type-arg]
     pass
 
 
-class Job(OptionColumns):
+class Job(OptionColumns, TracksEdits):
     """One piece of work. Its state changes only through the methods in transitions/."""
 
     Status = states.Status
@@ -91,8 +95,13 @@ class Job(OptionColumns):
         verbose_name_plural = _("jobs")
         constraints = [models.UniqueConstraint(fields=["active_guard"], name="cron_jobs_job_guard")]
         indexes = [
-            models.Index(fields=["status", *claiming.ORDER], name=claiming.INDEX),
-            models.Index(fields=["status", "queue", *claiming.ORDER], name=claiming.INDEX_BY_QUEUE),
+            models.Index(fields=["status", *claimable.ORDER], name=claimable.INDEX),
+            models.Index(
+                fields=["status", "queue", *claimable.ORDER], name=claimable.INDEX_BY_QUEUE
+            ),
+            models.Index(
+                fields=["status", "queue", "name", *claimable.ORDER], name=claimable.INDEX_BY_LANE
+            ),
             models.Index(fields=["status", "run_at", "id"], name="cron_jobs_job_due"),
             models.Index(fields=["schedule", "id"], name="cron_jobs_job_runs"),
             models.Index(fields=["name", "id"], name="cron_jobs_job_name"),
@@ -102,7 +111,23 @@ class Job(OptionColumns):
         ]
 
     def __str__(self) -> str:
-        return f"{self.name} #{self.pk}"
+        return f"{one_line(self.name)} #{self.pk}"
+
+    def save(self, **kwargs: Any) -> None:
+        """Writes only what was edited. A stale status would run a finished job again."""
+        is_same_row = self.pk == self._as_loaded.get("id", 0) and kwargs.get("using") in (
+            None,
+            self._state.db,
+        )
+        if is_same_row and not kwargs.get("force_insert") and kwargs.get("update_fields") is None:
+            kwargs["update_fields"] = self._edited_fields()
+        super().save(**kwargs)
+        self._remember(kwargs.get("update_fields") or self.__dict__)
+
+    @classmethod
+    def check(cls, **kwargs: Any) -> list[CheckMessage]:
+        real = [alias for alias in kwargs.get("databases") or () if dialect_of(alias).is_configured]
+        return super().check(**kwargs | {"databases": real})
 
     @property
     def duration(self) -> float | None:

@@ -1,22 +1,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from copy import deepcopy
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Any
 
 from django.db import models, router
 from django.utils.translation import gettext_lazy as _
 
 from ..core import clock, registry, states
 from ..core.options import DEFAULT_QUEUE
-from ..core.payloads import canonical
+from ..core.text import one_line
 from ..core.values import MAX_NAME_LENGTH
 from ..cron import MAX_EXPRESSION_LENGTH, Timetable
 from ..db.transactions import write_transaction
 from ..exceptions import InvalidScheduleError
 from ..scheduling.definitions import FIELDS, Definition, Fields, read_declared
 from .counters import ScheduleStats
+from .edits import TracksEdits
 from .fields import ExactJSONField, KeyField, NameField, ProseField, UTCDateTimeField
 from .job import Job
 from .options import OptionColumns, optional
@@ -40,7 +40,7 @@ class JobScheduleQuerySet(Declaring, Editing):  # type: ignore[override]
     pass
 
 
-class JobSchedule(OptionColumns):
+class JobSchedule(OptionColumns, TracksEdits):
     """A job that recurs. Declare one with `JobSchedule.objects.upsert()`."""
 
     MissedRunPolicy = states.MissedRunPolicy
@@ -84,15 +84,13 @@ class JobSchedule(OptionColumns):
     fail_count = _counter("fail_count")
     consecutive_failures = _counter("consecutive_failures")
 
-    _as_loaded: dict[str, Any] = {}
-
     class Meta:
         verbose_name = _("schedule")
         verbose_name_plural = _("schedules")
         indexes = [models.Index(fields=["enabled", "next_run_at"], name="cron_jobs_schedule_due")]
 
     def __str__(self) -> str:
-        return str(self.name)
+        return one_line(self.name)
 
     def save(
         self, *, using: str | None = None, update_fields: Iterable[str] | None = None, **kwargs: Any
@@ -103,46 +101,21 @@ class JobSchedule(OptionColumns):
         instance neither rewinds `next_run_at` nor undoes somebody else's pause.
         """
         alias = using or router.db_for_write(JobSchedule, instance=self)
-        edited = self._edited_fields(self._as_loaded)
+        edited = self._edited_fields()
         writing = (
             edited if update_fields is None else set(update_fields) - ({"next_run_at"} - edited)
         )
         held_back = {name: getattr(self, name) for name in edited - writing}
         with write_transaction(alias):
             stored = JobSchedule.objects.using(alias).select_for_update().filter(pk=self.pk).first()
-            for name in stored._as_loaded.keys() - writing if stored else ():
+            for name in _COLUMNS - writing if stored else ():
                 setattr(self, name, getattr(stored, name))
             self.settle(stored, writing)
             if stored:  # A column that SQL has damaged might not survive being written back.
-                kwargs["update_fields"] = self._edited_fields(stored._as_loaded) | {"last_error"}
+                kwargs["update_fields"] = self._edited_fields(since=stored) | {"last_error"}
             super().save(using=alias, **kwargs)
         self._remember(self.__dict__)
         self.__dict__.update(held_back)
-
-    @classmethod
-    def from_db(cls, *args: Any, **kwargs: Any) -> Self:
-        schedule = super().from_db(*args, **kwargs)
-        schedule._remember(schedule.__dict__)
-        return schedule
-
-    def refresh_from_db(
-        self, using: str | None = None, fields: Any = None, from_queryset: Any = None
-    ) -> None:
-        super().refresh_from_db(using, fields, from_queryset)
-        self._remember(fields or self.__dict__)
-
-    def _remember(self, names: Collection[str]) -> None:
-        values = {name: self.__dict__[name] for name in _COLUMNS if name in names}
-        if "payload" in values:
-            values["payload"] = deepcopy(values["payload"])  # It can be edited in place.
-        self._as_loaded = self._as_loaded | values
-
-    def _edited_fields(self, before: Fields) -> set[str]:
-        return {
-            name
-            for name in _COLUMNS & self.__dict__.keys()
-            if name not in before or canonical(before[name]) != canonical(getattr(self, name))
-        }
 
     def settle(self, stored: JobSchedule | None, written: Collection[str] = ()) -> None:
         """Tidy this schedule's values, and derive the rest from how they differ from `stored`."""

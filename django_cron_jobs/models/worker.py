@@ -24,6 +24,15 @@ class State(models.TextChoices):
     LOST = "lost", _("Lost")
 
 
+class Stall(models.TextChoices):
+    """Why a worker that is alive cannot run or record jobs."""
+
+    RECORDING = "recording", _("the database refuses its results")
+    CHILDREN = "children", _("its child processes do not start")
+    RECEIVERS = "receivers", _("its signal receivers have fallen behind")
+    CONSOLE = "console", _("its log handlers or its console have fallen behind")
+
+
 class WorkerQuerySet(PrimaryQuerySet["Worker"]):
     def holding_lease(self) -> Self:
         """Workers whose claims stand: they have neither left nor been declared lost."""
@@ -40,7 +49,10 @@ class WorkerQuerySet(PrimaryQuerySet["Worker"]):
         worker.heartbeat_at = now
         worker.expires_at = now + timedelta(seconds=conf.settings().worker_timeout)
         if not self.filter(name=worker.name).update(
-            state=worker.state, heartbeat_at=worker.heartbeat_at, expires_at=worker.expires_at
+            state=worker.state,
+            stall=worker.stall,
+            heartbeat_at=worker.heartbeat_at,
+            expires_at=worker.expires_at,
         ):
             worker.pk = None
             worker.started_at = worker.started_at or now
@@ -62,6 +74,7 @@ class Worker(models.Model):
     hostname = NameField(_("host"), max_length=255)
     pid = models.PositiveIntegerField(_("process"))
     state = models.CharField(_("state"), max_length=16, choices=State, default=State.RUNNING)
+    stall = models.CharField(max_length=16, choices=Stall, null=True)  # noqa: DJ001
     concurrency = models.PositiveIntegerField(_("slots"))
     queues = ExactJSONField(_("queues"), default=list)  # Empty means every queue.
     # {job name: max_attempts}. Whoever rescues this worker's jobs may not have their handlers.

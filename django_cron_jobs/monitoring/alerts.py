@@ -144,7 +144,7 @@ class Alerts:
         words = story.headline, "; ".join(story.causes), story.advice
         # The kind is in the template, because error trackers group events by that.
         logger.error(f"Alert {alert.kind}: %s (%s). %s", *words, extra={"alert": alert.kind})
-        signals.alert_raised.send_robust(
+        signals.alert_raised.announce(
             Alert, kind=alert.kind, subjects=new or subjects, message=str(story), reminder=not new
         )
 

@@ -29,6 +29,7 @@ class Kind(StrEnum):
     DEAD_LETTERS = "dead_letters"
     BROKEN_SCHEDULES = "broken_schedules"
     UNSERVED_QUEUES = "unserved_queues"
+    STALLED_WORKERS = "stalled_workers"
 
 
 _SENTENCES = {
@@ -38,6 +39,7 @@ _SENTENCES = {
     Kind.DEAD_LETTERS: "{count} unresolved dead letter(s), above the threshold of {threshold}",
     Kind.BROKEN_SCHEDULES: "{count} schedule(s) disabled by an error: {names}",
     Kind.UNSERVED_QUEUES: "{count} queue(s) with due jobs and no worker: {names}",
+    Kind.STALLED_WORKERS: "{count} worker(s) alive but unable to work. See the log of: {names}",
 }
 _STOPS_JOBS = {Kind.DATABASE_UNREACHABLE, Kind.NO_WORKER, Kind.OVERDUE_SCHEDULES}
 
@@ -50,6 +52,8 @@ class Problem:
     count: stats.Count | None = None
     schedules: Sequence[JobSchedule] = ()  # The first few.
     queues: Sequence[stats.Queue] = ()
+    workers: Sequence[Worker] = ()
+    is_everywhere: bool = False  # It holds for every worker.
     error: str = ""
     rows: QuerySet[Any] | None = field(default=None, repr=False)  # Read by `in_full`.
 
@@ -61,17 +65,18 @@ class Problem:
 
     @property
     def status(self) -> Health:
-        return Health.DOWN if self.kind in _STOPS_JOBS else Health.DEGRADED
+        return Health.DOWN if self.kind in _STOPS_JOBS or self.is_everywhere else Health.DEGRADED
 
     @property
     def names(self) -> list[str]:
-        return [each.name for each in self.schedules] + [each.name for each in self.queues]
+        return [each.name for each in (*self.schedules, *self.queues, *self.workers)]  # type: ignore[attr-defined]
 
     def __str__(self) -> str:
         more = ["..."] if self.count and self.count.value > len(self.names) else []
+        stalls = [f"{each.name} ({each.get_stall_display()})" for each in self.workers]
         return _SENTENCES[self.kind].format(
             count=self.count,
-            names=self.error or ", ".join(self.names + more),
+            names=self.error or ", ".join((stalls or self.names) + more),
             threshold=conf.settings().dlq_alert_threshold,
         )
 
@@ -127,11 +132,22 @@ def _problems(
     workers: Sequence[Worker], queues: Callable[[], Sequence[stats.Queue]]
 ) -> Iterator[Problem]:
     """The one list of what can be wrong, the worst first. Each is looked for only when asked."""
-    # With no worker, overdue schedules and waiting queues are only that problem again.
+    # With no working worker, overdue schedules and waiting queues are only that problem again.
+    stalled = [worker for worker in workers if worker.stall]
+    stall = Problem(
+        Kind.STALLED_WORKERS,
+        stats.Count(len(stalled)),
+        workers=stalled,
+        is_everywhere=len(stalled) == len(workers),
+    )
     if not workers:
         yield Problem(Kind.NO_WORKER)
+    elif stall.is_everywhere:
+        yield stall
     elif (overdue := schedule_states.overdue()).values("pk")[:1]:
         yield Problem(Kind.OVERDUE_SCHEDULES, rows=overdue)
+    if stalled and not stall.is_everywhere:
+        yield stall
     if has_too_many_dead_letters():
         yield Problem(Kind.DEAD_LETTERS, rows=stats.unresolved_dead_letters())
     if (broken := schedule_states.broken()).values("pk")[:1]:

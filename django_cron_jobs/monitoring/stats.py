@@ -18,7 +18,7 @@ from ..core import clock
 from ..core.states import Status
 from ..db.dialects import dialect_of
 from ..models import Job, JobSchedule, Worker
-from ..models.transitions import claiming
+from ..models.transitions import claimable
 
 MOST_COUNTED = 10_000
 MOST_COUNTED_PER_QUEUE = 1000
@@ -98,7 +98,7 @@ def dead_letters() -> DeadLetters:
 def queues(workers: Sequence[Worker]) -> list[Queue]:
     """The queues that have due jobs. It takes two queries, and up to two for each deep queue."""
     pending = Job.objects.filter(status=Status.PENDING).values_list("queue", "run_at")
-    fronts = _front_of_each_queue(pending.order_by("queue", *claiming.ORDER))
+    fronts = _front_of_each_queue(pending.order_by("queue", *claimable.ORDER))
     # Jobs of low priority can starve far behind the front. The oldest of all is cheap to find.
     starving = dict(pending.order_by("run_at")[:1])
     now = clock.now()

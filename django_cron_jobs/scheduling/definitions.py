@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import reprlib
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, fields
@@ -12,6 +11,7 @@ from typing import Any
 from ..core import options, payloads, values
 from ..core.options import STORED
 from ..core.states import MissedRunPolicy
+from ..core.text import abridged
 from ..cron import Timetable
 from ..exceptions import InvalidInputError, InvalidScheduleError
 
@@ -41,7 +41,7 @@ class Definition:
             return cls._clean(given)
         except InvalidInputError as error:
             invalid = InvalidScheduleError(error.field, error.reason)
-            invalid.add_note(f"In the schedule named {reprlib.repr(given['name'])}.")
+            invalid.add_note(f"In the schedule named {abridged(given['name'])}.")
             raise invalid from None
 
     @classmethod

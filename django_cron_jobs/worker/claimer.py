@@ -8,13 +8,14 @@ from functools import partial
 
 from django import db
 
-from ..core import clock, conf
+from ..core import background, clock, conf
 from ..core.runs import Claim, Report
 from ..core.states import Outcome
 from ..db.dialects import dialect_of
 from ..maintenance import rescue
 from ..models import Job
-from ..models.transitions.claiming import Claimable
+from ..models.transitions.claimable import Claimable
+from ..models.transitions.claiming import BUDGET
 from .completer import Completer
 from .lease import Lease
 from .pool.dispatcher import Dispatcher
@@ -26,15 +27,17 @@ _MOST_EXPECTED = 16
 class Claimer:
     def __init__(self, lease: Lease, pool: Dispatcher, completer: Completer) -> None:
         self.was_notified = False  # The database has told us of a new job.
+        self.ran_out_of_budget = False  # The last claim left slots free, for lack of bytes.
         self._knows_of_more = False  # The last claim got all that it asked for.
         self._lease, self._pool, self._completer = lease, pool, completer
         self._name = lease.worker.name
-        self._claimable = Claimable(list(lease.worker.handlers), lease.worker.queues)
+        self._claimable = Claimable(set(lease.worker.handlers), lease.worker.queues)
         self._prefetch = Prefetch(lease.worker.handlers)
         self._audited_at = -math.inf
 
     def observe(self, reports: Sequence[Report]) -> None:
         self._prefetch.observe(reports)
+        self.ran_out_of_budget = False
         if any(report.outcome != Outcome.COMPLETED for report in reports):
             self._knows_of_more = False  # Once it is recorded, that job may be first in line again.
 
@@ -52,16 +55,25 @@ class Claimer:
         """Claim what there is room for. Returns how many, or None if there was no slot to fill."""
         free = self._pool.capacity - self._pool.load
         slots, room = max(0, free), free + self._prefetch.ahead()
-        if room <= 0 or not self._lease.is_valid or self._completer.is_stuck:
+        if (
+            room <= 0
+            or not self._lease.is_valid
+            or self._completer.is_stuck
+            or background.is_behind()
+        ):
             return None
-        name, among = self._name, self._claimable._replace(due_by=due_by)
+        name, among = self._name, self._claimable
+        among.due_by = due_by
         claim = partial(Job.objects.claim, name, among=among, slow=self._prefetch.slow)
-        if at_once and slots:  # Without this, commit to handler takes 1.34 times as long.
+        if at_once and slots and not among.is_obstructed:
+            # Without this, commit to handler takes 1.34 times as long.
             room, claims = slots, self._run(partial(Job.objects.claim_at_once, name, slots, among))
         else:
             claims = self._run(partial(claim, slots, ahead=room - slots))
-        self._knows_of_more = len(claims) == room
-        if slots and self._knows_of_more and (burst := self._prefetch.burst_after(claims)):
+        is_heavy = sum(len(claim.payload_json) for claim in claims) > BUDGET
+        self.ran_out_of_budget = is_heavy and len(claims) < slots
+        self._knows_of_more = is_heavy or len(claims) == room
+        if slots and len(claims) == room and (burst := self._prefetch.burst_after(claims)):
             self._knows_of_more = len(self._run(partial(claim, 0, ahead=burst))) == burst
         if self._knows_of_more and (missing := self._pool.size - self._pool.capacity):
             self._pool.expect(len(Job.objects.front(among, min(missing, _MOST_EXPECTED))))

@@ -81,8 +81,9 @@ class Database:
         self.failing_since, self._failures = None, 0
         return 0
 
-    def give_up(self) -> CommandError:
-        cause = self.last_error if self.is_failing else "another transaction keeps a job locked"
+    def give_up(self, refusal: db.Error | None) -> CommandError:
+        cause: object = self.last_error if self.is_failing else refusal
+        cause = cause or "another transaction keeps a job locked"
         return CommandError(f"The database cannot be used: {one_line(str(cause))}")
 
     @property

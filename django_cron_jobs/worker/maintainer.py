@@ -1,5 +1,6 @@
 """The upkeep that every worker does for the fleet. None of it needs a leader."""
 
+import math
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -11,6 +12,7 @@ from ..monitoring import alerts
 from .lease import Lease
 
 _LONGEST_PRUNE_INTERVAL = 3600
+_PRUNING_PATIENCE = 10  # For --once, which may be started every minute.
 
 
 class Maintainer:
@@ -65,15 +67,14 @@ class Maintainer:
         }
         newest = max((pk for pk, _, _ in workers), default=None)
         if (fleet, newest) != self._fleet_as_reconciled:
-            deploys.reconcile(
-                Worker.objects.filter(state=Worker.State.RUNNING, expires_at__gt=started_at)
-            )
+            running = Worker.objects.filter(state=Worker.State.RUNNING, expires_at__gt=started_at)
+            deploys.reconcile(running, between_steps=self._lease.renew_if_due)
             self._fleet_as_reconciled = fleet, newest
 
     def prune(self) -> None:
         """One batch a tick, so that a backlog delays nothing else."""
         if self._pruning is None and time.monotonic() >= self._prune_at:
-            self._pruning = pruning.prune()
+            self._pruning = pruning.prune(patience=_PRUNING_PATIENCE if self._once else math.inf)
         if self._pruning is None:
             return
         batches, self._pruning = self._pruning, None  # After an error, begin again.

@@ -1,11 +1,11 @@
 """Making work due: schedules fire, and scheduled jobs become pending."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from ..core import clock
+from ..core import background, clock
 from ..db.dialects import dialect_of
 from ..models import Job, JobSchedule
 
@@ -41,6 +41,8 @@ class Scheduler:
         self.has_made_work = False  # Since the last poll, which is therefore out of date.
         self.last_poll = Poll()
         self.stopped_at: datetime | None = None  # For --once, which ignores what is due later.
+        self.is_firing_once = True
+        self._batches: Iterator[int] | None = None
         self._before_firing = before_firing
 
     def poll(self) -> None:
@@ -51,6 +53,8 @@ class Scheduler:
         self.has_made_work = False
 
     def fire(self) -> None:
+        if background.is_behind():
+            return
         now = clock.now()
         if self.last_poll.has_unarmed_schedules:
             JobSchedule.objects.arm(now)
@@ -60,10 +64,14 @@ class Scheduler:
             self.has_made_work |= bool(JobSchedule.objects.fire_batch(now))
 
     def fire_once(self) -> None:
+        """Each schedule that was due at the first call, a batch for each call."""
         if self.stopped_at is None:
-            now = clock.now()
-            JobSchedule.objects.fire_due(now)
-            self.stopped_at, self.has_made_work = now, True
+            self.stopped_at = clock.now()
+        if self.is_firing_once and not background.is_behind():
+            batches = self._batches or JobSchedule.objects.fire_in_batches(self.stopped_at)
+            self._batches = None  # After an error, begin again.
+            self.is_firing_once = next(batches, None) is not None
+            self._batches, self.has_made_work = batches, True
 
     def promote(self) -> None:
         now = self.stopped_at or clock.now()

@@ -9,11 +9,13 @@ from itertools import takewhile
 from django.core.management import CommandError
 from django.db import router
 
-from ..core import clock, conf, logs
+from ..core import background, clock, conf, logs
 from ..cron import zone_names
+from ..db.transactions import autocommitting
 from ..maintenance import deploys
 from ..models import Job, Worker
-from . import banner
+from ..models.worker import Stall
+from . import banner, couriers
 from .claimer import Claimer
 from .completer import Completer
 from .database import Database
@@ -22,6 +24,7 @@ from .maintainer import Maintainer
 from .pool.dispatcher import Dispatcher
 from .pool.start_method import Launcher
 from .scheduler import Scheduler
+from .stalls import Stalls
 from .wakeup import Alarm, StopRequests, listening
 
 logger = logs.get_logger("worker")
@@ -41,24 +44,27 @@ class Supervisor:
         stop_requests: StopRequests,
         echo: Callable[[str], None],
     ) -> None:
-        self.once, self.stop_requests, self.echo = once, stop_requests, echo
+        self.once, self.stop_requests, self.echo = once, stop_requests, couriers.Echo(echo)
         self.worker = Worker.for_this_process(concurrency, queues)
         self.launcher, self.alarm = launcher, Alarm()
         self.alias = router.db_for_write(Job)
         self.database = Database(self.alias)
-        self.pool = Dispatcher(concurrency, launcher, echo, self.alarm.ring)
+        self.pool = Dispatcher(concurrency, launcher, self.echo, self.alarm.ring)
         self.lease = Lease(self.worker)
         self.completer = Completer(self.worker.name)
         self.claimer = Claimer(self.lease, self.pool, self.completer)
         self.maintainer = Maintainer(self.lease, once=once)
         # What has just left the code must not fire again.
         self.scheduler = Scheduler(before_firing=self.maintainer.follow_deploys)
+        self.stalls = Stalls()
         self.found_no_work = False
         self.grace_ends_at = math.inf
 
     def run(self) -> None:
         with (
             clock.running_from(None),
+            autocommitting(self.alias),
+            couriers.running(lambda: self.grace_ends_at + _LAST_TRY_TO_RECORD),
             self.database,
             self.pool,
             self.stop_requests.calling(self.on_stop_request),
@@ -90,8 +96,9 @@ class Supervisor:
             pause = self.tick()
             if self.once and self.has_nothing_left():
                 return
-            if not self.database.is_failing:
-                pause = min(pause, self.scheduler.seconds_to_next_due())
+            if not (self.database.is_failing or background.is_behind()):
+                next_due = self.scheduler.seconds_to_next_due()
+                pause = 0 if self.claimer.ran_out_of_budget else min(pause, next_due)
             self.alarm.sleep(pause)
 
     def tick(self) -> float:
@@ -148,9 +155,9 @@ class Supervisor:
             if is_recorded and self.database.attempt(self.sign_off):
                 break
             self.alarm.sleep(self.database.end_round() or _BATCHING_PAUSE)
-        self.maintainer.wait_for_mail(max(give_up_at - time.monotonic(), 0.5))
+        self.maintainer.wait_for_mail(max(give_up_at - time.monotonic(), 0.25))
         if self.completer.held:
-            raise self.database.give_up()
+            raise self.database.give_up(self.completer.last_error)
 
     def sign_off(self) -> None:
         self.claimer.hand_back_strays()
@@ -159,6 +166,14 @@ class Supervisor:
 
     def do(self, steps: Iterable[Callable[[], None]]) -> float:
         """Try each step, whatever becomes of the others. Returns how long to sleep."""
+        self.worker.stall = self.stalls.judge(
+            {
+                Stall.RECORDING: self.completer.last_error is not None,
+                Stall.CHILDREN: self.pool.cannot_start_children,
+                Stall.RECEIVERS: background.receivers.is_behind,
+                Stall.CONSOLE: background.console.is_behind,
+            }
+        )
         heart_beats = True
         for step in steps:
             # Before every step, because several that each wait for a lock could outlast a lease.
@@ -172,19 +187,25 @@ class Supervisor:
             self.lease.seconds_to_renewal,
             self.completer.seconds_to_retry(),
         )
-        is_batching = self.pool.load > self.pool.capacity or self.maintainer.is_pruning
+        is_batching = (
+            self.pool.load > self.pool.capacity
+            or self.maintainer.is_pruning
+            or background.is_behind()
+        )
         return min(pause, _BATCHING_PAUSE) if is_batching else pause
 
     def should_go_on(self) -> bool:
         self.pool.check()
         patience = conf.settings().worker_timeout
-        if self.once and self.database.failing_for > patience and not self.pool.load:
-            raise self.database.give_up()
+        is_stuck = self.database.failing_for > patience or self.worker.stall == Stall.RECORDING
+        if self.once and is_stuck and not self.pool.load:
+            raise self.database.give_up(self.completer.last_error)
         return not (self.stop_requests.count or self.pool.trouble)
 
     def has_nothing_left(self) -> bool:
         is_busy = self.completer.held or self.maintainer.is_pruning or self.maintainer.suspects
-        return self.found_no_work and not (is_busy or self.database.is_failing)
+        is_behind = self.scheduler.is_firing_once or self.database.is_failing
+        return self.found_no_work and not (is_busy or is_behind)
 
     def on_new_work(self) -> None:
         if self.pool.load < self.pool.capacity:  # Otherwise the next report wakes us.

@@ -12,6 +12,7 @@ from typing import Any
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ..core import conf
+from ..db.dialects import Dialect, dialect_of
 
 
 class Watchdog:
@@ -25,7 +26,12 @@ class Watchdog:
 
     def start(self, connection: BaseDatabaseWrapper) -> None:
         connection.execute_wrappers.append(self._before_statement)
-        threading.Thread(target=self._watch, name="cron-jobs-watchdog", daemon=True).start()
+        threading.Thread(
+            target=self._watch,
+            args=[dialect_of(connection)],
+            name="cron-jobs-watchdog",
+            daemon=True,
+        ).start()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -53,18 +59,25 @@ class Watchdog:
         if connection.connection is not self._driver:
             # Now, because mysqlclient refuses even fileno() while a statement is running.
             with connection.wrap_database_errors:
-                self._copy_socket(connection.connection)
+                self._copy_socket(connection.connection, dialect_of(connection).socket_descriptor())
         self._answer_due = time.monotonic() + self._patience
         return execute(sql, params, many, context)
 
-    def _copy_socket(self, driver: Any) -> None:
+    def _copy_socket(self, driver: Any, descriptor: int) -> None:
         self.let_go()
-        blocking = os.get_blocking(driver.fileno())
-        self._driver, self._socket = driver, socket.socket(fileno=os.dup(driver.fileno()))
+        blocking = os.get_blocking(descriptor)
+        self._driver, self._socket = driver, socket.socket(fileno=os.dup(descriptor))
         self._socket.setblocking(blocking)  # Both share it, and setdefaulttimeout() changes it.
 
-    def _watch(self) -> None:
-        while not self._stopped.wait(self._patience / 4):
-            if (line := self._socket) and time.monotonic() > self._answer_due:
+    def _watch(self, dialect: Dialect) -> None:
+        cancelling = threading.Thread()
+        while not self._stopped.wait(self._patience / 8):
+            line, time_left = self._socket, self._answer_due - time.monotonic()
+            if line and time_left < 0:
                 with suppress(OSError):
                     line.shutdown(socket.SHUT_RDWR)
+            elif line and time_left < self._patience / 4 and not cancelling.is_alive():
+                # A statement that waits for a lock would outlive the cut, and hold its connection.
+                # On a thread of its own, because it may be the network that is silent.
+                cancelling = threading.Thread(target=dialect.cancel_statement, daemon=True)
+                cancelling.start()

@@ -34,6 +34,7 @@ def parse_arguments():
     parser.add_argument("database", nargs="?", default="sqlite", choices=kinds, type=str.lower)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--short", action="store_true", help="each kind of fault once")
+    parser.add_argument("--long", action="store_true", help="250,000 jobs through 250 faults")
     parser.add_argument("--break", dest="broken", choices=sabotage.EDITS, type=str.lower)
     return parser.parse_args()
 
@@ -55,7 +56,7 @@ def run(arguments, folder):
         from .crew import Crew
         from .drill import Drill  # It imports the models.
 
-        form = plan.SHORT if arguments.short else plan.FULL
+        form = plan.SHORT if arguments.short else plan.LONG if arguments.long else plan.FULL
         crew = stack.enter_context(Crew(form, folder, code, url, server))
         return Drill(plan.draw(form, arguments.seed, on_server=bool(server)), crew).run()
 

@@ -171,6 +171,37 @@ def _span(job):
     return job.scheduled_for, job.skipped_until if job.status == "skipped" else job.scheduled_for
 
 
+# Workers.
+
+MOST_GROWTH = 60  # MiB: a budget of payloads, a queue of signals, and what the allocator keeps.
+MOST_CONNECTIONS = 4  # Its own, the listener's, the alert mail's, and one to cancel a statement.
+
+
+@rule
+def each_job_starts_clean(evidence):
+    for execution in evidence.executions:
+        if execution.met_a_mess:
+            yield f"job {execution.job} met what another had left in process {execution.pid}"
+
+
+@rule
+def a_live_worker_is_never_taken_for_dead(evidence):
+    absences = _grouped(evidence.absences, "supervisor")
+    for row in evidence.attempts:
+        excuses = (each.since <= row.finished_at <= each.until for each in absences[row.supervisor])
+        if row.outcome == "lost" and not any(excuses):
+            yield f"job {row.job} was rescued from worker {row.supervisor} at {row.finished_at:.1f}"
+
+
+@rule
+def supervisors_stay_flat(evidence):
+    for supervisor, samples in _grouped(evidence.samples, "supervisor").items():
+        if (growth := max(each.megabytes for each in samples) - samples[0].megabytes) > MOST_GROWTH:
+            yield f"worker {supervisor} grew by {growth:.0f} MiB"
+        if (most := max(each.connections for each in samples)) > MOST_CONNECTIONS:
+            yield f"worker {supervisor} had {most} connections"
+
+
 # The drill itself.
 
 

@@ -4,15 +4,17 @@ import os
 import subprocess
 import threading
 from collections import defaultdict
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import dataclass
 from itertools import count
 
 import dj_database_url
+import psutil
 
 from tests.fleet import ROOT, Fleet, Process
 from tests.proxy import Proxy
 
+from .evidence import Sample
 from .ledger import Ledger
 
 
@@ -30,7 +32,8 @@ class Crew:
         self.form, self.url, self.server = form, url, server
         self.ledger = Ledger(folder / "ledger")
         self.seats = []
-        self.mishaps = []
+        self.folder = folder
+        self.mishaps, self.samples = [], []
         self._code = code
         self._fleet = Fleet(folder)
         self._turns = defaultdict(count)
@@ -80,7 +83,9 @@ class Crew:
             status = seat.process.finish()
         except subprocess.TimeoutExpired:
             status = seat.process.kill()
-        if status != 1 or cause not in seat.process.output:
+        if status != 1 or not (
+            cause in seat.process.output or self.could_not_sign_off(seat.process.pid)
+        ):
             self._note(seat, f"ended with status {status}, and not with 1 and {cause!r}")
 
     def replace_the_fallen(self):
@@ -89,6 +94,23 @@ class Crew:
             if seat.process.poll() is not None:
                 self._note(seat, f"ended by itself with status {seat.process.returncode}")
                 self.start(seat)
+
+    def could_not_sign_off(self, pid):
+        [process] = [each for each in self._fleet.processes if each.pid == pid][-1:]
+        return "The database cannot be used" in process.output
+
+    def take_samples(self):
+        for process in [seat.process for seat in self.seats]:
+            if self._has_started(process):
+                with suppress(psutil.Error):
+                    supervisor = psutil.Process(process.pid)
+                    memory, links = supervisor.memory_info().rss, supervisor.net_connections("tcp")
+                    if memory:
+                        self.samples.append(Sample(process.pid, memory / 2**20, len(links)))
+
+    def _has_started(self, process):
+        with process.log.open(errors="replace") as log:
+            return "Schedules  " in log.read(10_000)
 
     def free_seats(self):
         return [seat for seat in self.seats if not seat.is_under_fault]

@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime
 from itertools import count, groupby
 
@@ -15,7 +15,6 @@ from django_cron_jobs.models import Job, JobSchedule
 from . import evidence
 
 PATIENCE = 60  # Seconds without any progress.
-TIME_LIMIT = 600  # Progress or not, the drill then stops and checks what it has.
 BACKLOG = 1000  # The most that a round finds waiting.
 
 
@@ -30,7 +29,7 @@ class Drill:
         self.enqueued = {}
         self.created = {}  # For each schedule, the instants before and after its creation.
         self.in_force_until = 0
-        self.landed = []
+        self.landed, self.absences = [], []
         self.began = time.monotonic()
 
     def run(self):
@@ -72,11 +71,12 @@ class Drill:
                 self.wait_for_zero(self.faults_too_many, "faults to end")
                 next_round_at = time.monotonic() + self.form.round_seconds
                 self.enqueue(jobs)
-                victim, execution = self.aim(bait)
+                victim, execution = self.aim(fault, bait)
                 victim.is_under_fault = True
                 strikes.append(threads.submit(self.strike, fault, victim, execution))
-                if fault.is_outage:
-                    strikes[-1].result()
+                while fault.is_outage and not wait(strikes[-1:], timeout=0.5).done:
+                    self.crew.take_samples()
+                self.crew.take_samples()
                 time.sleep(max(0, next_round_at - time.monotonic()))
             for strike in strikes:
                 strike.result()
@@ -94,19 +94,21 @@ class Drill:
         self.enqueued |= added
         return added
 
-    def aim(self, bait):
+    def aim(self, fault, bait):
         """A worker that is under no fault, and an execution that it has this moment begun."""
         give_up_at = time.monotonic() + PATIENCE
         while time.monotonic() < give_up_at:
             self.crew.replace_the_fallen()
-            if found := self.watch_for_a_start(bait):
+            if found := self.watch_for_a_start(fault, bait):
                 return found
         raise StalledError(f"no job began for {PATIENCE} s")
 
-    def watch_for_a_start(self, bait):
+    def watch_for_a_start(self, fault, bait):
         since = len(self.crew.ledger.read())
         baited = self.enqueue([bait]) if bait else None
         seats = {seat.process.pid: seat for seat in self.crew.free_seats()}
+        if fault.ends_the_worker:  # One worker lives through it all, to show that it stays flat.
+            seats.pop(self.crew.seats[0].process.pid, None)
         execution = self.crew.ledger.wait_for(
             lambda each: each.job in baited if bait else each.supervisor in seats,
             since=since,
@@ -119,11 +121,16 @@ class Drill:
     def strike(self, fault, victim, execution):
         seconds = time.monotonic() - self.began
         print(f"{seconds:4.0f} s, execution {execution.position:,}: {fault.name}", file=sys.stderr)
+        pid, since = victim.process.pid, time.time()
         try:
             if fault.strike(self.crew, victim, execution):
                 self.landed.append(fault)
         finally:
             victim.is_under_fault = False
+        # A worker that comes back needs a moment to report in. One that is gone stays so.
+        until = math.inf if fault.ends_the_worker else time.time() + self.form.worker_timeout
+        if fault.silences or (fault.ends_the_worker and self.crew.could_not_sign_off(pid)):
+            self.absences.append(evidence.Absence(pid, since, until))
 
     def settle(self):
         """Let the schedules catch up, pause them, and let the queue empty."""
@@ -155,7 +162,7 @@ class Drill:
         while left := persist(remaining):
             if left < fewest:
                 fewest, give_up_at = left, time.monotonic() + PATIENCE
-            if time.monotonic() > min(give_up_at, self.began + TIME_LIMIT):
+            if time.monotonic() > min(give_up_at, self.began + self.form.time_limit):
                 raise StalledError(f"gave up waiting for {left} {what}")
             self.crew.replace_the_fallen()
             time.sleep(0.1)
@@ -181,6 +188,8 @@ class Drill:
                 attempts=evidence.read_attempts(cursor),
                 run_counts=evidence.read_run_counts(cursor),
                 faults=Counter(fault.name for fault in self.landed),
+                absences=self.absences,
+                samples=self.crew.samples,
                 mishaps=self.crew.mishaps,
             )
 

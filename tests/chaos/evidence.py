@@ -18,6 +18,7 @@ class Execution:
     ending: str | None = None  # "returned", "raised", or None if it was cut short.
     pid: int = 0
     position: int = 0
+    met_a_mess: bool = False
 
 
 @dataclass
@@ -40,6 +41,23 @@ class AttemptRow:
     supervisor: int
     outcome: str
     is_known_to_have_begun: bool = True
+    finished_at: float = 0
+
+
+class Absence(NamedTuple):
+    """A fault kept a worker from the database, from one instant until another."""
+
+    supervisor: int
+    since: float
+    until: float
+
+
+class Sample(NamedTuple):
+    """What a supervisor had at some moment."""
+
+    supervisor: int
+    megabytes: float
+    connections: int
 
 
 class Watch(NamedTuple):
@@ -61,6 +79,8 @@ class Evidence:
     attempts: list[AttemptRow]  # In the order of writing.
     run_counts: dict[str, int]
     faults: Counter = field(default_factory=Counter)
+    absences: list[Absence] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
     mishaps: list[str] = field(default_factory=list)
 
 
@@ -72,7 +92,7 @@ def read_jobs(cursor):
     return [
         JobRow(
             *plain,
-            result=json.loads(result or "null"),
+            result=result and (json.loads(result) or "").partition(" ")[0],
             serial=json.loads(payload).get("serial"),
             schedule=schedule,
             scheduled_for=_seconds(first),
@@ -84,13 +104,20 @@ def read_jobs(cursor):
 
 def read_attempts(cursor):
     cursor.execute(
-        "SELECT job_id, number, worker, outcome, started_at "
+        "SELECT job_id, number, worker, outcome, started_at, finished_at "
         "FROM django_cron_jobs_jobattempt ORDER BY id"
     )
     return [
         # A worker is named host:pid:random.
-        AttemptRow(job, number, int(worker.split(":")[-2]), outcome, started_at is not None)
-        for job, number, worker, outcome, started_at in cursor.fetchall()
+        AttemptRow(
+            job,
+            number,
+            int(worker.split(":")[-2]),
+            outcome,
+            started_at is not None,
+            _seconds(ended),
+        )
+        for job, number, worker, outcome, started_at, ended in cursor.fetchall()
     ]
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import psutil
+from django.db import OperationalError, connection, transaction
 
 # A few bytes from each of a worker's three main transactions: finishing, claiming and firing.
 COMMITS = [b"jobattempt", b"attempts_before_replay", b"firing_token"]
@@ -22,6 +23,8 @@ class Fault(NamedTuple):
     name: str
     strike: Callable
     is_outage: bool = False  # It hits every worker.
+    ends_the_worker: bool = False
+    silences: bool = False  # So the others may rightly take the victim for dead.
 
 
 def kill_child(crew, victim, execution):
@@ -83,6 +86,29 @@ def partition(crew, victim, execution):
     return True
 
 
+def slow_receivers(crew, victim, execution):
+    flag = crew.folder / f"slow-receivers-{victim.process.pid}"
+    flag.touch()
+    time.sleep(1.5 * crew.form.worker_timeout)
+    flag.unlink()
+    return True
+
+
+def lock_table(crew, victim, execution):
+    """As a migration might."""
+    try:
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute(
+                f"LOCK TABLE django_cron_jobs_job {'WRITE' * (connection.vendor == 'mysql')}"
+            )
+            time.sleep(2 * crew.form.worker_timeout)
+    except OperationalError:  # It has lost a deadlock.
+        return False
+    finally:
+        connection.close()
+    return True
+
+
 def crash_server(crew, victim, execution):
     crew.server.crash()
     crew.server.start()
@@ -123,18 +149,20 @@ def send(processes, signum):
 
 ON_PROCESSES = [
     Fault("killed child", kill_child),
-    Fault("killed supervisor", kill_supervisor),
-    Fault("killed template", kill_template),
-    Fault("SIGSTOP", freeze),
-    Fault("SIGTERM", terminate),
+    Fault("killed supervisor", kill_supervisor, ends_the_worker=True, silences=True),
+    Fault("killed template", kill_template, ends_the_worker=True),
+    Fault("SIGSTOP", freeze, silences=True),
+    Fault("slow receivers", slow_receivers),
+    Fault("SIGTERM", terminate, ends_the_worker=True),
 ]
 ON_CONNECTIONS = [
     Fault("cut connection", cut),
     Fault("lost answer to a commit", lose_answer),
-    Fault("silent network", partition),
+    Fault("silent network", partition, silences=True),
 ]
 ON_SERVER = [
     Fault("database crash", crash_server, is_outage=True),
     Fault("database restart", restart_server, is_outage=True),
+    Fault("table lock", lock_table, is_outage=True),
 ]
 ON_FILE = [Fault("locked database", lock_file, is_outage=True)]

@@ -2,22 +2,51 @@
 
 import os
 import secrets
+import threading
 import time
+from contextlib import suppress
 
-from django_cron_jobs import current_job, job
+from django.db import Error, transaction
+from django.dispatch import receiver
+from django.utils import translation
+
+from django_cron_jobs import current_job, job, signals
 from tests.sandbox import ledger
 
 # Noted by the first process to load the project, so forked and spawned children both inherit it.
 SUPERVISOR = int(os.environ.setdefault("CHAOS_SUPERVISOR", str(os.getpid())))
 
+MESSES = {
+    "language": lambda: translation.activate("fr"),
+    "environment": lambda: os.environ.update(MESS="1"),
+    "directory": lambda: os.chdir("/"),
+    "transaction": lambda: _open_a_transaction(),
+    "thread": lambda: threading.Timer(0.5, print, ["from a leftover thread"]).start(),
+}
+
+
+def _open_a_transaction():
+    with suppress(Error):  # The database may be down.
+        transaction.atomic().__enter__()
+
+
+@receiver([signals.job_succeeded, signals.schedule_fired])
+def dawdle(**kwargs):
+    while (ledger.folder() / f"slow-receivers-{SUPERVISOR}").exists():
+        time.sleep(0.05)
+
 
 @job("chaos")
-def chaos(serial=None, seconds=0, failures=0):
+def chaos(serial=None, seconds=0, failures=0, ballast="", mess=None):
     execution = secrets.token_hex(8)
     ledger.write("started", execution=execution, supervisor=SUPERVISOR)
+    if translation.get_language() != "en-us" or "MESS" in os.environ or os.getcwd() == "/":
+        ledger.write("met a mess", execution=execution)
+    if mess:
+        MESSES[mess]()
     time.sleep(seconds)
     if current_job().attempt <= failures:
         ledger.write("raised", execution=execution)
         raise ConnectionError("the other end is having a bad night too")
     ledger.write("returned", execution=execution)
-    return execution  # So that a job's result names the execution that it came from.
+    return f"{execution} {ballast}".strip()  # So that a result names the execution that it is from.

@@ -38,6 +38,9 @@ class Ledger:
         return None
 
     def _add(self, entry):
+        if entry["event"] == "met a mess":
+            self._by_id[entry["execution"]].met_a_mess = True
+            return
         if entry["event"] != "started":
             self._by_id[entry["execution"]].ending = entry["event"]
             return

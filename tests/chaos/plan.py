@@ -20,6 +20,7 @@ class Form(NamedTuple):
     round_seconds: float
     worker_timeout: float
     longest_absence: float  # Of a frozen worker whose job nobody takes over.
+    time_limit: float = 600  # Progress or not, the drill then stops and checks what it has.
 
 
 FULL = Form(
@@ -35,6 +36,7 @@ FULL = Form(
     worker_timeout=3,
     longest_absence=7.5,
 )
+LONG = FULL._replace(jobs=250_000, rounds=270, least_faults=250, outages=9, time_limit=2400)
 SHORT = Form(
     workers=2,
     slots=2,
@@ -59,10 +61,17 @@ class Work(NamedTuple):
     timeout: float | None = None
     delay: float | None = None
     priority: int = 0
+    ballast: int = 0  # Characters in its payload, and again in its result.
+    mess: str | None = None
 
     @property
     def payload(self):
-        return {"seconds": self.seconds, "failures": self.failures}
+        return {
+            "seconds": self.seconds,
+            "failures": self.failures,
+            "ballast": "x" * self.ballast,
+            "mess": self.mess,
+        }
 
     @property
     def options(self):
@@ -71,7 +80,13 @@ class Work(NamedTuple):
 
 # Out of 10,000. Quick jobs in long runs are what makes a worker claim ahead.
 MIX = {
-    Work(): 9150,
+    Work(): 9080,
+    Work(ballast=20_000): 15,
+    Work(ballast=1_000_000): 5,
+    **{
+        Work(mess=each): 10
+        for each in ("language", "environment", "directory", "transaction", "thread")
+    },
     Work(delay=1): 100,
     Work(seconds=0.05): 100,
     Work(seconds=0.5): 30,

@@ -14,6 +14,8 @@ def figures(evidence, seconds):
     due = list(checker.due_times(evidence))
     rescues = [row for row in evidence.attempts if row.outcome == "lost"]
     cut_short = [each for each in evidence.executions if each.ending is None]
+    [(oldest, _)] = Counter(each.supervisor for each in evidence.samples).most_common(1)
+    veteran = [each for each in evidence.samples if each.supervisor == oldest]
     rows = {
         "Faults": _tally(evidence.faults.elements()),
         "Jobs": _tally(job.status for job in jobs),
@@ -32,6 +34,9 @@ def figures(evidence, seconds):
             "run" if ran else "skipped" for _, _, ran, skipped in due if ran or skipped
         ),
         "Skip rows": f"{len(evidence.jobs) - len(jobs):,}",
+        "Longest-lived": f"{len(veteran):,} samples, {veteran[0].megabytes:.0f} MiB at first, "
+        f"{max(each.megabytes for each in veteran):.0f} at most, "
+        f"{veteran[-1].megabytes:.0f} at last; up to {max(each.connections for each in veteran)} connections",
         "Seconds": f"{seconds:.0f}",
     }
     return "\n".join(f"{label:<16}{value}" for label, value in rows.items())

@@ -12,7 +12,7 @@ from tests import servers
 from tests.fleet import ROOT
 
 from . import checker, plan, sabotage
-from .evidence import AttemptRow, Evidence, Execution, JobRow, Watch
+from .evidence import Absence, AttemptRow, Evidence, Execution, JobRow, Sample, Watch
 
 
 def test_the_short_drill_loses_nothing():
@@ -89,6 +89,8 @@ def night():
             AttemptRow(5, 1, B, "failed"),
         ],
         run_counts={"tick": 2},
+        absences=[Absence(A, since=0, until=5)],
+        samples=[Sample(A, 70, 2), Sample(B, 200, 1), Sample(A, 90, 3)],
     )
 
 
@@ -150,6 +152,17 @@ DAMAGE = {
     },
     checker.each_run_is_counted_once: {
         "counted twice": lambda night: night.run_counts.update(tick=3),
+    },
+    checker.each_job_starts_clean: {
+        "met a mess": lambda night: change(night.executions[0], met_a_mess=True),
+    },
+    checker.a_live_worker_is_never_taken_for_dead: {
+        "never absent": lambda night: night.absences.clear(),
+        "long since back": lambda night: change(night.attempts[0], finished_at=9),
+    },
+    checker.supervisors_stay_flat: {
+        "grew": lambda night: night.samples.append(Sample(A, 140, 2)),
+        "connections piled up": lambda night: night.samples.append(Sample(B, 200, 5)),
     },
     checker.the_drill_goes_as_planned: {
         "worker fell": lambda night: night.mishaps.append("worker 100 ended by itself"),

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from django_cron_jobs.maintenance import pruning
 from django_cron_jobs.models import (
+    Bookmark,
     HourlyTally,
     Job,
     JobAttempt,
@@ -72,7 +73,30 @@ def test_a_backlog_goes_in_batches_past_rows_that_stay():
     old_jobs(600, "failed")
     old_jobs(700)
 
-    assert list(pruning.prune()) == [0, 400, 300]
+    assert list(pruning.prune()) == [500, 200]
+
+
+def test_with_limited_patience_each_call_goes_on_where_the_last_gave_up(monkeypatch):
+    monkeypatch.setattr(pruning, "BATCH_SIZE", 10)
+    old_jobs(50, schedule=JobSchedule.objects.upsert("kept", job_name="echo", cron="@yearly"))
+    old_jobs(25)
+
+    calls = [list(pruning.prune(patience=2)) for _ in range(4)]
+
+    assert calls == [[0, 0], [0, 0], [0, 10, 10, 5], [0, 0]]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_once_does_not_walk_all_of_the_history_that_stays(fleet):
+    JobSchedule.objects.bulk_create(
+        JobSchedule(name=str(number), job_name="echo", cron="@yearly") for number in range(120)
+    )
+    for schedule in JobSchedule.objects.all():
+        old_jobs(50, schedule=schedule)
+
+    fleet.run_once()
+
+    assert Job.objects.filter(id__gt=Bookmark.objects.get().job_id).count() == 1000
 
 
 def test_departed_workers_and_deleted_schedules_leave_no_rows(time_machine):

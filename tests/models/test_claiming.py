@@ -1,6 +1,7 @@
 """Claims beside other claims, and PostgreSQL's one-statement claim beside the general one."""
 
 import random
+import tracemalloc
 from datetime import timedelta
 
 import pytest
@@ -8,8 +9,14 @@ from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
 from django_cron_jobs.core import clock
+from django_cron_jobs.db.dialects import dialect_of
 from django_cron_jobs.models import Job
-from django_cron_jobs.models.transitions.claiming import Claimable, place_in_order
+from django_cron_jobs.models.transitions.claimable import (
+    Claimable,
+    Lane,
+    pending_lanes,
+    place_in_order,
+)
 from tests.models.test_firing_races import in_another_connection
 from tests.worker.support import on_a_server, only_on
 
@@ -38,7 +45,12 @@ def test_jobs_that_a_claim_has_only_read_so_far_go_to_nobody_else(queues):
     among = Claimable(queues=queues)
 
     with transaction.atomic():
-        ours = {row["id"] for row in Job.objects.front(among, 10, lock=True)}
+        ours = {
+            row["id"]
+            for row in among.front(
+                Job.objects.all(), ["id", "name", "queue", "priority", "run_at"], 10, lock=True
+            )
+        }
         in_another_connection(lambda: Job.objects.claim("second", 30, among))
 
     assert set(Job.objects.filter(status="pending").values_list("id", flat=True)) == ours
@@ -72,6 +84,7 @@ def test_claims_take_exactly_the_claimable_jobs_in_order(way, seed):
     claims = []
     while batch := getattr(Job.objects, way)("worker", chance.randint(1, 9), among):
         claims += batch
+    claims += Job.objects.claim("worker", 80, among)  # The short claim gives up at an obstruction.
 
     assert [claim.job_id for claim in claims] == expected
     assert sorted(claims, key=place_in_order) == claims
@@ -86,6 +99,70 @@ def test_a_claim_takes_no_more_statements_for_fifty_queues_than_for_one(are_name
         return len(queries)
 
     assert statements(["only"]) == statements([f"queue-{number}" for number in range(50)])
+
+
+def rows_read(work):
+    """By the server's own count, or on SQLite in steps of its virtual machine."""
+    if connection.vendor == "sqlite":
+        steps = []
+        connection.connection.set_progress_handler(lambda: steps.append(1), 20)
+        work()
+        connection.connection.set_progress_handler(None, 0)
+        return len(steps)
+    sql = {
+        "mysql": "SHOW SESSION STATUS LIKE 'Handler_read%'",
+        "postgresql": "SELECT 1, pg_stat_get_xact_tuples_returned(oid) FROM pg_class "
+        "WHERE relname LIKE '%cron_jobs_job%'",
+    }[connection.vendor]
+    dialect = dialect_of(connection)
+    before = sum(int(count) for _, count in dialect.execute(sql))
+    work()
+    return sum(int(count) for _, count in dialect.execute(sql)) - before
+
+
+@pytest.mark.parametrize("queues", [[], ["default"]])
+def test_a_backlog_that_this_worker_cannot_run_is_not_walked(queues, monkeypatch):
+    for stranger in "aardvark", "zebra":
+        Job.objects.enqueue_many(stranger, [{}] * 2500, priority=1)
+    ours = Job.objects.enqueue_many("echo", [{}] * 6)
+    among, claims = Claimable(["echo"], queues), []
+    if connection.vendor == "postgresql":
+        monkeypatch.setattr(connection, "cron_jobs_preamble", None, raising=False)
+        dialect_of(connection).limit_waits(2, 30)  # As a worker has it, until the test ends.
+
+    for _ in range(2):
+        assert rows_read(lambda: claims.extend(Job.objects.claim("worker", 4, among))) < 1000
+
+    assert [claim.job_id for claim in claims] == [job.pk for job in ours]
+    Job.objects.exclude(name="echo").delete()
+    Job.objects.claim("worker", 4, among)
+    assert not among.is_obstructed
+
+
+def test_lanes_are_found_whatever_their_depth_and_number():
+    chance = random.Random(1)
+    lanes = {Lane(f"q{chance.randrange(20)}", f"n{chance.randrange(30)}") for _ in range(500)}
+    depths = {lane: chance.choice([1] * 20 + [39, 40, 41, 100]) for lane in sorted(lanes)}
+    Job.objects.bulk_create(Job(**lane._asdict()) for lane in depths for _ in range(depths[lane]))
+    among = Claimable({lane.name for lane in lanes} - {"n0"}, is_obstructed=True)
+
+    assert sorted(pending_lanes(Job.objects.all())) == sorted(lanes)
+    first = Job.objects.exclude(name="n0").order_by("run_at", "id").values_list("id", flat=True)
+    assert [claim.job_id for claim in Job.objects.claim("worker", 300, among)] == list(first[:300])
+
+
+def test_a_claim_reads_only_what_it_takes_and_that_within_a_budget():
+    text = random.Random(1).randbytes(200_000).hex()
+    for queue in "ab":
+        Job.objects.enqueue_many("echo", [{"text": text}, {}] * 20, queue=queue)
+    tracemalloc.start()
+
+    claims = Job.objects.claim("worker", 80, Claimable(queues=["a", "b"]))
+
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert [claim.read_payload() for claim in claims] == [{"text": text}, {}] * 16
+    assert peak < 10 * 2**20  # All of them are 16 MiB.
 
 
 def claim_at_once(slots=2, queues=()):

@@ -2,11 +2,6 @@
 
 import threading
 
-from django.dispatch import receiver
+from django_cron_jobs.models.transitions import events
 
-from django_cron_jobs.signals import job_succeeded
-
-
-@receiver(job_succeeded)
-def hang(**kwargs):
-    threading.Event().wait()
+events.announce_verdicts = lambda verdicts: threading.Event().wait()

@@ -38,6 +38,8 @@ def paused_long_ago():
         ([rows.overdue_schedule, waiting_job], "down", ["no_worker"]),
         ([rows.dead_letter], "down", ["no_worker", "dead_letters"]),
         ([rows.worker, rows.overdue_schedule], "down", ["overdue_schedules"]),
+        ([lambda: rows.worker(stall="recording")], "down", ["stalled_workers"]),
+        ([rows.worker, lambda: rows.worker(stall="children")], "degraded", ["stalled_workers"]),
         ([rows.worker, rows.dead_letter], "degraded", ["dead_letters"]),
         ([rows.worker, rows.broken_schedule], "degraded", ["broken_schedules"]),
         ([lambda: rows.worker("mail"), waiting_job], "degraded", ["unserved_queues"]),

@@ -18,8 +18,8 @@ from django.apps import apps
 from django_cron_jobs.core import clock, registry
 from django_cron_jobs.core.runs import Failure, Report
 from django_cron_jobs.maintenance import deploys, rescue
-from django_cron_jobs.models import Job, JobSchedule, Worker
-from django_cron_jobs.models.transitions.claiming import Claimable
+from django_cron_jobs.models import Bookmark, Job, JobSchedule, Worker
+from django_cron_jobs.models.transitions.claimable import Claimable
 from django_cron_jobs.monitoring.alerts import Alerts
 
 # Not a whole millisecond, and in the hour that the settings' zone then repeats.
@@ -69,6 +69,7 @@ def write():
         _fire(worker, time)
         _leave_jobs_waiting(worker, time)
         Worker.objects.renew(worker, clock.now())
+        Bookmark.objects.create(name="pruning", job_id=7)
         with mock.patch.object(Alerts, "_mail"):
             Alerts(worker.name).review(clock.now())
 

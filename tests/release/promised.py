@@ -101,7 +101,7 @@ VALUES = {
     "worker state": "running draining stopped lost",
     "health": "ok degraded down",
     "health reason": "database_unreachable no_worker overdue_schedules dead_letters "
-    "broken_schedules unserved_queues",
+    "broken_schedules unserved_queues stalled_workers",
     "alert kind": "dead_letters broken_schedules lost_workers",
 }
 
@@ -256,4 +256,4 @@ LOGGERS = {
 }
 
 CHECK_TAG = "cron_jobs"
-CHECKS = "E001 E002 E003 E004 E005 E006 W001 W002 W003 W004 W005"
+CHECKS = "E001 E002 E003 E004 E005 E006 W001 W002 W003 W004 W005 W006"

@@ -76,7 +76,7 @@ def test_a_function_keeps_its_parameters(path, parameters, user):
     "name",
     [
         *("autocommit", "ensure_connection", "execute_wrappers", "in_atomic_block"),
-        *("queries_log", "timezone_name", "wrap_database_errors"),
+        *("inc_thread_sharing", "queries_log", "timezone_name", "wrap_database_errors"),
     ],
 )
 def test_a_connection_keeps_an_attribute(name):
@@ -103,6 +103,12 @@ def test_base_command_called_from_command_line_tells_a_shell_from_call_command()
     with mock.patch.object(command, "execute"), mock.patch("django.db.connections.close_all"):
         command.run_from_argv(["manage.py", "any"])
     assert (before, command._called_from_command_line) == (False, True), "management/ reads it"
+
+
+def test_sqlites_connection_has_a_transaction_mode():
+    from django.db.backends.sqlite3.base import DatabaseWrapper
+
+    assert "self.transaction_mode" in inspect.getsource(DatabaseWrapper), "db/ sets it"
 
 
 def test_queryset_db_holds_the_alias_that_using_chose():

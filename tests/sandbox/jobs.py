@@ -58,6 +58,11 @@ def note(**details):
     ledger.write("ran", **details)
 
 
+@job("size_of")
+def size_of(text):
+    return len(text)
+
+
 @job("gated")
 def gated(gate="gate"):
     """Runs until the test opens its gate."""

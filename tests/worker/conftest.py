@@ -38,10 +38,10 @@ def proxy(database_url):
 
 
 @pytest.fixture
-def own_server(database_url):
+def own_server(database_url, request):
     """A throwaway server, which stands in for the test database while the test lasts."""
     usual = dict(connection.settings_dict)
-    with server_class(database_url)() as server:
+    with server_class(database_url)(**getattr(request, "param", {})) as server:
         address = dj_database_url.parse(server.url)
         connection.close()
         connection.settings_dict.update(

@@ -146,3 +146,42 @@ def surroundings():
 def snowman():
     print("\N{SNOWMAN}")
     return "\N{SNOWMAN}"
+
+
+@job("upsert_group")
+def upsert_group(number):
+    Group.objects.update_or_create(name=f"group-{number % 10}", defaults={})
+    return connection.transaction_mode
+
+
+@job("succeed_awkwardly")
+def succeed_awkwardly(how):
+    class Unspeakable(dict):
+        def items(self):
+            raise RuntimeError
+
+        __repr__ = __iter__ = items
+
+    ledger.write("ran")
+    if how == "close the driver":
+        Group.objects.count()
+        connection.connection.close()
+    return {"huge integer": [10**5000], "unspeakable": Unspeakable(a=1)}.get(how)
+
+
+@job("be_long")
+def be_long(result=0, output=0, message=0):
+    ledger.write("ran")
+    print("é" * output)
+    if message:
+        raise ValueError("x" * message)
+    return "x" * result
+
+
+@job("count_groups")
+def count_groups():
+    try:
+        ledger.write("started")
+        Group.objects.count()
+    finally:
+        ledger.write("cleaned up", jobs=Job.objects.count())

@@ -50,14 +50,12 @@ def json_too_deep_to_pickle():
 
 
 @only_on("postgresql")  # The others refuse to store it.
-def test_a_payload_too_deep_to_send_to_a_child_is_a_dead_letter(fleet):
+def test_a_payload_too_deep_to_pickle_reaches_its_handler(fleet):
     job = damage(Job.objects.enqueue("echo"), "payload = %s", json_too_deep_to_pickle())
 
     fleet.run_once()
 
-    status, error = Job.objects.values_list("status", "last_error").get(pk=job.pk)
-    assert status == "failed"
-    assert "nested too deeply" in error
+    assert Job.objects.values_list("status", flat=True).get(pk=job.pk) == "completed"
 
 
 def test_queues_that_differ_by_a_trailing_space_do_not_trap_a_claim(db):

@@ -25,7 +25,10 @@ def dashboard(access: Access) -> dict[str, Any]:
     if health.Kind.DATABASE_UNREACHABLE in problems:
         return context | {"unreachable": True}
 
-    alerts: dict[str, Any] = {"no_worker": health.Kind.NO_WORKER in problems}
+    alerts: dict[str, Any] = {
+        "no_worker": health.Kind.NO_WORKER in problems,
+        "stalled": problems.get(health.Kind.STALLED_WORKERS),
+    }
     if access.schedules.can_view:
         alerts["overdue"] = problems.get(health.Kind.OVERDUE_SCHEDULES)
         alerts["broken"] = problems.get(health.Kind.BROKEN_SCHEDULES)

@@ -12,6 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ...core import payloads, registry
 from ...core.options import OPTIONS, STORED
+from ...core.text import tidy
 from ...cron import Timetable
 from ...exceptions import InvalidInputError
 from ...models import JobSchedule
@@ -101,6 +102,13 @@ class ScheduleForm(_ModelForm):
                     difference.in_code,
                     field.help_text,
                 )
+
+    def clean_name(self) -> str:
+        return tidy(self.cleaned_data["name"])
+
+    def clean_queue(self) -> str | None:
+        typed = self.cleaned_data["queue"]
+        return typed if typed == self.instance.queue else tidy(typed or "") or None
 
     def clean_cron(self) -> str:
         with _as_validation_error():

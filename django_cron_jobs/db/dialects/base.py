@@ -19,14 +19,21 @@ class Dialect:
     # Not Django's Now(): on MySQL that is in the connection's zone, which Django never sets.
     epoch_seconds: str
     force_index = ""  # Follows a table's name. {} stands for the index.
+    most_parameters = 65_535
+    payload_if_small = "CASE WHEN LENGTH(payload) <= 8192 THEN payload END"
     skip_locked = " FOR UPDATE SKIP LOCKED"
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
 
     @property
+    def is_configured(self) -> bool:
+        """An empty DATABASES gets a dummy backend, which supports nothing."""
+        return bool(self.connection.vendor != "unknown")
+
+    @property
     def is_psycopg2(self) -> bool:
-        return bool(self.connection.Database.__name__ == "psycopg2")
+        return getattr(getattr(self.connection, "Database", None), "__name__", "") == "psycopg2"
 
     def execute(self, sql: str, parameters: Sequence[Any] | None = None) -> list[Any]:
         with self.connection.cursor() as cursor:
@@ -65,6 +72,27 @@ class Dialect:
 
     def is_lock_timeout(self, error: Exception) -> bool:
         return False
+
+    def is_deadlock(self, error: Exception) -> bool:
+        return False
+
+    def is_lock_conflict(self, error: Exception) -> bool:
+        """Whether the same statement is likely to work once others have finished."""
+        return self.is_lock_timeout(error) or self.is_deadlock(error)
+
+    def prepare_for_handlers(self) -> None:
+        """Called for each connection that users' code opens inside a worker."""
+
+    # Giving up on a statement.
+
+    def socket_descriptor(self) -> int:
+        return int(self.connection.connection.fileno())
+
+    def cancel_statement(self) -> None:
+        """From any thread, on a server that would go on waiting for a client that has gone."""
+
+    def abandon_statement(self) -> None:
+        """From a signal handler that is about to raise. Leaves the connection usable if it can."""
 
     # Waking idle workers.
 

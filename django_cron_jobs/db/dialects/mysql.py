@@ -12,7 +12,7 @@ from .base import Dialect
 F = TypeVar("F", bound=type[RegisterLookupMixin])
 
 _BEYOND_UTF8MB3 = re.compile("[\U00010000-\U0010ffff]")
-_LOCK_WAIT_TIMEOUT = 1205
+_LOCK_WAIT_TIMEOUT, _DEADLOCK = 1205, 1213
 
 
 class MySQL(Dialect):
@@ -40,11 +40,22 @@ class MySQL(Dialect):
         return escape(_BEYOND_UTF8MB3, text) if narrow else text
 
     def limit_waits(self, lock_wait: int, idle: int) -> None:
-        sql = "SET SESSION innodb_lock_wait_timeout = %s, wait_timeout = %s"
-        self.execute(sql, [lock_wait, idle])
+        sql = "SET SESSION innodb_lock_wait_timeout = %s, lock_wait_timeout = %s, wait_timeout = %s"
+        self.execute(sql, [lock_wait, lock_wait, idle])
 
     def is_lock_timeout(self, error: Exception) -> bool:
         return error.args[:1] == (_LOCK_WAIT_TIMEOUT,)
+
+    def is_deadlock(self, error: Exception) -> bool:
+        return error.args[:1] == (_DEADLOCK,)
+
+    def socket_descriptor(self) -> int:
+        driver = self.connection.connection
+        if hasattr(driver, "fileno"):
+            return super().socket_descriptor()
+        if driver._sock is None:  # PyMySQL has no public way to it.
+            raise self.connection.Database.InterfaceError("The connection is closed.")
+        return int(driver._sock.fileno())
 
 
 def fold_case_in_lookups(field: F) -> F:

@@ -1,6 +1,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -10,7 +11,8 @@ from ...core import conf
 from .base import Dialect
 
 CHANNEL = "django_cron_jobs"
-_LOCK_NOT_AVAILABLE = "55P03"
+_LOCK_NOT_AVAILABLE, _DEADLOCK, _SERIALIZATION_FAILURE = "55P03", "40P01", "40001"
+_ACTIVE = 1  # libpq's PQTRANS_ACTIVE.
 
 
 class ExactFloatEncoder(json.JSONEncoder):
@@ -30,6 +32,11 @@ class ExactFloatEncoder(json.JSONEncoder):
 class PostgreSQL(Dialect):
     epoch_seconds = "EXTRACT(EPOCH FROM clock_timestamp())"
     json_encoder = ExactFloatEncoder
+    # Neither function reads a value that is stored apart from its row.
+    payload_if_small = (
+        "CASE WHEN pg_column_size(payload) <= 8192 AND pg_column_compression(payload) IS NULL "
+        "THEN payload END"
+    )
 
     @property
     def can_listen(self) -> bool:  # type: ignore[override]
@@ -56,11 +63,31 @@ class PostgreSQL(Dialect):
         self.connection.cron_jobs_preamble = (
             f"SELECT set_config('lock_timeout', '{lock_wait}s', true), "
             f"set_config('idle_in_transaction_session_timeout', '{idle}s', true), "
-            "set_config('enable_sort', 'off', true), set_config('jit', 'off', true)"
+            "set_config('enable_sort', 'off', true), set_config('jit', 'off', true), "
+            "set_config('enable_incremental_sort', 'off', true)"
         )
 
     def is_lock_timeout(self, error: Exception) -> bool:
-        return getattr(error.__cause__, "sqlstate", None) == _LOCK_NOT_AVAILABLE
+        return self._code(error) == _LOCK_NOT_AVAILABLE
+
+    def is_deadlock(self, error: Exception) -> bool:
+        return self._code(error) in (_DEADLOCK, _SERIALIZATION_FAILURE)
+
+    def _code(self, error: Exception) -> object:
+        return getattr(error.__cause__, "pgcode" if self.is_psycopg2 else "sqlstate", None)
+
+    def cancel_statement(self) -> None:
+        with suppress(self.connection.Database.Error):
+            if driver := self.connection.connection:
+                driver.cancel() if self.is_psycopg2 else driver.cancel_safe(timeout=2)
+
+    def abandon_statement(self) -> None:
+        # Not psycopg2, which waits in C, where no signal handler runs.
+        low_level = getattr(self.connection.connection, "pgconn", None)
+        if low_level and low_level.transaction_status == _ACTIVE:
+            self.cancel_statement()
+            while low_level.get_result():
+                pass
 
     def notify(self) -> None:
         if conf.settings().notify:

@@ -3,6 +3,8 @@ from typing import Any
 
 from .base import Dialect
 
+_PATIENCE_MS = 60_000  # Waiters are not served in order, so 5 s is soon over among busy slots.
+
 
 class SQLite(Dialect):
     has_server = False
@@ -25,3 +27,33 @@ class SQLite(Dialect):
         # A transaction that has read fails at once, whatever its timeout, if it then has to wait
         # for the write lock. One that starts with a write waits its turn.
         self.execute("UPDATE django_cron_jobs_worker SET id = id WHERE 0")
+
+    @property
+    def most_parameters(self) -> int:  # type: ignore[override]
+        self.connection.ensure_connection()
+        return int(
+            self.connection.connection.getlimit(
+                self.connection.Database.SQLITE_LIMIT_VARIABLE_NUMBER
+            )
+        )
+
+    def is_lock_conflict(self, error: Exception) -> bool:
+        return "locked" in str(error)
+
+    def prepare_for_handlers(self) -> None:
+        """Have transactions wait their turn, as in `begin_writing`, unless the project has chosen.
+
+        Only under WAL would that stop a reader which does not already stop every writer.
+        """
+        options = self.connection.settings_dict["OPTIONS"]
+        if "transaction_mode" in options:
+            return
+        driver = self.connection.connection
+        with self.connection.wrap_database_errors:
+            [its_own] = driver.execute("PRAGMA busy_timeout").fetchone()
+            driver.execute(f"PRAGMA busy_timeout = {_PATIENCE_MS}")
+            is_wal = driver.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+            if is_wal or "timeout" in options or its_own != 5000:
+                driver.execute(f"PRAGMA busy_timeout = {its_own}")
+        if not is_wal:
+            self.connection.transaction_mode = "IMMEDIATE"

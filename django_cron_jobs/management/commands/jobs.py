@@ -7,7 +7,9 @@ from django.core.management import BaseCommand, CommandParser, call_command, loa
 
 from ...cli import grammar
 from ...cli.console import Console, Exit
+from ...db.transactions import autocommitting
 from ...exceptions import InvalidInputError, JobConflict
+from ...models import Job
 
 
 class Command(BaseCommand):
@@ -36,7 +38,8 @@ class Command(BaseCommand):
             self.stdout, self.stderr, as_json=options["json"], verbosity=options["verbosity"]
         )
         try:
-            options["action"](console, Namespace(**options))
+            with autocommitting(db.router.db_for_write(Job)):
+                options["action"](console, Namespace(**options))
         except (ImproperlyConfigured, InvalidInputError, ObjectDoesNotExist) as error:
             raise Exit.BAD_INPUT.because(error) from error
         except JobConflict as conflict:

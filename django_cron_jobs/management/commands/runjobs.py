@@ -6,6 +6,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from ...core import logs, values
+from ...core.text import tidy
 from ...exceptions import InvalidInputError
 
 DEFAULT_CONCURRENCY = 4
@@ -63,7 +64,9 @@ class Command(BaseCommand):
 
         try:
             concurrency = values.integer("--concurrency", options["concurrency"], minimum=1)
-            queues = sorted({values.name("--queue", name) for name in options["queue"] or ()})
+            typed = options["queue"] or []
+            # Also as it was typed, since a stored name may really have an invisible character.
+            queues = sorted({values.name("--queue", name) for name in (*typed, *map(tidy, typed))})
         except InvalidInputError as error:
             raise CommandError(error) from None
         if options["reload"] and not reloading.is_watched():

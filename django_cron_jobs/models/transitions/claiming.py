@@ -1,108 +1,62 @@
-"""Which jobs a worker may claim, in what order, and the claim itself."""
+"""pending -> processing, and the step before it."""
 
 from __future__ import annotations
 
 import secrets
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from django.db import models
 
-from ...core import clock, options, registry
-from ...core.options import OVERRIDABLE, STORED
+from ...core import clock, registry
+from ...core.options import OPTIONS, OVERRIDABLE, STORED
 from ...core.runs import Claim
 from ...core.states import Status
 from ...db import bulk
 from ...db.bulk import Row
-from ...db.dialects import Dialect, dialect_of
+from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
 from ...exceptions import InvalidInputError
+from .claimable import Claimable, place_in_order
 
 if TYPE_CHECKING:
     from ..job import Job  # noqa: F401
-
-# Pending jobs are read straight from one of two indexes, so that a claim never sorts a backlog.
-ORDER = ("-priority", "run_at", "id")
-INDEX, INDEX_BY_QUEUE = "cron_jobs_job_order", "cron_jobs_job_claim"
-_ORDER_SQL = ", ".join(f"{name[1:]} DESC" if name[0] == "-" else name for name in ORDER)
 
 CLAIM_COLUMNS = (
     *("id", "name", "run_at", "created_at", "schedule_name", "scheduled_for"),
     *("attempts", "attempts_before_replay", "error_type", *STORED),
 )
-
-
-def place_in_order(claim: Claim) -> tuple[int, datetime, int]:
-    """ORDER, as a sort key."""
-    return -claim.options.priority, claim.run_at, claim.job_id
-
-
-class Claimable(NamedTuple):
-    """The pending jobs that somebody may claim. Each field narrows them, if it is given."""
-
-    names: Collection[str] | None = None
-    queues: Sequence[str] = ()
-    due_by: datetime | None = None
-    ids: Collection[int] = ()
-
-    def query(
-        self, dialect: Dialect, columns: Sequence[str], limit: int, *, lock: bool
-    ) -> tuple[str, list[Any]]:
-        """One statement for the first of them, however many queues there are."""
-        where, parameters = "status = 'pending'", list[Any]()
-        if self.names is not None:
-            # IS TRUE hides the index of names, which stale statistics would make tempting.
-            where += f" AND (name IN ({', '.join(['%s'] * len(self.names)) or 'NULL'})) IS TRUE"
-            parameters += self.names
-        if self.due_by:
-            where += f" AND run_at <= '{dialect.to_column(self.due_by)}'"
-        index = dialect.force_index.format(INDEX_BY_QUEUE if self.queues else INDEX)
-        if self.ids:
-            where, index = f"{where} AND id IN ({bulk.id_list(self.ids)})", ""
-        select = f"SELECT {', '.join(columns)} FROM django_cron_jobs_job{index} WHERE {where}"
-        first, locking = f"{_ORDER_SQL} LIMIT {limit:d}", dialect.skip_locked * lock
-        if not self.queues:
-            return f"{select} ORDER BY {first}{locking}", parameters
-        # A range, unlike =, keeps the queue in the order, and so holds the planner to its index.
-        front = f"{select} AND queue >= %s AND queue <= %s ORDER BY queue, {first}{locking}"
-        fronts = (f"SELECT * FROM ({front}) AS q{number}" for number in range(len(self.queues)))
-        return (
-            f"{' UNION ALL '.join(fronts)} ORDER BY {first}",
-            [each for queue in self.queues for each in (*parameters, queue, queue)],
-        )
-
-
-ANY_JOB = Claimable()
+# Payloads that are not small are read this many at a time, until a claim has this many bytes.
+LARGE_AT_A_TIME, BUDGET = 8, 4 * 2**20
 
 
 class Claiming(models.Manager["Job"]):
     """A manager, because a queryset's filters could not reach these statements."""
 
-    def front(self, among: Claimable, limit: int, *, lock: bool = False) -> list[Row]:
-        """The jobs that are next to be claimed. Payloads are read only along with a lock."""
-        jobs = self.all()
-        columns = (*CLAIM_COLUMNS, "payload") if lock else CLAIM_COLUMNS
-        return bulk.select(jobs, *among.query(dialect_of(jobs.db), columns, limit, lock=lock))
+    def front(self, among: Claimable, limit: int) -> list[Row]:
+        """The jobs that are next to be claimed, without their payloads."""
+        return among.front(self.all(), CLAIM_COLUMNS, limit, lock=False)
 
     def claim(
         self,
         worker: str,
         slots: int,
-        among: Claimable = ANY_JOB,
+        among: Claimable | None = None,
         *,
         ahead: int = 0,
         slow: Container[str] = (),
     ) -> list[Claim]:
-        """pending -> processing, for `slots` jobs to start now and up to `ahead` to follow them.
+        """Take `slots` jobs to start now and up to `ahead` to follow them, within BUDGET.
 
         Those that follow end at the first that may not wait, or has one of the `slow` names.
         """
         jobs, owner = self.all(), {"worker": worker, "token": secrets.token_hex(16)}
         claims, changes, now = [], {}, clock.now()
         with write_transaction(jobs.db):
-            for place, row in enumerate(self.front(among, slots + ahead, lock=True)):
+            rows = (among or Claimable()).front(jobs, self._columns(), slots + ahead, lock=True)
+            for place, row in enumerate(self._with_payloads(rows)):
                 taken = owner | {"status": Status.PROCESSING, "attempts": row["attempts"] + 1}
                 claim = as_claim(row | taken)
                 if place >= slots and (not claim.may_wait or claim.name in slow):
@@ -112,20 +66,39 @@ class Claiming(models.Manager["Job"]):
             bulk.update(jobs, changes)
         return claims
 
-    def claim_at_once(self, worker: str, slots: int, among: Claimable = ANY_JOB) -> list[Claim]:
-        """The same with none ahead, in one statement instead of five. Needs `can_listen`."""
-        jobs = self.all()
-        dialect = dialect_of(jobs.db)
-        select, parameters = among.query(dialect, ("id", "priority", "run_at"), slots, lock=True)
+    def claim_at_once(self, worker: str, slots: int, among: Claimable) -> list[Claim]:
+        """The same for a few, in one statement instead of five, if nothing obstructs them."""
+        jobs, dialect = self.all(), dialect_of(self.all().db)
+        columns, limit = ("id", "name", "priority", "run_at"), min(slots, LARGE_AT_A_TIME)
+        front, parameters = among.query(dialect, among.prefixes, columns, limit, lock=True)
         sql = dialect.update_selected(
             self.model._meta.db_table,
             "status = 'processing', attempts = attempts + 1, "
             "worker = %s, token = %s, started_at = %s",
-            select,
-            ", ".join([*CLAIM_COLUMNS, "payload", "worker", "token"]),
+            f"SELECT id FROM ({front}) AS front WHERE name = ANY(%s)",
+            ", ".join([*CLAIM_COLUMNS, "payload AS payload_json", "worker", "token"]),
         )
-        rows = bulk.select(jobs, sql, [worker, secrets.token_hex(16), clock.now(), *parameters])
+        owner = worker, secrets.token_hex(16), clock.now()
+        rows = bulk.select(jobs, sql, [*owner, *parameters, list(among.names or ())])
         return sorted(map(as_claim, rows), key=place_in_order)
+
+    def _columns(self) -> tuple[str, ...]:
+        return *CLAIM_COLUMNS, f"{dialect_of(self.all().db).payload_if_small} AS payload_json"
+
+    def _with_payloads(self, rows: Sequence[Row]) -> Iterator[Row]:
+        """The rows, as far as the budget lasts. A large payload is read only when it is reached."""
+        dialect, spent = dialect_of(self.all().db), 0
+        large = [row["id"] for row in rows if row["payload_json"] is None]
+        read: dict[int, str] = {}
+        for row in rows:
+            if row["payload_json"] is None and row["id"] not in read:
+                if spent > BUDGET:
+                    return
+                ids, large = bulk.id_list(large[:LARGE_AT_A_TIME]), large[LARGE_AT_A_TIME:]
+                sql = f"SELECT id, payload FROM django_cron_jobs_job WHERE id IN ({ids})"
+                read = dict(dialect.execute(sql + dialect.skip_locked))
+                spent += sum(map(len, read.values()))
+            yield row | {"payload_json": read[row["id"]]} if row["id"] in read else row
 
     def promote_due(self, now: datetime) -> int:
         """scheduled -> pending, for one batch of the jobs whose time has come."""
@@ -145,15 +118,17 @@ class Claiming(models.Manager["Job"]):
 def as_claim(row: Mapping[str, Any]) -> Claim:
     """From CLAIM_COLUMNS, `worker` and `token`, and the payload if the job is going to run."""
     stored = {"queue": row["queue"], "priority": row["priority"]}
-    with suppress(InvalidInputError):  # An option that SQL has put out of range is as good as none.
-        stored |= options.clean({key: row[key] for key in OVERRIDABLE})
+    for key in OVERRIDABLE:
+        if row[key] is not None:
+            with suppress(InvalidInputError):  # One that SQL has damaged is as good as none.
+                stored[key] = OPTIONS[key].clean(key, row[key])
     resolved = registry.resolve_options(row["name"], stored)
     return Claim(
         job_id=row["id"],
         token=row["token"],
         worker=row["worker"],
         name=row["name"],
-        payload=row.get("payload", {}),
+        payload_json=row.get("payload_json", ""),
         options=resolved,
         attempt=row["attempts"],
         attempts_before_replay=row["attempts_before_replay"],

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from django.db import models
 
-from ...core import clock, options, payloads, registry, values
+from ...core import clock, logs, options, payloads, registry, values
 from ...core.options import Options
+from ...core.runs import current_job
 from ...core.states import Status
 from ...core.values import Duration
 from ...db import bulk
@@ -21,6 +22,8 @@ from . import guards
 
 if TYPE_CHECKING:
     from ..job import Job
+
+logger = logs.get_logger("handlers")
 
 
 def new_job(
@@ -54,9 +57,16 @@ class Enqueuing(PrimaryQuerySet["Job"]):
     ) -> Job:
         """Add a job. If its unique key is taken, return the holder with `created` false."""
         columns = _checked_job(name, run_at, delay, unique_key, options)
+        row = columns | {"payload": payloads.clean(payload)}
+        _warn_of_misfits([row])
         try:
-            return self.insert(columns | {"payload": payloads.clean(payload)})
+            return self.insert(row)
         except JobConflict as conflict:
+            if (running := current_job()) and running.id == conflict.job.pk:
+                message = (
+                    "Job %s holds the unique key that it has just enqueued, so nothing was added"
+                )
+                logger.warning(message, conflict.job)
             conflict.job.created = False
             return conflict.job
 
@@ -76,6 +86,7 @@ class Enqueuing(PrimaryQuerySet["Job"]):
             raise InvalidInputError("unique_key", "many jobs cannot share one. Use enqueue().")
         columns = _checked_job(name, run_at, delay, None, options)
         rows = [columns | {"payload": payloads.clean(each)} for each in payload_list]
+        _warn_of_misfits(rows)
         with write_transaction(self.db):
             return self.insert_many(rows)
 
@@ -110,6 +121,16 @@ def _checked_job(
     elif delay is not None:
         due += timedelta(seconds=values.seconds("delay", delay))
     return new_job(job_name, chosen, key, due, now)
+
+
+def _warn_of_misfits(rows: Sequence[Row]) -> None:
+    """No error, because the workers may have a newer version of the handler than this process."""
+    handler = registry.handlers.get(rows[0]["name"]) if rows else None
+    one_of_each_shape = {tuple(row["payload"]): row["payload"] for row in rows} if handler else {}
+    for payload in one_of_each_shape.values():
+        if handler and (misfit := handler.misfit(payload)):
+            logger.warning("A job was enqueued that is going to fail. %s", misfit)
+            return
 
 
 @cache

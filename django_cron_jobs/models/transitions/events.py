@@ -33,17 +33,17 @@ def announce_verdicts(verdicts: list[Verdict]) -> list[Verdict]:
 
 def announce_firings(jobs: Iterable[Job]) -> None:
     for job in jobs:
-        fields = {"job": job.name, "job_id": job.pk, "schedule": job.schedule_name}
-        if job.status == Status.SKIPPED:
-            schedules_logger.warning(
-                "Schedule %s: %s", job.schedule_name, job.last_error, extra=fields
-            )
-            signals.schedule_skipped.send_robust(type(job), job=job)
-        else:
-            schedules_logger.debug(
-                "Schedule %s fired job %s", job.schedule_name, job.pk, extra=fields
-            )
-            signals.schedule_fired.send_robust(type(job), job=job)
+        _announce_firing(job)
+
+
+def _announce_firing(job: Job) -> None:
+    fields = {"job": job.name, "job_id": job.pk, "schedule": job.schedule_name}
+    if job.status == Status.SKIPPED:
+        schedules_logger.warning("Schedule %s: %s", job.schedule_name, job.last_error, extra=fields)
+        signals.schedule_skipped.announce(type(job), job=job)
+    else:
+        schedules_logger.debug("Schedule %s fired job %s", job.schedule_name, job.pk, extra=fields)
+        signals.schedule_fired.announce(type(job), lambda: len(ascii(job.payload)), job=job)
 
 
 def _log(verdict: Verdict) -> None:
@@ -84,9 +84,9 @@ def _signal(verdict: Verdict) -> None:
     report, run = verdict.report, verdict.report.claim.run
     error = report.failure.summary if report.failure else ""
     if verdict.status == Status.COMPLETED:
-        signals.job_succeeded.send_robust(Run, run=run, result=report.result)
+        signals.job_succeeded.announce(Run, lambda: report.size, run=run, result=report.result)
     elif verdict.status == Status.FAILED:
-        signals.job_failed.send_robust(Run, run=run, error=error)
+        signals.job_failed.announce(Run, run=run, error=error)
     elif verdict.is_retry:
         retry_at = verdict.retry_at or report.finished_at
-        signals.job_retrying.send_robust(Run, run=run, error=error, retry_at=retry_at)
+        signals.job_retrying.announce(Run, run=run, error=error, retry_at=retry_at)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from django.db import DataError, NotSupportedError
@@ -12,7 +13,7 @@ from ...core.runs import Report, Verdict
 from ...core.states import ACTIVE, FINISHED, WAITING, Status
 from ...db import bulk
 from ...db.bulk import Row, batches
-from ...db.transactions import PrimaryQuerySet, write_transaction
+from ...db.transactions import PrimaryQuerySet, despite_deadlocks, write_transaction
 from ..attempt import JobAttempt
 from ..counters import HourlyTally, ScheduleStats
 from . import events
@@ -67,20 +68,24 @@ class Finishing(PrimaryQuerySet["Job"]):
 
     def cancel(self) -> int:
         """Waiting jobs -> cancelled. Running ones are flagged, for their workers to stop."""
-        active, count = self.filter(status__in=ACTIVE), 0
-        for ids in batches(list(active.values_list("id", flat=True))):
-            with write_transaction(self.db):
-                count += active.with_ids(ids).update(cancel_requested=True)  # That locks them.
-                flagged = self.whole_table().with_ids(ids).filter(cancel_requested=True)
-                now = clock.now()
-                reports = [
-                    Report(as_claim(row), now, started_at=row["started_at"])
-                    for row in flagged.filter(status__in=WAITING).as_they_stand()
-                ]
-                verdicts = self._apply(
-                    [(None, Verdict(each, Status.CANCELLED)) for each in reports]
-                )
-            events.announce_verdicts(verdicts)
+        active = self.filter(status__in=ACTIVE)
+        return sum(
+            despite_deadlocks(self.db, partial(active._cancel_batch, ids))
+            for ids in batches(list(active.values_list("id", flat=True)))
+        )
+
+    def _cancel_batch(self, ids: Sequence[int]) -> int:
+        with write_transaction(self.db):
+            count = self.with_ids(ids).update(cancel_requested=True)  # That locks them.
+            waiting = (
+                self.whole_table().with_ids(ids).filter(cancel_requested=True, status__in=WAITING)
+            )
+            reports = [
+                Report(as_claim(row), clock.now(), started_at=row["started_at"])
+                for row in waiting.as_they_stand()
+            ]
+            verdicts = self._apply([(None, Verdict(each, Status.CANCELLED)) for each in reports])
+        events.announce_verdicts(verdicts)
         return count
 
     def _apply(self, judged: Sequence[tuple[int | None, Verdict]]) -> list[Verdict]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from django.apps import apps
 from django.core.exceptions import AppRegistryNotReady
 from django.db import DatabaseError, DataError, IntegrityError
+from django.db.models.expressions import RawSQL
 
 from ...core import clock, conf, logs, options, registry
 from ...core.states import MissedRunPolicy, Status
@@ -24,12 +25,15 @@ from ...exceptions import InvalidScheduleError
 from ...scheduling.occurrences import Occurrence, occurrence
 from ..job import Job, JobQuerySet
 from . import events, guards
+from .claiming import LARGE_AT_A_TIME
 from .enqueuing import new_job
 
 if TYPE_CHECKING:
     from ..schedule import JobSchedule
 
 logger = logs.get_logger("schedules")
+
+_DECLARED = ("declared", "declared_extra")
 
 
 class Due(NamedTuple):
@@ -57,13 +61,42 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
         """Turn each due time into one job. Returns the number of swaps won, skips included."""
         refuse_while_loading("fire_due")
         now = clock.now() if now is None else clock.to_utc("now", now)
-        self.arm(now)
-        due = list(self.due(now).values_list("pk", flat=True))
-        return sum(self.with_ids(batch).fire_batch(now) for batch in batches(due))
+        return sum(self.fire_in_batches(now))
+
+    def fire_in_batches(self, now: datetime) -> Iterator[int]:
+        for batch in self.unarmed()._in_batches():
+            self._arm(batch, now)
+            yield 0
+        for batch in self.due(now)._in_batches():
+            yield self._fire_or_disable(batch, now)
+
+    def _in_batches(self) -> Iterator[list[JobSchedule]]:
+        """Each of these schedules once, whatever becomes of it."""
+        for ids in batches(list(self.values_list("pk", flat=True))):
+            while batch := self.with_ids(ids)._first_batch():
+                yield batch
+                ids = list({*ids} - {schedule.pk for schedule in batch})
 
     def fire_batch(self, now: datetime) -> int:
         """Fire the longest overdue schedules, as many as fit one transaction."""
-        firings = plan(self._evaluable(self.due(now)[:BATCH_SIZE]), now)
+        return self._fire_or_disable(self.due(now)._first_batch(), now)
+
+    def _first_batch(self) -> list[JobSchedule]:
+        """As many as fit one transaction: few, if their payloads are large."""
+        small = RawSQL(
+            dialect_of(self.db).payload_if_small, (), self.model._meta.get_field("payload")
+        )
+        batch, large = [], 0
+        for schedule in self.defer("payload", *_DECLARED).annotate(small=small)[:BATCH_SIZE]:
+            if (payload := vars(schedule)["small"]) is not None:
+                schedule.payload = payload
+            elif (large := large + 1) > LARGE_AT_A_TIME:
+                break
+            batch.append(schedule)
+        return batch
+
+    def _fire_or_disable(self, due: Iterable[JobSchedule], now: datetime) -> int:
+        firings = plan(self._evaluable(due), now)
         try:
             return self._fire(firings, now) if firings else 0
         except DatabaseError as error:
@@ -123,17 +156,29 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
         return won
 
     def arm(self, now: datetime) -> None:
-        """Give a next time to enabled rows that have none, such as a fixture's."""
-        for schedule, timetable in self._evaluable(self.unarmed()):
-            self.unarmed().filter(pk=schedule.pk).update(**armed(timetable.next_after(now)))
+        """Give a next time to one batch of the enabled rows that have none, such as a fixture's."""
+        self._arm(self.unarmed()._first_batch(), now)
+
+    def _arm(self, batch: Iterable[JobSchedule], now: datetime) -> None:
+        groups, next_after = defaultdict(list), cache(Timetable.next_after)
+        for schedule, timetable in self._evaluable(batch):
+            groups[next_after(timetable, now)].append(schedule.pk)
+        with write_transaction(self.db):
+            for upcoming, ids in groups.items():
+                self.unarmed().with_ids(ids).update(**armed(upcoming))
 
     def _evaluable(self, rows: Iterable[JobSchedule]) -> Iterator[tuple[JobSchedule, Timetable]]:
         """Each row with its timetable. One that cannot be evaluated is disabled instead."""
+        invalid = []
         for schedule in rows:
             try:
                 yield schedule, schedule.definition().timetable
             except InvalidScheduleError:
-                self.active().filter(pk=schedule.pk)._disable_if_invalid()
+                invalid.append(schedule.pk)
+            except self.model.DoesNotExist:  # Deleted before its large payload was read.
+                pass
+        if invalid:
+            self.active().with_ids(invalid)._disable_if_invalid()
 
     def _disable_if_invalid(self) -> None:
         with write_transaction(self.db):
@@ -141,7 +186,8 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
                 try:
                     schedule.definition()
                 except InvalidScheduleError as error:
-                    self.update(enabled=False, next_run_at=None, last_error=str(error))
+                    row = self.filter(pk=schedule.pk)
+                    row.update(enabled=False, next_run_at=None, last_error=str(error))
                     logger.warning("Schedule %s is disabled until corrected. %s", schedule, error)
 
 

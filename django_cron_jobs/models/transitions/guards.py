@@ -6,11 +6,13 @@ import hashlib
 import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from django.db import IntegrityError, connections, models, transaction
 
 from ...db.dialects import Dialect, dialect_of
+from ...db.transactions import despite_deadlocks
 from ...exceptions import JobConflict
 
 if TYPE_CHECKING:
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_TRIES = 5
+_TRIES = 50
 
 
 def for_key(job_name: str, unique_key: str | None) -> str | None:
@@ -36,8 +38,10 @@ def _digest(*parts: str) -> str:
 
 def taking(jobs: models.QuerySet[Job], guard: str | None, write: Callable[[], T]) -> T:
     """Do a write that makes a job active, or raise JobConflict with the guard's holder."""
-    if guard is None:
-        return write()
+    return despite_deadlocks(jobs.db, partial(_take, jobs, guard, write) if guard else write)
+
+
+def _take(jobs: models.QuerySet[Job], guard: str, write: Callable[[], T]) -> T:
     holding, dialect = jobs.filter(active_guard=guard), dialect_of(jobs.db)
     # A refused INSERT would keep the holder locked, and so unable to finish, until we commit.
     looks_first = dialect.locks_duplicates and dialect.reads_latest_commits

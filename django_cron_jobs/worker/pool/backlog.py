@@ -3,7 +3,7 @@ from bisect import insort
 from collections.abc import Callable, Iterable
 
 from ...core.runs import Claim
-from ...models.transitions.claiming import place_in_order
+from ...models.transitions.claimable import place_in_order
 
 
 class Backlog(list[tuple[Claim, float]]):

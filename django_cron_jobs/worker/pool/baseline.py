@@ -8,14 +8,17 @@ import os
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from contextvars import copy_context
 from typing import Any, TypeVar
 
 from django import db
+from django.db.backends.signals import connection_created
 
 from ...core import logs
+from ...db.dialects import dialect_of
 
 logger = logs.get_logger("worker")
 
@@ -57,6 +60,8 @@ class Baseline:
                 True  # Replaces a kept connection that has died meanwhile.
             )
         _reset_connections()
+        self._opened: dict[Any, threading.Thread] = {}
+        connection_created.connect(self._on_connect)
         self._context = copy_context()
         self._streams = sys.stdin, sys.stdout, sys.stderr
         self._tenants = {each.alias: getattr(each, "tenant", None) for each in _connections()}
@@ -68,7 +73,7 @@ class Baseline:
 
     @property
     def may_be_slow_to_restore(self) -> bool:
-        return any(each.connection for each in _connections())
+        return bool(self._opened) or any(each.connection for each in _connections())
 
     def restore(self) -> str:
         """Returns what the job has changed for good, if anything."""
@@ -77,6 +82,7 @@ class Baseline:
         what = "a database connection"
         try:
             _reset_connections()
+            self._close_for_ended_threads()
             self._restore_tenants()
             for what, read in _UNRESTORABLE.items():
                 if read() != self._unrestorable[what]:
@@ -84,6 +90,19 @@ class Baseline:
         except Exception:  # Such as a directory that is deleted, or a stream that is closed.
             return what
         return ""
+
+    def _on_connect(self, connection: Any, **kwargs: object) -> None:
+        dialect_of(connection).prepare_for_handlers()
+        if threading.current_thread() is not threading.main_thread():
+            self._opened[connection] = threading.current_thread()
+
+    def _close_for_ended_threads(self) -> None:
+        """Such a connection would keep its transaction and its locks until it was collected."""
+        for connection, thread in list(self._opened.items()):
+            if not thread.is_alive():
+                del self._opened[connection]
+                connection.inc_thread_sharing()
+                connection.close()
 
     def _restore_tenants(self) -> None:
         """django-tenants keeps the tenant on the connection object, which outlives a close()."""

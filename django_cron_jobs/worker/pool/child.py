@@ -17,9 +17,11 @@ from types import FrameType
 from typing import NamedTuple, NoReturn
 
 from django.core.cache import caches
+from django.db import connections
 
 from ...core import clock, conf, logs
 from ...core.runs import Claim, Report
+from ...db.dialects import dialect_of
 from ...exceptions import JobStopped
 from ...handlers import execution
 from . import lifeline, stacks
@@ -131,6 +133,8 @@ class Child:
         # An async handler is cancelled. What it has passed to `sync_to_async` runs in this thread.
         callers = {each.f_code.co_name for each, _ in traceback.walk_stack(frame)}
         if not self._loop.cancel_handler() or "thread_handler" in callers:
+            for connection in connections.all(initialized_only=True):
+                dialect_of(connection).abandon_statement()
             raise JobStopped(execution.stop.reason)
 
     def _become_ordinary(self) -> None:
@@ -145,7 +149,7 @@ class Child:
 def _execute(claim: Claim) -> Report:
     report, error = execution.execute(claim)
     if error and not execution.stop.has_landed:
-        with to_console():  # The report already has the traceback.
+        with to_console(), suppress(Exception):  # The report already has the traceback.
             execution.log_exception(claim, error)
     return report
 

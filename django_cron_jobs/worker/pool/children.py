@@ -40,7 +40,7 @@ class Children:
         self._echo, self._report, self._wake = echo, report, wake
         self._dying: set[Slot] = set()
         self._wanted = 0  # Children to start for jobs that are not claimed yet.
-        self._failed_starts = 0  # In a row.
+        self.failed_starts = 0  # In a row.
         self._start_at = self._tidy_at = 0.0
         self._have_changed_a_process: set[str] = set()
         if isinstance(launcher, Template):
@@ -95,7 +95,7 @@ class Children:
     def _start_child(self) -> None:
         try:
             # A child that was too slow to load may only have needed longer.
-            slot = Slot(self._launcher, self._echo, slowness=1 + self._failed_starts)
+            slot = Slot(self._launcher, self._echo, slowness=1 + self.failed_starts)
         except OSError as error:  # Out of memory, processes or file descriptors.
             self._note_failed_start(f"met {error}")
             return
@@ -123,7 +123,7 @@ class Children:
             self._note_change(report.claim.name, slot.changed)
             self._report(report)
         elif slot.has_booted and not had_booted:
-            self._failed_starts, self._start_at = 0, 0
+            self.failed_starts, self._start_at = 0, 0
             self._wake()
 
     def _read(self, slot: Slot, events: int) -> None:
@@ -180,10 +180,10 @@ class Children:
 
     def _note_failed_start(self, ending: str) -> None:
         logger.warning("A child process %s while it was starting", ending)
-        self._failed_starts += 1
-        pause = min(self._failed_starts, _LONGEST_PAUSE_AFTER_A_FAILED_START)
+        self.failed_starts += 1
+        pause = min(self.failed_starts, _LONGEST_PAUSE_AFTER_A_FAILED_START)
         self._start_at = time.monotonic() + pause
-        if self._failed_starts >= _TRIES_TO_START and not self.slots:
+        if self.failed_starts >= _TRIES_TO_START and not self.slots:
             self._give_up("No child process can start. Their output is above.")
 
     def _give_up(self, trouble: str) -> None:

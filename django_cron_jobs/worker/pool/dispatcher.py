@@ -15,7 +15,7 @@ from typing import Any
 from django.core.management import CommandError
 
 from ...core import clock
-from ...core.runs import Claim, Failure, Report
+from ...core.runs import Claim, Report
 from ...core.states import Outcome
 from .backlog import Backlog
 from .children import Children
@@ -79,6 +79,10 @@ class Dispatcher:
     @property
     def trouble(self) -> str:
         return self._children.trouble
+
+    @property
+    def cannot_start_children(self) -> bool:
+        return bool(self._children.failed_starts) and not self.capacity
 
     def check(self) -> None:
         if not self._thread.is_alive():
@@ -180,19 +184,12 @@ class Dispatcher:
     def _start_first(self, queue: Backlog, idle: list[Slot]) -> bool:
         """Returns whether one of the idle children suited the job."""
         slot = next((each for each in idle if each.suits(queue.first)), None)
-        if slot is None:
-            return False
-        try:
-            self._children.start_job(slot, queue.first)
-        except OSError:  # It has died, so the job tries the next.
+        if slot:
             idle.remove(slot)
-        except RecursionError:  # Only SQL can have stored such a payload.
-            failure = Failure("InvalidPayload", "it is nested too deeply", permanent=True)
-            self._report(Report(queue.take(), clock.now(), failure=failure))
-        else:
-            idle.remove(slot)
-            queue.take()
-        return True
+            with suppress(OSError):  # It has died, so the job tries the next.
+                self._children.start_job(slot, queue.first)
+                queue.take()
+        return slot is not None
 
     def _hand_back(self, claims: Iterable[Claim]) -> None:
         for claim in claims:

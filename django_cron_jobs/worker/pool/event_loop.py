@@ -65,7 +65,7 @@ class EventLoop:
             cancelling.result(_SECONDS_FOR_LEFTOVERS)
         except TimeoutError:
             return False
-        self._executor.shutdown(wait=False)
+        self._executor.shutdown()
         self._executor = None
         return True
 

@@ -84,7 +84,8 @@ class Slot:
         self.read_output()
         self.channel.add((claim, clock.offset))
         self.channel.flush()
-        self.claim, self.started_at, self._output = claim, clock.now(), Output()
+        self.claim = claim._replace(payload_json="")  # It may be large, and the job long.
+        self.started_at, self._output = clock.now(), Output()
         self.is_used, self._times_out_at = (
             True,
             time.monotonic() + (claim.options.timeout or math.inf),

@@ -7,7 +7,10 @@ from .throughput import run_backlog
 
 # Each special case on the hot path, and the edit that takes it out.
 SHORTCUTS = {
-    "the one-statement claim": ("worker/claimer.py", {"if at_once and slots:": "if False:"}),
+    "the one-statement claim": (
+        "worker/claimer.py",
+        {"if at_once and slots": "if False and slots"},
+    ),
     "claiming ahead": ("worker/prefetch.py", {"_QUICK = 0.02": "_QUICK = -1"}),
     "the early refill": (
         "worker/claimer.py",

@@ -18,7 +18,7 @@ from contextvars import ContextVar
 from asgiref.sync import sync_to_async
 from django.contrib.auth.models import Group
 from django.core.cache import caches
-from django.db import connection, transaction
+from django.db import transaction
 from django.utils import timezone, translation
 
 from django_cron_jobs import JobStopped, current_job, job
@@ -129,8 +129,7 @@ async def add_group_async(name, leave_open=False, elsewhere=False):
         if leave_open:
             kept.append(transaction.atomic())
             kept[-1].__enter__()
-        if not (leave_open and connection.vendor == "sqlite" and elsewhere):
-            Group.objects.create(name=name)
+        Group.objects.create(name=name)
 
     await sync_to_async(add, thread_sensitive=not elsewhere)()
 

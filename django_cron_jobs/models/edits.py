@@ -1,0 +1,54 @@
+from collections.abc import Collection
+from typing import Any, Self
+
+from django.db import models
+
+
+class TracksEdits(models.Model):
+    """Knows which fields were changed on this instance, so that `save` undoes nobody's work."""
+
+    _as_loaded: dict[str, Any] = {}
+
+    class Meta:
+        abstract = True
+
+    @classmethod
+    def from_db(cls, *args: Any, **kwargs: Any) -> Self:
+        instance = super().from_db(*args, **kwargs)
+        instance._remember(instance.__dict__)
+        return instance
+
+    def refresh_from_db(
+        self, using: str | None = None, fields: Any = None, from_queryset: Any = None
+    ) -> None:
+        super().refresh_from_db(using, fields, from_queryset)
+        self._remember(fields or self.__dict__)
+
+    def _remember(self, names: Collection[str]) -> None:
+        now = self.__dict__
+        loaded = now.copy() if names is now else {name: now[name] for name in names if name in now}
+        loaded.pop("_as_loaded", None)
+        for name in _JSON & loaded.keys():
+            loaded[name] = _fingerprint(loaded[name])
+        self._as_loaded = self._as_loaded | loaded
+
+    def _edited_fields(self, since: "TracksEdits | None" = None) -> set[str]:
+        before, now = (since or self)._as_loaded, self.__dict__
+        columns = (field for field in self._meta.concrete_fields if not field.generated)
+        return {
+            name
+            for name in now.keys() & {field.attname for field in columns if not field.primary_key}
+            if name not in before
+            or before[name] != (_fingerprint(now[name]) if name in _JSON else now[name])
+        }
+
+
+_JSON = {"payload", "result", "declared", "declared_extra"}
+
+
+def _fingerprint(value: object) -> int:
+    """JSON can be edited in place, and Python would call 1 and True the same."""
+    try:
+        return hash(repr(value))
+    except (RecursionError, ValueError):
+        return id(value)

@@ -1,0 +1,25 @@
+"""Whether a worker that is alive has been unable to work for long enough to say so."""
+
+import time
+
+from ..core import conf, logs
+from ..models.worker import Stall
+
+logger = logs.get_logger("worker")
+
+
+class Stalls:
+    def __init__(self) -> None:
+        self._since: dict[Stall, float] = {}
+        self._reported: Stall | None = None
+
+    def judge(self, causes: dict[Stall, bool]) -> Stall | None:
+        now, patience = time.monotonic(), conf.settings().worker_timeout / 3
+        self._since = {each: self._since.get(each, now) for each, holds in causes.items() if holds}
+        stall = next((each for each, since in self._since.items() if now - since > patience), None)
+        if stall and stall != self._reported:
+            logger.warning("This worker is stalled: %s", stall.label)
+        elif self._reported and not stall:
+            logger.info("This worker is no longer stalled")
+        self._reported = stall
+        return stall
