@@ -12,6 +12,7 @@ import socketserver
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.servers.base import HOST, at_port
@@ -23,7 +24,7 @@ COMMIT = re.compile(rb"[\x00-\x1f]COMMIT\x00?\Z", re.IGNORECASE)
 # The proxy reads what clients send, so its URL asks the driver for plain text.
 NO_TLS = {
     "postgres": {"sslmode": "disable", "gssencmode": "disable"},
-    "mysql": {"ssl_mode": "DISABLED"},
+    "mysql": {"ssl_disabled": "1"} if find_spec("pymysql") else {"ssl_mode": "DISABLED"},
 }
 
 

@@ -24,9 +24,8 @@ _LONGEST_LOCK_WAIT = 2
 def private_connection(alias: str) -> BaseDatabaseWrapper:
     """A new connection that bypasses Django's pool, and gives up on a server that is silent."""
     connection = db.connections[alias].copy()
-    options = connection.settings_dict["OPTIONS"]
-    options.pop("pool", None)
-    options.setdefault("connect_timeout", max(2, math.ceil(conf.settings().heartbeat_interval)))
+    connection.settings_dict["OPTIONS"].pop("pool", None)
+    dialect_of(connection).limit_connecting(max(2, math.ceil(conf.settings().heartbeat_interval)))
     return connection
 
 

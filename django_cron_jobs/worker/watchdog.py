@@ -12,7 +12,7 @@ from typing import Any
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ..core import conf
-from ..db.dialects import Dialect, dialect_of
+from ..db.dialects import dialect_of
 
 
 class Watchdog:
@@ -28,7 +28,6 @@ class Watchdog:
         connection.execute_wrappers.append(self._before_statement)
         threading.Thread(
             target=self._watch,
-            args=[dialect_of(connection)],
             name="cron-jobs-watchdog",
             daemon=True,
         ).start()
@@ -69,15 +68,8 @@ class Watchdog:
         self._driver, self._socket = driver, socket.socket(fileno=os.dup(descriptor))
         self._socket.setblocking(blocking)  # Both share it, and setdefaulttimeout() changes it.
 
-    def _watch(self, dialect: Dialect) -> None:
-        cancelling = threading.Thread()
-        while not self._stopped.wait(self._patience / 8):
-            line, time_left = self._socket, self._answer_due - time.monotonic()
-            if line and time_left < 0:
+    def _watch(self) -> None:
+        while not self._stopped.wait(self._patience / 4):
+            if (line := self._socket) and time.monotonic() > self._answer_due:
                 with suppress(OSError):
                     line.shutdown(socket.SHUT_RDWR)
-            elif line and time_left < self._patience / 4 and not cancelling.is_alive():
-                # A statement that waits for a lock would outlive the cut, and hold its connection.
-                # On a thread of its own, because it may be the network that is silent.
-                cancelling = threading.Thread(target=dialect.cancel_statement, daemon=True)
-                cancelling.start()

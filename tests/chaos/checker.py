@@ -174,7 +174,7 @@ def _span(job):
 # Workers.
 
 MOST_GROWTH = 60  # MiB: a budget of payloads, a queue of signals, and what the allocator keeps.
-MOST_CONNECTIONS = 4  # Its own, the listener's, the alert mail's, and one to cancel a statement.
+MOST_CONNECTIONS = 4  # Its own, the watchdog's copy of that, the listener's, and the alert mail's.
 
 
 @rule

@@ -36,7 +36,8 @@ def figures(evidence, seconds):
         "Skip rows": f"{len(evidence.jobs) - len(jobs):,}",
         "Longest-lived": f"{len(veteran):,} samples, {veteran[0].megabytes:.0f} MiB at first, "
         f"{max(each.megabytes for each in veteran):.0f} at most, "
-        f"{veteran[-1].megabytes:.0f} at last; up to {max(each.connections for each in veteran)} connections",
+        f"{veteran[-1].megabytes:.0f} at last; "
+        f"up to {max(each.connections for each in veteran)} connections",
         "Seconds": f"{seconds:.0f}",
     }
     return "\n".join(f"{label:<16}{value}" for label, value in rows.items())

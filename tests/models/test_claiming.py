@@ -122,6 +122,8 @@ def rows_read(work):
 
 @pytest.mark.parametrize("queues", [[], ["default"]])
 def test_a_backlog_that_this_worker_cannot_run_is_not_walked(queues, monkeypatch):
+    if connection.vendor == "postgresql":  # Rows that earlier tests have rolled back count too.
+        dialect_of(connection).execute("TRUNCATE django_cron_jobs_job CASCADE")
     for stranger in "aardvark", "zebra":
         Job.objects.enqueue_many(stranger, [{}] * 2500, priority=1)
     ours = Job.objects.enqueue_many("echo", [{}] * 6)

@@ -9,6 +9,7 @@ from django.db.models import Max
 from django.db.models.functions import TruncDate, TruncHour
 
 from django_cron_jobs.models import Job, JobSchedule
+from tests.worker.support import in_local_time
 
 pytestmark = pytest.mark.django_db
 
@@ -32,6 +33,7 @@ def test_dates_and_hours_are_those_of_the_current_zone(settings):
 
 
 @pytest.mark.parametrize("use_tz", [True, False])
+@in_local_time
 def test_both_passes_of_a_repeated_hour_come_back_in_utc(settings, use_tz):
     settings.USE_TZ, settings.TIME_ZONE = use_tz, CHICAGO.key
     first = datetime(2027, 11, 7, 1, 30, tzinfo=CHICAGO).astimezone(UTC)

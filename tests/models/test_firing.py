@@ -11,6 +11,7 @@ from django_cron_jobs.core import registry
 from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.testing import drain, tick
 from tests.schedules import at, history, stored, upsert
+from tests.worker.support import in_local_time
 
 pytestmark = pytest.mark.usefixtures("clock")
 fire_due = JobSchedule.objects.fire_due
@@ -246,6 +247,7 @@ def test_more_schedules_than_one_batch_all_fire_in_few_statements(django_assert_
     ("zone", "start"),
     [("Europe/London", "2027-10-30 23:50"), ("America/New_York", "2027-11-07 04:50")],
 )
+@in_local_time
 def test_without_use_tz_a_repeated_hour_keeps_even_spacing(settings, clock, zone, start):
     settings.USE_TZ, settings.TIME_ZONE = False, zone
     clock.move_to(datetime.fromisoformat(start).replace(tzinfo=UTC).timestamp())

@@ -8,6 +8,7 @@ import psutil
 import pytest
 from django.db import connection
 
+from django_cron_jobs.db.dialects import dialect_of
 from django_cron_jobs.models import Worker
 from tests.fleet import database_settings, wait_until
 from tests.sandbox import ledger
@@ -23,6 +24,11 @@ def only_on(*vendors):
 
 
 on_a_server = only_on("postgresql", "mysql")
+is_psycopg2 = dialect_of(connection).is_psycopg2
+with_psycopg3 = pytest.mark.skipif(
+    connection.vendor != "postgresql" or is_psycopg2, reason="Needs psycopg 3"
+)
+in_local_time = pytest.mark.skipif(is_psycopg2, reason="A check refuses psycopg2 outside UTC")
 
 
 def with_options(**options):

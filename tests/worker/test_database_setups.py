@@ -14,6 +14,7 @@ from .support import (
     started,
     through,
     with_options,
+    with_psycopg3,
 )
 
 
@@ -46,7 +47,7 @@ def test_pgbouncer_in_transaction_mode(fleet, database_url):
         does_a_days_work(fleet, database=through(pooler))
 
 
-@only_on("postgresql")
+@with_psycopg3
 def test_djangos_own_pool(fleet):
     does_a_days_work(fleet, database=with_options(pool={"min_size": 1, "max_size": 1}))
 

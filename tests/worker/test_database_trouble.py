@@ -28,6 +28,7 @@ from .support import (
     started,
     through,
     with_options,
+    with_psycopg3,
 )
 
 TROUBLE, RECOVERY = "Database trouble", "The database works again"
@@ -225,7 +226,7 @@ def test_the_documented_setting_frees_the_locks_of_a_statement_that_timed_out(fl
     # Not SLEEP() on MySQL and MariaDB: unlike a real statement, it notices a client that has gone.
     busy = "SELECT BENCHMARK(2000000000, MD5(name)) FROM auth_group"
     if connection.vendor == "postgresql":
-        sql, options = "SELECT pg_sleep(60)", {"options": "-c client_connection_check_interval=1s"}
+        sql, options = "SELECT pg_sleep(60)", {}
     elif connection.mysql_is_mariadb:
         sql, options = busy, {"init_command": "SET max_statement_time = 4"}
     else:
@@ -242,7 +243,7 @@ def test_the_documented_setting_frees_the_locks_of_a_statement_that_timed_out(fl
 
 
 @on_a_server
-@pytest.mark.parametrize("kept", ["persistent", pytest.param("pool", marks=only_on("postgresql"))])
+@pytest.mark.parametrize("kept", ["persistent", pytest.param("pool", marks=with_psycopg3)])
 def test_a_connection_that_died_between_two_jobs_costs_no_attempt(fleet, proxy, kept):
     database = {
         "persistent": through(proxy) | {"CONN_MAX_AGE": None},

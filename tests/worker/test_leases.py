@@ -12,6 +12,7 @@ import pytest
 from django_cron_jobs.models import Job, JobSchedule, Worker
 from tests.fleet import is_running, wait_for_status, wait_until
 from tests.sandbox import ledger
+from tests.worker.support import in_local_time
 
 from .support import (
     EVERY_SECOND,
@@ -149,6 +150,7 @@ def set_database_clock(folder, instant):
 
 
 @pytest.mark.parametrize("zone", ["Europe/London", "America/New_York"])
+@in_local_time
 def test_neither_a_leap_of_the_clock_nor_a_repeated_hour_without_use_tz_ends_a_lease(
     fleet, tmp_path, zone
 ):

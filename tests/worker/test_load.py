@@ -23,6 +23,7 @@ from .support import (
     only_on,
     outcomes,
     with_options,
+    with_psycopg3,
 )
 from .test_listeners import due_schedules
 
@@ -183,9 +184,8 @@ def test_a_table_lock_does_not_make_connections_pile_up(fleet):
     assert worker.stop() == 0
 
 
-@only_on("postgresql")
+@with_psycopg3
 def test_a_job_that_times_out_waiting_for_a_lock_leaves_no_connection_and_can_clean_up(fleet):
-    pytest.importorskip("psycopg")
     job, release = Job.objects.enqueue("count_groups", timeout=1, max_attempts=1), threading.Event()
     holding_table_lock("auth_group", release)
     try:

@@ -7,7 +7,7 @@ from django_cron_jobs.models import DeadLetter, Job, JobAttempt, JobSchedule, Wo
 from tests.fleet import database_settings, is_running, wait_for_status, wait_until
 from tests.sandbox import ledger
 
-from .support import EVERY_SECOND, only_on
+from .support import EVERY_SECOND, with_psycopg3
 
 NEVER_POLLING = {"POLL_INTERVAL": 900, "WORKER_TIMEOUT": 9000}
 
@@ -111,7 +111,7 @@ def test_a_worker_sleeps_only_until_the_next_due_instant(fleet):
     assert wait_for_status(delayed, "completed").started_at >= delayed.run_at
 
 
-@only_on("postgresql")
+@with_psycopg3
 def test_postgresql_wakes_an_idle_worker_for_each_kind_of_new_work(fleet):
     def is_listening():
         with connection.cursor() as cursor:

@@ -67,6 +67,9 @@ class Dialect:
     def begin_writing(self) -> None:
         """Called first in each transaction that is going to write."""
 
+    def limit_connecting(self, seconds: int) -> None:
+        self.connection.settings_dict["OPTIONS"].setdefault("connect_timeout", seconds)
+
     def limit_waits(self, lock_wait: int, idle: int) -> None:
         """Limit, in seconds, how long this connection waits for a lock and idles holding one."""
 
@@ -87,9 +90,6 @@ class Dialect:
 
     def socket_descriptor(self) -> int:
         return int(self.connection.connection.fileno())
-
-    def cancel_statement(self) -> None:
-        """From any thread, on a server that would go on waiting for a client that has gone."""
 
     def abandon_statement(self) -> None:
         """From a signal handler that is about to raise. Leaves the connection usable if it can."""

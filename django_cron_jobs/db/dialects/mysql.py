@@ -39,6 +39,11 @@ class MySQL(Dialect):
         narrow = self.connection.settings_dict["OPTIONS"].get("charset") in ("utf8", "utf8mb3")
         return escape(_BEYOND_UTF8MB3, text) if narrow else text
 
+    def limit_connecting(self, seconds: int) -> None:
+        super().limit_connecting(seconds)
+        if self.connection.Database.__name__ == "pymysql":  # Its limit leaves out the greeting.
+            self.connection.settings_dict["OPTIONS"].setdefault("read_timeout", 2 * seconds)
+
     def limit_waits(self, lock_wait: int, idle: int) -> None:
         sql = "SET SESSION innodb_lock_wait_timeout = %s, lock_wait_timeout = %s, wait_timeout = %s"
         self.execute(sql, [lock_wait, lock_wait, idle])

@@ -7,11 +7,15 @@ from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from django.db import DatabaseError
+
 from ...core import conf
 from .base import Dialect
 
 CHANNEL = "django_cron_jobs"
 _LOCK_NOT_AVAILABLE, _DEADLOCK, _SERIALIZATION_FAILURE = "55P03", "40P01", "40001"
+# For the session. Behind PgBouncer that reaches other clients, whom it does no harm.
+_CHECK_FOR_CLIENT = "set_config('client_connection_check_interval', '1s', false)"
 _ACTIVE = 1  # libpq's PQTRANS_ACTIVE.
 
 
@@ -66,6 +70,8 @@ class PostgreSQL(Dialect):
             "set_config('enable_sort', 'off', true), set_config('jit', 'off', true), "
             "set_config('enable_incremental_sort', 'off', true)"
         )
+        if self._end_statements_with_their_clients():
+            self.connection.cron_jobs_preamble += f", {_CHECK_FOR_CLIENT}"
 
     def is_lock_timeout(self, error: Exception) -> bool:
         return self._code(error) == _LOCK_NOT_AVAILABLE
@@ -76,18 +82,26 @@ class PostgreSQL(Dialect):
     def _code(self, error: Exception) -> object:
         return getattr(error.__cause__, "pgcode" if self.is_psycopg2 else "sqlstate", None)
 
-    def cancel_statement(self) -> None:
-        with suppress(self.connection.Database.Error):
-            if driver := self.connection.connection:
-                driver.cancel() if self.is_psycopg2 else driver.cancel_safe(timeout=2)
+    def prepare_for_handlers(self) -> None:
+        if self.connection.get_autocommit():  # Otherwise this would begin a transaction.
+            self._end_statements_with_their_clients()
+
+    def _end_statements_with_their_clients(self) -> bool:
+        """Or one that waits for a lock keeps its connection after a cut, or a kill."""
+        try:
+            self.execute(f"SELECT {_CHECK_FOR_CLIENT}")
+        except DatabaseError:  # A server on Windows cannot.
+            return False
+        return True
 
     def abandon_statement(self) -> None:
         # Not psycopg2, which waits in C, where no signal handler runs.
         low_level = getattr(self.connection.connection, "pgconn", None)
         if low_level and low_level.transaction_status == _ACTIVE:
-            self.cancel_statement()
-            while low_level.get_result():
-                pass
+            with suppress(self.connection.Database.Error):
+                self.connection.connection.cancel()
+                while low_level.get_result():
+                    pass
 
     def notify(self) -> None:
         if conf.settings().notify:
