@@ -1,5 +1,6 @@
 """Recurring and background jobs for Django, run from the database you already have."""
 
+from .core.meters import progress
 from .core.runs import current_job
 from .exceptions import (
     InvalidInputError,
@@ -21,5 +22,6 @@ __all__ = [
     "RetryableError",
     "current_job",
     "job",
+    "progress",
     "register_command",
 ]

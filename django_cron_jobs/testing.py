@@ -19,6 +19,7 @@ from django.db import DatabaseError, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from .core import clock, logs, registry
+from .core.meters import Meter
 from .core.output import Output
 from .core.runs import Claim, Verdict
 from .core.states import Status
@@ -116,7 +117,9 @@ def _run_due_jobs(raise_errors: bool) -> TickReport:
 def _run(claim: Claim, raise_errors: bool) -> list[Verdict]:
     output = Output()
     with _with_a_childs_console(output):
-        report, error = copy_context().run(execution.execute, claim, _as_if_autocommitting())
+        report, error = copy_context().run(
+            execution.execute, claim, Meter(), _as_if_autocommitting()
+        )
     report.output = output.text()
     if error:
         execution.log_exception(claim, error)

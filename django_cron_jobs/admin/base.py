@@ -1,29 +1,34 @@
-"""What the three model admins share: buttons that post, and their record in the history."""
+"""What the three model admins share: actions on what a page showed, and their record."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
 from typing import TYPE_CHECKING, Any
 
+from django.apps import apps
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.template.response import SimpleTemplateResponse
 from django.urls import URLPattern, path
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
-from . import display
-from .access import Access
+from . import pages
+from .access import Access, Section
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
+elif apps.is_installed("unfold"):  # Its templates work only with its own class.
+    from unfold.admin import ModelAdmin
 else:
     ModelAdmin = admin.ModelAdmin
 
 Action = Callable[[HttpRequest, Any], None]
+
+
+def is_themed() -> bool:
+    return apps.is_installed("unfold") or apps.is_installed("jazzmin")
 
 
 class BaseAdmin(ModelAdmin):
@@ -31,15 +36,24 @@ class BaseAdmin(ModelAdmin):
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
 
-    # Actions that also have a URL of their own, for a button on one row.
+    # Actions that also have a URL of their own, for a button on one row, or on a group of them.
     buttons: tuple[str, ...] = ()
+    group_buttons: tuple[str, ...] = ()
 
     def get_urls(self) -> list[URLPattern]:
-        routes = [self.post_route(f"<int:pk>/{name}/", name) for name in self.buttons]
-        pages = super().get_urls()
-        for page in pages:
-            page.callback = _revealing(page.callback)
-        return [*routes, *pages]
+        routes = [
+            *(self.post_route(f"<int:pk>/{name}/", name) for name in self.buttons),
+            *(self.post_route(f"group/{name}/", f"{name}_group") for name in self.group_buttons),
+            self.route("not-done/", "not_done", self.not_done_view),
+            *super().get_urls(),
+        ]
+        for route in routes:
+            route.callback = pages.wrap(route.callback, self.section)
+        return routes
+
+    def route(self, route: str, name: str, view: pages.View) -> URLPattern:
+        name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
+        return path(route, self.admin_site.admin_view(view), name=name)
 
     def post_route(self, route: str, action_name: str) -> URLPattern:
         """A URL that applies an action to the row it names, or to every row if it names none."""
@@ -55,20 +69,37 @@ class BaseAdmin(ModelAdmin):
                 gone = _("Nothing was changed: that %(name)s is no longer there.")
                 self.message_user(request, gone % {"name": self.opts.verbose_name}, "warning")
             else:
-                action(request, rows)
+                action(request, self.as_seen(request, rows))
             return self.go_back(request)
 
-        name = f"{self.opts.app_label}_{self.opts.model_name}_{action_name}"
-        return path(route, self.admin_site.admin_view(view), name=name)
+        return self.route(route, action_name, view)
+
+    def response_action(
+        self, request: HttpRequest, queryset: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        return super().response_action(request, self.as_seen(request, queryset), *args, **kwargs)
+
+    def as_seen(self, request: HttpRequest, rows: Any) -> Any:
+        """Leave out rows that are newer than the page, which "select all" did not mean."""
+        newest = request.POST.get("newest_row", "")
+        return rows.filter(pk__lte=int(newest[:18])) if newest.isdecimal() else rows
+
+    def not_done_view(self, request: HttpRequest) -> HttpResponse:
+        text = _("Nothing was done, because your login had expired. You can try again now.")
+        self.message_user(request, text, messages.WARNING, extra_tags="cron-not-done")
+        return self.go_back(request)
 
     def go_back(self, request: HttpRequest) -> HttpResponse:
-        origin = request.POST.get("next", "")
+        origin = request.POST.get("next") or request.GET.get("next", "")
         if origin.startswith("/") and url_has_allowed_host_and_scheme(origin, allowed_hosts=None):
             return HttpResponseRedirect(origin)
         return HttpResponseRedirect(self.access(request).dashboard_url)
 
     def access(self, request: HttpRequest) -> Access:
         return Access(self.admin_site, request)
+
+    def section(self, request: HttpRequest) -> Section:
+        return Section(self.admin_site, request, self.model)
 
     def record(self, request: HttpRequest, rows: Iterable[Model], message: str) -> None:
         """Put an action into each row's history, under the user's name."""
@@ -81,19 +112,3 @@ class BaseAdmin(ModelAdmin):
         if unlisted := len(warnings[limit:]):
             more = _("And %(count)d more of that kind.") % {"count": unlisted}
             self.message_user(request, more, messages.WARNING)
-
-
-def _revealing(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
-    """For a whole page at once, since Django's own titles, lists and messages quote names too."""
-
-    def reveal(response: SimpleTemplateResponse) -> None:
-        response.content = display.reveal(response.content.decode(response.charset))
-
-    @wraps(view)
-    def revealing_view(*args: Any, **kwargs: Any) -> HttpResponse:
-        response = view(*args, **kwargs)
-        if isinstance(response, SimpleTemplateResponse):
-            response.add_post_render_callback(reveal)
-        return response
-
-    return revealing_view

@@ -16,7 +16,8 @@ from django.utils.translation import gettext_noop
 
 from ..core import clock
 from ..core.masking import mask
-from ..core.states import Status
+from ..core.meters import progress_in_words
+from ..core.states import WAITING, Status
 from ..core.text import INVISIBLE, clip, escape
 from ..models import Job
 
@@ -101,6 +102,10 @@ def status(value: str) -> str:
 
 
 def job_status(job: Job) -> str:
+    if getattr(job, "is_abandoned", False):
+        return badge("lost", _("Worker gone"))
+    if job.status in WAITING and job.attempts > job.attempts_before_replay:
+        return badge("retried", _("Waiting to retry"))
     if job.status == Status.PROCESSING and job.cancel_requested:
         return badge(job.status, _("Cancelling"))
     if job.status == Status.PROCESSING and job.started_at is None:
@@ -108,6 +113,19 @@ def job_status(job: Job) -> str:
     if job.status == Status.FAILED and job.resolved_at:
         return badge("resolved", _("Failed, resolved"))
     return status(job.status)
+
+
+def progress(job: Job) -> str:
+    """A bar while the job is running, and words also once it has stopped short."""
+    words = progress_in_words(job.progress)
+    if not (job.progress and words) or job.status == Status.COMPLETED:
+        return ""
+    if job.status != Status.PROCESSING:
+        return format_html('<span class="cron-aside">{}</span>', _("It had come to %s.") % words)
+    total = job.progress.get("total")
+    size = format_html(' value="{}" max="{}"', job.progress.get("done"), total) if total else ""
+    bar = '<span class="cron-progress"><progress aria-label="{}"{}></progress> {}</span>'
+    return format_html(bar, _("Progress"), size, words)
 
 
 def error(text: str, length: int) -> str:

@@ -20,7 +20,7 @@ _SCHEDULE_OPTIONS = ("allow_overlap", "unique_key", "missed_run_policy", *STORED
 _JOB = (
     *("id", "name", "status", "queue", "priority", "attempts", "unique_key", "scheduled_for"),
     *("created_at", "run_at", "started_at", "finished_at", "duration", "resolved_at"),
-    *("worker", "cancel_requested", "last_error"),
+    *("worker", "cancel_requested", "last_error", "progress"),
 )
 _ATTEMPT = (
     *("number", "worker", "due_at", "started_at", "finished_at", "duration"),
@@ -43,7 +43,12 @@ def job(row: Job) -> Document:
 
 def job_in_full(row: Job) -> Document:
     history = [_pick(each, *_ATTEMPT) for each in JobAttempt.objects.filter(job=row)]
-    return job(row) | {"payload": mask(row.payload), "result": mask(row.result), "history": history}
+    return job(row) | {
+        "payload": mask(row.payload),
+        "result": mask(row.result),
+        "history": history,
+        "output": row.live_output if row.status == Job.Status.PROCESSING else None,
+    }
 
 
 def dead_letter_stats(figures: stats.DeadLetters) -> Document:

@@ -70,7 +70,7 @@ def trigger_schedule(call: Call, name: str) -> JsonResponse:
 
 def list_jobs(call: Call) -> JsonResponse:
     """In the order of whichever index serves the filters, so that a page is found, not sorted."""
-    given, jobs = call.parameters, Job.objects.defer("payload", "result")
+    given, jobs = call.parameters, Job.objects.defer(*Job.LARGE_COLUMNS)
     if "status" in given:
         jobs = jobs.filter(status=_status(given["status"]))
     if "queue" in given:
@@ -104,7 +104,7 @@ def cancel_job(call: Call, job_id: int) -> JsonResponse:
 
 
 def list_dead_letters(call: Call) -> JsonResponse:
-    unresolved = Job.objects.unresolved().defer("payload", "result")
+    unresolved = Job.objects.unresolved().defer(*Job.LARGE_COLUMNS)
     page = paging.by_id(call, unresolved, documents.job, "-resolved_at")
     return JsonResponse(page | {"stats": documents.dead_letter_stats(stats.dead_letters())})
 

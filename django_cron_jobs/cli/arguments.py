@@ -1,12 +1,11 @@
 """Types for argparse, with messages that say what was wanted."""
 
-import math
 from argparse import ArgumentTypeError
 
-from ..core.values import MAX_SECONDS
+from ..core import durations, values
+from ..exceptions import InvalidInputError
 
 _MOST_ROWS = 10_000
-_MOST_DAYS = MAX_SECONDS / 86_400
 
 
 def job_id(typed: str) -> int:
@@ -23,18 +22,16 @@ def how_many(typed: str) -> int:
 
 
 def seconds(typed: str) -> float:
-    return _amount(typed, "seconds", MAX_SECONDS)
+    return _duration(typed, unit=1)
 
 
 def days(typed: str) -> float:
-    return _amount(typed, "days", _MOST_DAYS)
+    """In seconds too. Only a bare number is days."""
+    return _duration(typed, unit=durations.DAY)
 
 
-def _amount(typed: str, unit: str, most: float) -> float:
+def _duration(typed: str, unit: int) -> float:
     try:
-        amount = float(typed)
-    except ValueError:
-        amount = math.nan
-    if not 0 <= amount <= most:
-        raise ArgumentTypeError(f"{typed!r} is not a number of {unit} from 0 to {most:.0f}")
-    return amount
+        return values.seconds("duration", durations.parse("duration", typed, unit=unit))
+    except InvalidInputError as error:
+        raise ArgumentTypeError(error.reason) from None

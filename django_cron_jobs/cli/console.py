@@ -11,7 +11,7 @@ from typing import Any
 from django.core.management import CommandError
 from django.core.management.base import OutputWrapper
 
-from ..core.text import one_line
+from ..core.text import one_line, without_colours
 
 _PROGRESS_INTERVAL = 1
 
@@ -48,7 +48,7 @@ class Console:
 
     def block(self, text: str, indent: str = "") -> None:
         """Text that a job wrote. It keeps its lines, but cannot steer the terminal."""
-        for line in text.expandtabs().splitlines():
+        for line in without_colours(text).expandtabs().splitlines():
             self.line(indent + line)
 
     def table(self, rows: Iterable[Sequence[object]]) -> None:

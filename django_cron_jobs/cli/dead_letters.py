@@ -19,7 +19,7 @@ from .console import Console, Exit
 
 def list_unresolved(console: Console, options: Namespace) -> None:
     figures = stats.dead_letters()
-    newest = stats.unresolved_dead_letters().reverse().defer("payload", "result")
+    newest = stats.unresolved_dead_letters().reverse().defer(*Job.LARGE_COLUMNS)
     entries = list(newest[: options.limit])
     results = [documents.job(each) for each in entries]
     console.document({"results": results, "stats": documents.dead_letter_stats(figures)})

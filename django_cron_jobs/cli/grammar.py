@@ -36,7 +36,10 @@ def add_subcommands(parser: ArgumentParser) -> None:
         "--wait", action="store_true", help="Print the job's output, and exit with its outcome."
     )
     trigger.add_argument(
-        "--timeout", type=arguments.seconds, metavar="SECONDS", help="Wait no longer than this."
+        "--timeout",
+        type=arguments.seconds,
+        metavar="DURATION",
+        help="Wait no longer than this: seconds, or such as 10m.",
     )
 
     add("enable", schedules.set_enabled, "Resume a schedule.").add_argument("name", metavar="NAME")
@@ -60,7 +63,9 @@ def add_subcommands(parser: ArgumentParser) -> None:
 
     prune = add("prune", jobs.prune, "Delete old finished jobs now, as workers do by themselves.")
     prune.add_argument(
-        "--days", type=arguments.days, help="Keep this many days' (default: KEEP_FINISHED)."
+        "--days",
+        type=arguments.days,
+        help="Keep this many days', or such as 12h (default: KEEP_FINISHED).",
     )
 
     health = add("health", probe.check_health, "Report health. Exits with 1 when it is down.")

@@ -2,12 +2,12 @@
 
 import json
 from argparse import Namespace
-from datetime import timedelta
 from time import monotonic, sleep
 
 from django import db
 
 from ..api import documents, lookups
+from ..core.meters import progress_in_words
 from ..core.states import ACTIVE, Status
 from ..core.text import clip
 from ..maintenance import pruning
@@ -30,6 +30,7 @@ def show(console: Console, job: Job) -> None:
             ("Due", job.run_at),
             ("Payload", json.dumps(document["payload"], ensure_ascii=False)),
             ("Result", json.dumps(document["result"], ensure_ascii=False)),
+            ("Progress", progress_in_words(job.progress) or None),
             ("Last error", job.last_error or None),
         ]
     )
@@ -39,6 +40,10 @@ def show(console: Console, job: Job) -> None:
         console.line("Attempt {number} on {worker}: {outcome}".format(**attempt) + took)
         console.block(attempt["output"], indent="    ")
         console.block(attempt["error"], indent="    ")
+    if document["output"]:
+        console.line()
+        console.line(f"Attempt {job.attempts} on {job.worker}: still running")
+        console.block(document["output"], indent="    ")
 
 
 def error(job: Job) -> str:
@@ -73,7 +78,7 @@ def trigger(console: Console, options: Namespace) -> None:
 
 def _follow(console: Console, job_id: int, timeout: float | None) -> Job:
     """Print each attempt as it ends, until the job has ended or the time is up."""
-    began, last_printed = monotonic(), 0
+    began, last_printed, shown = monotonic(), 0, None
     while True:
         job = lookups.job(job_id)  # First, so that the attempt which ended it is among the next.
         for attempt in JobAttempt.objects.filter(job=job, id__gt=last_printed):
@@ -85,14 +90,16 @@ def _follow(console: Console, job_id: int, timeout: float | None) -> Job:
             last_printed = attempt.pk
         if job.status not in ACTIVE or (timeout is not None and monotonic() > began + timeout):
             return job
+        if job.progress and job.progress != shown:
+            shown = job.progress
+            console.note(f"Progress: {progress_in_words(shown)}")
         db.reset_queries()
         sleep(_POLL_INTERVAL)
 
 
 def prune(console: Console, options: Namespace) -> None:
-    keep = None if options.days is None else timedelta(days=options.days).total_seconds()
     deleted = 0
-    for count in pruning.prune(keep):
+    for count in pruning.prune(options.days):
         deleted += count
         console.progress(f"Deleted {deleted:,} so far.")
     console.document({"deleted": deleted})

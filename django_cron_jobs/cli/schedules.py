@@ -42,7 +42,7 @@ def show(console: Console, options: Namespace) -> None:
             raise
         jobs.show(console, lookups.job(arguments.job_id(options.name)))
         return
-    runs = Job.objects.filter(schedule=schedule).defer("payload", "result").order_by("-id")
+    runs = Job.objects.filter(schedule=schedule).defer(*Job.LARGE_COLUMNS).order_by("-id")
     recent = list(runs[:_RECENT_RUNS])
     document = documents.schedule_in_full(schedule)
     console.document(document | {"recent_runs": [documents.job(each) for each in recent]})

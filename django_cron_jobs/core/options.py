@@ -35,8 +35,10 @@ OPTIONS = {
     "queue": Option(_("queue"), values.name, DEFAULT_QUEUE, scope="enqueue"),
     "priority": Option(_("priority"), values.integer, 0, _("Higher runs first."), scope="enqueue"),
     "max_attempts": _with_setting(_("max attempts"), partial(values.integer, minimum=1), 3),
-    "retry_delay": _with_setting(_("retry delay"), values.seconds, 10.0, _("In seconds.")),
-    "timeout": _with_setting(_("timeout"), values.seconds, 3600.0, _("In seconds; 0 is no limit.")),
+    "retry_delay": _with_setting(_("retry delay"), values.seconds, 10.0, _("Such as 30s or 10m.")),
+    "timeout": _with_setting(
+        _("timeout"), values.seconds, 3600.0, _("Such as 90s or 1h30m; 0 is no limit.")
+    ),
     "fresh_process": Option(_("fresh process"), values.boolean, False, scope="handler"),
 }
 STORED = [name for name, each in OPTIONS.items() if each.scope != "handler"]

@@ -116,17 +116,27 @@ class Report:
     started_at: datetime | None = None
     result: Any = None
     failure: Failure | None = None
+    progress: dict[str, Any] | None = None
     output: str = ""
 
     def ending(self) -> tuple[Any, ...]:
         """The fields after `claim`, for a supervisor that has the claim already."""
-        return self.finished_at, self.outcome, self.started_at, self.result, self.failure
+        return (
+            self.finished_at,
+            self.outcome,
+            self.started_at,
+            self.result,
+            self.failure,
+            self.progress,
+        )
 
     def in_ascii(self) -> Report:
         """The same ending, in words that a database of any encoding can store."""
         failure = self.failure and self.failure.in_ascii()
         result = None if self.result is None else clip(ascii(self.result), MAX_SUMMARY_LENGTH)
-        return replace(self, result=result, failure=failure, output=to_ascii(self.output))
+        return replace(
+            self, result=result, failure=failure, output=to_ascii(self.output), progress=None
+        )
 
     def shortened(self) -> Report:
         """The same ending in a few lines, for a database that refuses it whole."""
@@ -155,6 +165,13 @@ class Report:
     @property
     def duration(self) -> float | None:
         return (self.finished_at - self.started_at).total_seconds() if self.started_at else None
+
+
+class News(NamedTuple):
+    """What there is to show of a job that is still running."""
+
+    output: str
+    progress: dict[str, Any] | None
 
 
 class Verdict(NamedTuple):

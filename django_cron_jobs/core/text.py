@@ -12,6 +12,7 @@ INVISIBLE = re.compile(
     "\u2060-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb\U000e0000-\U000e007f]"
     "|(?<![^\x00-\x7f])[\u200c\u200d]|[\u200c\u200d](?![^\x00-\x7f])"
 )
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 _NOT_FOR_ONE_LINE = re.compile(f"[\t\n\r]|{INVISIBLE.pattern}")
 
 
@@ -28,6 +29,10 @@ def one_line(text: str) -> str:
 def tidy(typed: str) -> str:
     """A name as it was typed or pasted, without what came along unseen."""
     return INVISIBLE.sub("", typed).strip()
+
+
+def without_colours(output: str) -> str:
+    return _TERMINAL_CODE.sub("", output)
 
 
 def to_ascii(text: str) -> str:

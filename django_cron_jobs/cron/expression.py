@@ -14,6 +14,7 @@ from django_cron_jobs.cron.zones import is_zone_name
 from django_cron_jobs.exceptions import InvalidScheduleError, did_you_mean
 
 MAX_EXPRESSION_LENGTH = 200
+_EXAMPLES = {"weekday": "0 3 * * MON-FRI", "weekend": "0 3 * * SAT,SUN"}
 
 # The rarest date, a given weekday on 29 February, can be 40 years away.
 SEARCH_YEARS = 50
@@ -78,6 +79,8 @@ def read_expression(typed: str) -> Expression:
 
 
 def _seven_fields(text: str) -> list[str]:
+    if example := _EXAMPLES.get(text.lower().strip("@s").removeprefix("every ")):
+        raise _invalid(text, f"names no time of day. For 03:00 on those days, write {example!r}.")
     parts = (_expand_nickname(text) if text.startswith("@") else text).split()
     if not 5 <= len(parts) <= 7:
         raise _invalid(

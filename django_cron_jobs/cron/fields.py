@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from django_cron_jobs.exceptions import did_you_mean
 
+_SETS_OF_DAYS = dict.fromkeys(["weekday", "workday"], "MON-FRI") | {"weekend": "SAT,SUN"}
 SPAN = re.compile(r"(?:\*|(?P<first>[^*/-]+)(?:-(?P<last>[^*/-]+))?)(?:/(?P<step>[0-9]+))?")
 
 
@@ -78,6 +79,8 @@ class Field:
         for value, name in enumerate(self.names, self.low):
             if len(text) >= 3 and name.startswith(text):
                 return value
+        if self.names == DAY_NAMES and (days := _SETS_OF_DAYS.get(text.lower().removesuffix("s"))):
+            raise FieldError(f"{text!r} is not the name of a day. Write {days}.")
         expected = "a number or a name" if self.names else "a number"
         raise FieldError(f"{text!r} is not {expected}.{did_you_mean(text, self.names)}")
 

@@ -23,6 +23,26 @@ def zone_names() -> list[str]:
     return sorted(_names_by_lowercase().values())
 
 
+_ABBREVIATIONS = {
+    abbreviation: zone
+    for zone, abbreviations in {
+        "Europe/Berlin": "cest mez mesz",
+        "Europe/London": "bst",
+        "Europe/Athens": "eest",
+        "Europe/Lisbon": "west",
+        "America/New_York": "edt et",
+        "America/Chicago": "cst cdt ct",
+        "America/Denver": "mdt mt",
+        "America/Los_Angeles": "pst pdt pt",
+        "America/Sao_Paulo": "brt",
+        "Asia/Kolkata": "ist",
+        "Asia/Tokyo": "jst",
+        "Australia/Sydney": "aest aedt",
+    }.items()
+    for abbreviation in abbreviations.split()
+}
+
+
 def is_zone_name(text: str) -> bool:
     return text.lower() in _names_by_lowercase()
 
@@ -74,11 +94,17 @@ def _advice(lowercase: str) -> str:
     if offset := OFFSET.fullmatch(lowercase):
         return f" An offset ignores daylight saving.{general}{_fixed_offset(*offset.groups())}"
 
+    if zone := _ABBREVIATIONS.get(lowercase):
+        return f" An abbreviation is ambiguous, and ignores daylight saving. Did you mean {zone!r}?"
+
     # Of a city's several names, prefer the one under a continent.
     regional_last = sorted(zone_names(), key=lambda name: name.count("/") == 1)
     by_city = {name.rpartition("/")[2].lower(): name for name in regional_last}
-    if cities := get_close_matches(lowercase.rpartition("/")[2], by_city, n=1, cutoff=0.8):
-        return f" Did you mean {by_city[cities[0]]!r}?" + ("" if len(lowercase) > 4 else general)
+    is_a_place = len(lowercase) > 4 or lowercase in by_city
+    if is_a_place and (
+        cities := get_close_matches(lowercase.rpartition("/")[2], by_city, n=1, cutoff=0.8)
+    ):
+        return f" Did you mean {by_city[cities[0]]!r}?"
     return ("/" in lowercase and did_you_mean(lowercase, zone_names())) or general
 
 

@@ -17,6 +17,7 @@ from django.core.management import (
 )
 
 from ..core import options, registry, values
+from ..core.masking import mask
 from ..core.options import OPTIONS, HandlerOptions
 from ..core.payloads import Payload
 from ..core.text import abridged
@@ -70,7 +71,7 @@ class CommandHandler(registry.Handler):
     def misfit(self, payload: Payload) -> str | None:
         # The command's own parser is left for the run: argparse may open files as it reads.
         if not isinstance(payload, dict) or payload.keys() - {"args"}:
-            problem = f'{abridged(payload)} is not like {{"args": ["--verbosity", "2"]}}'
+            problem = f'{abridged(mask(payload))} is not like {{"args": ["--verbosity", "2"]}}'
         else:
             try:
                 _words(payload.get("args", ()))
@@ -84,10 +85,10 @@ def _words(args: object) -> list[str]:
     if isinstance(args, str):
         return _split(args)
     if not isinstance(args, list | tuple):
-        raise ValueError(f"args is {abridged(args)}, not a list of words")
+        raise ValueError(f"args is {abridged(mask(args))}, not a list of words")
     for word in args:
         if isinstance(word, bool) or not isinstance(word, str | int | float):
-            raise ValueError(f"{abridged(word)} in args is not a string or a number")
+            raise ValueError(f"{abridged(mask(word))} in args is not a string or a number")
     return [str(word) for word in args]
 
 

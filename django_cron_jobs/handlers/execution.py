@@ -15,6 +15,7 @@ from asgiref.sync import async_to_sync
 
 from .. import signals
 from ..core import clock, logs, payloads, registry, values
+from ..core.meters import Meter, current_meter
 from ..core.runs import Claim, Failure, Report, Run, current_run
 from ..core.states import Outcome
 from ..core.text import abridged, clip
@@ -49,20 +50,24 @@ wait_for: Callable[[Awaitable[Any]], Any] = async_to_sync(_await)  # A child has
 
 
 def execute(
-    claim: Claim, around: AbstractContextManager[None] = _NOTHING
+    claim: Claim, meter: Meter, around: AbstractContextManager[None] = _NOTHING
 ) -> tuple[Report, BaseException | None]:
-    """Run a claimed job. Returns the report, and the exception if the handler raised one."""
+    """Run a claimed job. Call it in a context of its own. Also returns what the handler raised."""
     run, started_at = claim.run, clock.now()
-    context = current_run.set(run)
+    current_run.set(run)
+    current_meter.set(meter)
     try:
         signals.job_started.send_robust(Run, run=run)
         with around:
             returned = _call(claim)
     except (Exception, SystemExit, asyncio.CancelledError, JobStopped) as error:
-        return Report(claim, clock.now(), Outcome.FAILED, started_at, None, _describe(error)), error
-    finally:
-        current_run.reset(context)
-    return Report(claim, clock.now(), Outcome.COMPLETED, started_at, _storable(returned)), None
+        report = Report(claim, clock.now(), Outcome.FAILED, started_at, None, _describe(error))
+        raised: BaseException | None = error
+    else:
+        report = Report(claim, clock.now(), Outcome.COMPLETED, started_at, _storable(returned))
+        raised = None
+    report.progress = meter.read()
+    return report, raised
 
 
 def log_exception(claim: Claim, error: BaseException) -> None:

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from ..core import conf, logs
 from ..core.runs import Claim, Failure, Report, Verdict
 from ..core.states import Outcome, Status
-from ..db.bulk import BATCH_SIZE
+from ..db.bulk import BATCH_SIZE, Row
 from ..models import Job, Worker
 from ..models.job import JobQuerySet
 from ..models.transitions.claimable import Claimable, Lane, pending_lanes
@@ -30,22 +30,23 @@ def rescue_orphans(now: datetime) -> None:
     """End the attempts of the jobs whose workers hold no lease."""
     leased = Worker.objects.holding_lease().values("name")
     reports = []
-    for claim, started_at in standing_claims(Job.objects.exclude(worker__in=leased)):
+    for claim, row in standing_claims(Job.objects.exclude(worker__in=leased)):
         failure = Failure("WorkerLost", f"worker {claim.worker} stopped sending heartbeats")
-        reports.append(Report(claim, now, Outcome.LOST, started_at, failure=failure))
+        started_at, output = row["started_at"], row["live_output"] or ""
+        reports.append(Report(claim, now, Outcome.LOST, started_at, failure=failure, output=output))
     Job.objects.finish(reports)
 
 
-def standing_claims(jobs: JobQuerySet) -> Iterator[tuple[Claim, datetime | None]]:
-    """The claims on these jobs as the database has them, each with its start if it has one."""
-    rows = jobs.filter(status=Status.PROCESSING).as_they_stand()
+def standing_claims(jobs: JobQuerySet) -> Iterator[tuple[Claim, Row]]:
+    """The claims on these jobs as the database has them, each with its row."""
+    rows = jobs.filter(status=Status.PROCESSING).as_they_stand("live_output")
     owners = Worker.objects.filter(name__in={row["worker"] for row in rows})
     budgets = dict(owners.values_list("name", "handlers"))
     for row in rows:
         worker = row["worker"]
         # The budget under which it was claimed: this worker's code may differ, or lack the handler.
         row["max_attempts"] = row["max_attempts"] or budgets.get(worker, {}).get(row["name"])
-        yield as_claim(row), row["started_at"]
+        yield as_claim(row), row
 
 
 class UnknownJobs:

@@ -20,9 +20,26 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.AddField(
+            model_name="job",
+            name="live_output",
+            field=django_cron_jobs.models.fields.ProseField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="progress",
+            field=django_cron_jobs.models.fields.ExactJSONField(
+                editable=False, null=True, verbose_name="progress"
+            ),
+        ),
+        migrations.AddField(
             model_name="jobschedule",
             name="declared_extra",
             field=django_cron_jobs.models.fields.ExactJSONField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="schedulestats",
+            name="last_job_id",
+            field=models.BigIntegerField(null=True),
         ),
         migrations.AddField(
             model_name="worker",

@@ -48,6 +48,7 @@ class ScheduleStats(models.Model):
     last_run_at = UTCDateTimeField(null=True)
     last_result = models.CharField(max_length=16, choices=Status, blank=True)
     last_duration = models.FloatField(null=True)
+    last_job_id = models.BigIntegerField(null=True)
     last_success_at = UTCDateTimeField(null=True)
     run_count = models.PositiveBigIntegerField(default=0)
     fail_count = models.PositiveBigIntegerField(default=0)
@@ -65,7 +66,7 @@ class ScheduleStats(models.Model):
     def add(self, verdict: Verdict) -> None:
         report = verdict.report
         self.last_run_at = report.started_at or report.finished_at
-        self.last_result = verdict.status
+        self.last_result, self.last_job_id = verdict.status, report.claim.job_id
         self.last_duration = report.duration
         self.run_count += 1
         if verdict.status == Status.COMPLETED:

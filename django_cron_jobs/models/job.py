@@ -33,6 +33,7 @@ class Job(OptionColumns, TracksEdits):
     """One piece of work. Its state changes only through the methods in transitions/."""
 
     Status = states.Status
+    LARGE_COLUMNS = ("payload", "result", "live_output")
 
     name = NameField(_("name"), max_length=MAX_NAME_LENGTH)
     payload = ExactJSONField(_("payload"), default=dict, blank=True)
@@ -74,6 +75,10 @@ class Job(OptionColumns, TracksEdits):
     worker = NameField(_("worker"), max_length=MAX_NAME_LENGTH, blank=True)
     token = models.CharField(max_length=32, blank=True, editable=False)
     cancel_requested = models.BooleanField(_("cancel requested"), default=False)
+
+    # Both are of the latest attempt. Its output is here only until the attempt has a row.
+    progress = ExactJSONField(_("progress"), null=True, editable=False)
+    live_output = ProseField(null=True, editable=False)
 
     result = ExactJSONField(_("result"), null=True, blank=True)
     last_error = ProseField(_("last error"), blank=True)  # Or the reason for a skip.

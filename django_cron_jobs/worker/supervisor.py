@@ -23,6 +23,7 @@ from .lease import Lease
 from .maintainer import Maintainer
 from .pool.dispatcher import Dispatcher
 from .pool.start_method import Launcher
+from .publisher import Publisher
 from .scheduler import Scheduler
 from .stalls import Stalls
 from .wakeup import Alarm, StopRequests, listening
@@ -56,7 +57,7 @@ class Supervisor:
         self.maintainer = Maintainer(self.lease, once=once)
         # What has just left the code must not fire again.
         self.scheduler = Scheduler(before_firing=self.maintainer.follow_deploys)
-        self.stalls = Stalls()
+        self.publisher, self.stalls = Publisher(self.pool), Stalls()
         self.found_no_work = False
         self.grace_ends_at = math.inf
 
@@ -113,6 +114,7 @@ class Supervisor:
             self.scheduler.fire_once if self.once else self.scheduler.fire,
             self.scheduler.promote,
             self.claim,
+            self.publisher.publish,
             self.maintainer.prune,
         ]
         return self.do(takewhile(lambda _: not self.stop_requests.count, steps))
@@ -142,7 +144,8 @@ class Supervisor:
             self.lease.start_draining()
         while self.pool.load or (self.completer.held and time.monotonic() < self.grace_ends_at):
             self.pool.check()
-            pause = self.do([self.collect, self.completer.record, self.claimer.audit])
+            steps = self.collect, self.completer.record, self.claimer.audit, self.publisher.publish
+            pause = self.do(steps)
             self.alarm.sleep(pause if self.completer.held else 0)
 
     def leave(self) -> None:
@@ -185,6 +188,7 @@ class Supervisor:
         pause = min(
             conf.settings().poll_interval,
             self.lease.seconds_to_renewal,
+            self.publisher.seconds_to_next,
             self.completer.seconds_to_retry(),
         )
         is_batching = (

@@ -19,6 +19,7 @@ class Page(HTMLParser):
         self.url = f"{response.request['PATH_INFO']}?{response.request.get('QUERY_STRING', '')}"
         self.html = response.content.decode()
         self.elements, self.words, self.buttons, self.links = [], [], [], []
+        self.forms = {}
         self.form = self.action = self.field = self.pending = None
         self.feed(self.html)
         self.text = " ".join("".join(self.words).split())
@@ -30,6 +31,7 @@ class Page(HTMLParser):
         name, kind = attributes.get("name"), attributes.get("type")
         if tag == "form":
             self.form, self.action = {}, attributes.get("action", self.url)
+            self.forms[attributes.get("id", "")] = self.form
         elif tag in ("select", "textarea"):
             self.field, self.pending = name, tag
             self.form[name] = ""
@@ -39,7 +41,8 @@ class Page(HTMLParser):
             self.links.append(attributes["href"])
         elif tag == "button" or kind == "submit":
             label = attributes.get("aria-label") or (tag == "input" and attributes["value"])
-            self.buttons.append([label, attributes.get("formaction", self.action), self.form])
+            form = self.forms.get(attributes.get("form"), self.form)
+            self.buttons.append([label, attributes.get("formaction", self.action), form])
             self.pending = None if label else "button"
         elif tag == "input" and name and (kind != "checkbox" or "checked" in attributes):
             self.form[name] = attributes.get("value", "on" if kind == "checkbox" else "")

@@ -54,7 +54,7 @@ def test_replaying_a_group_touches_nothing_else(operator):
 
     page = operator.open("deadletter/").press("Replay all: fail, ValueError")
 
-    assert "Replayed 3 jobs." in page.text
+    assert "Replayed 3 jobs: fail." in page.text
     assert {fresh(job).status for job in group} == {"pending"}
     assert {fresh(job).status for job in others} == {"failed"}
     entries = LogEntry.objects.filter(user=operator.user)
@@ -113,4 +113,4 @@ def test_a_flood_is_counted_in_part_and_resolved_whole(operator, monkeypatch):
     page = operator.open("deadletter/")
     assert "Only the newest dead letters are counted" in page.text
 
-    assert "Resolved 6 jobs." in page.press("Resolve all: fail, ValueError").text
+    assert "Resolved 6 jobs: fail." in page.press("Resolve all: fail, ValueError").text

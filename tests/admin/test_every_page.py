@@ -41,7 +41,7 @@ def test_users_text_stays_text_and_nothing_is_inline(operator):
     ]
 
     assert f"Disabled “{MARKUP}”" in pages[-2].text
-    assert "Replayed 1 job." in pages[-1].text
+    assert "Replayed 1 job: " in pages[-1].text
     for page in pages:
         for tag, attributes in page.elements:
             assert tag not in ("blink", "style"), page.url
@@ -101,7 +101,7 @@ def test_queries_do_not_grow_with_the_rows_and_lists_load_no_payload(operator):
 
     live_worker()
     row, job = failed_run()
-    paths = [*every_page(), "job/?q=boom", "job/?queue=default", f"job/?schedule={row.pk}"]
+    paths = [*every_page(), "job/?queue=default", f"job/?schedule={row.pk}"]
     operator.look_at(job)  # Fills Django's cache of content types.
     operator.open(f"jobschedule/{row.pk}/history/")
     few = {path: len(queries(path)) for path in paths}

@@ -1,7 +1,7 @@
 import pytest
 
 from django_cron_jobs import testing
-from django_cron_jobs.admin.jobs import changelist
+from django_cron_jobs.admin.jobs import changelist, search
 from django_cron_jobs.core.masking import mask
 from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.monitoring import stats
@@ -89,7 +89,7 @@ def test_a_selection_is_cancelled_except_for_what_has_finished(operator):
 
     page = operator.open("job/").apply("cancel", failed, waiting)
 
-    assert "Cancelled 1 job." in page.text
+    assert f"Cancelled 1 job: {waiting}." in page.text
     assert [fresh(failed).status, fresh(waiting).status] == ["failed", "cancelled"]
 
 
@@ -123,6 +123,8 @@ def through_every_stretch(operator, query):
 @pytest.mark.parametrize("stretch", [3, 100])
 def test_filters_and_search_find_every_match_once(operator, jobs, monkeypatch, stretch):
     monkeypatch.setattr(changelist, "STRETCH", stretch)
+    monkeypatch.setattr(search, "STRETCH", stretch)
+    monkeypatch.setattr(search, "SECONDS", 0)
     scheduled = f"schedule={JobSchedule.objects.get().pk}"
     expected = {
         "status=failed": jobs[:2],
@@ -145,7 +147,8 @@ def test_filters_and_search_find_every_match_once(operator, jobs, monkeypatch, s
 
 def test_a_search_says_when_it_has_not_looked_everywhere(operator, jobs, monkeypatch):
     assert "Look at older jobs" not in operator.open("job/?q=boom").text
-    monkeypatch.setattr(changelist, "STRETCH", 3)
+    monkeypatch.setattr(search, "STRETCH", 3)
+    monkeypatch.setattr(search, "SECONDS", 0)
 
     assert "Look at older jobs" in operator.open("job/?q=boom").text
     assert "Look at older jobs" not in operator.open("job/?name=echo").text
@@ -160,7 +163,7 @@ def test_a_count_that_stopped_early_says_so(operator, jobs, monkeypatch):
     newest_first = list(Job.objects.order_by("-id")[:60])
     assert page.listed + operator.open("job/?name=echo&p=2").listed == newest_first
 
-    assert "Cancelled 64 jobs." in page.apply("cancel", jobs[-1], select_across=1).text
+    assert "Cancelled 64 jobs: echo." in page.apply("cancel", jobs[-1], select_across=1).text
 
 
 def test_nonsense_in_the_address_is_not_an_error(operator, jobs):

@@ -74,7 +74,7 @@ def test_a_value_that_the_code_leaves_out_is_called_not_set(operator):
     row = declared()
     JobSchedule.objects.update(timeout=30)
 
-    assert "Timeout (not set) 30 " in operator.look_at(row).text
+    assert "Timeout (not set) 30s " in operator.look_at(row).text
 
 
 def test_the_form_shows_a_commands_own_arguments(operator, monkeypatch):

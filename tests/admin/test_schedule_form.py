@@ -38,7 +38,7 @@ def test_the_form_describes_the_jobs_and_offers_the_zones(operator):
     [
         (
             {"cron": "0 25 * * *", "timezone": "Berlin", "payload": "{'a': 1}"},
-            {"cron": "hour", "timezone": "Europe/Berlin", "payload": "line 1 column 2"},
+            {"cron": "hour", "timezone": "Europe/Berlin", "payload": "single quotes"},
         ),
         ({"cron": "0 0 0 1 1 * 2001"}, {"cron": "has already passed"}),
         ({"payload": '{"c": 1}'}, {"payload": "does not fit add("}),
@@ -46,7 +46,7 @@ def test_the_form_describes_the_jobs_and_offers_the_zones(operator):
         ({"payload": "[" * 100_000}, {"payload": "not JSON"}),
         ({"job_name": "os.system"}, {"job_name": "valid choice"}),
         ({"allow_overlap": "on", "unique_key": "k"}, {"allow_overlap": "only one"}),
-        ({"timeout": "-1"}, {"timeout": "between 0"}),
+        ({"timeout": "-1"}, {"timeout": "negative"}),
         ({"name": "nightly"}, {"name": "already exists"}),
     ],
 )

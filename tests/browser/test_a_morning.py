@@ -19,9 +19,9 @@ def test_create_a_schedule_see_it_fire_pause_it_and_run_it(open_page, fleet):
     expect(form.get_by_text("Add two numbers.")).to_be_visible()
     form.get_by_label("Payload:").fill('{"a": 2}')
     form.get_by_label("Time zone:").fill("Asia/Tokyo")
-    form.get_by_label("Cron:").fill("0 9 * *")
+    form.get_by_label("Cron:").press_sequentially("0 9 * *")
     expect(form.locator("#cron-preview")).to_contain_text("needs five fields")
-    form.get_by_label("Cron:").fill("0 9 * * MON")
+    form.get_by_label("Cron:").press_sequentially(" MON")
     expect(form.locator("#cron-preview li")).to_have_text([re.compile("Mon .* 09:00:00 JST")] * 5)
     expect(form.locator("#cron-preview")).to_contain_text("At 09:00, only on Monday")
     form.get_by_label("Cron:").fill("*/2 * * * * *")
@@ -59,5 +59,5 @@ def test_follow_a_failure_to_its_traceback_and_replay_its_group(open_page, fleet
     page.get_by_role("link", name="All failures with this cause").click()
     page.get_by_role("button", name="Replay all").click()
 
-    expect(page.get_by_text("Replayed 3 jobs.")).to_be_visible()
+    expect(page.get_by_text("Replayed 3 jobs: fail.")).to_be_visible()
     wait_until(lambda: Job.objects.filter(status="completed").count() == 3)

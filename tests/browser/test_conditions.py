@@ -1,5 +1,6 @@
 """Layout, a phone, and a browser without JavaScript."""
 
+import pytest
 from playwright.sync_api import expect
 
 from django_cron_jobs import testing
@@ -7,17 +8,24 @@ from django_cron_jobs.models import Job, JobSchedule
 
 from ..admin.support import declared, every_page, fresh, live_worker
 
+BOXES_THAT_SCROLL = """[...document.querySelectorAll(".results, .cron-panel, tbody tr > *")]
+    .filter((box) => box.scrollWidth > box.clientWidth + 1).map((box) => box.className || box.outerHTML)"""
 
-def test_no_page_is_wider_than_a_phone(open_page):
+
+@pytest.mark.parametrize("width", [375, 1025, 1280])
+def test_no_page_cuts_anything_off(open_page, width):
     live_worker()
-    row = declared("long" * 20, job_name="fail", payload={"message": "x" * 300}, max_attempts=1)
+    cron = "0,5,10,15,20,25,30,35,40,45,50,55 1,2,3,4,5,6,7,8,9,10,11,12 * * MON-FRI"
+    failing = {"job_name": "fail", "payload": {"message": "x" * 300}, "max_attempts": 1}
+    row = declared("long" * 20, cron=cron, timezone="America/Argentina/Buenos_Aires", **failing)
     JobSchedule.objects.trigger(row.name)
     testing.drain()
-    page = open_page(viewport={"width": 375, "height": 700}, color_scheme="dark")
+    page = open_page(viewport={"width": width, "height": 700}, color_scheme="dark")
 
     for path in every_page():
         page.goto(f"./{path}")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, path
+        assert page.evaluate(BOXES_THAT_SCROLL) == [], path
 
 
 def test_everything_but_the_refresh_and_the_preview_works_without_javascript(open_page):
@@ -35,7 +43,7 @@ def test_everything_but_the_refresh_and_the_preview_works_without_javascript(ope
     page.get_by_role("button", name="Run now").click()
     page.locator(".messagelist").get_by_role("link").click()
     page.get_by_role("button", name="Cancel").click()
-    expect(page.get_by_text("Cancelled 1 job.")).to_be_visible()
+    expect(page.get_by_text("Cancelled 1 job: echo")).to_be_visible()
 
 
 def test_on_a_phone_a_schedules_buttons_are_on_the_first_screen(open_page):

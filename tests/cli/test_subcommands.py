@@ -205,7 +205,7 @@ def test_prune_deletes_what_is_old_and_reports_progress(monkeypatch):
     )
 
     assert jobs("prune", "--json").json == {"deleted": 0}
-    assert "not a number of days" in jobs("prune", "--days=-1").err
+    assert "is negative" in jobs("prune", "--days=-1").err
     assert jobs("prune", "--days=2") == (0, "Deleted 3 finished job(s).\n", "Deleted 3 so far.\n")
     assert not Job.objects.exists()
 
@@ -286,3 +286,28 @@ def test_nothing_but_run_imports_the_worker_which_needs_posix():
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=environment)
 
     assert printed.count(b"00:00:00 UTC") == 5
+
+
+def test_a_duration_flag_takes_units_and_a_bare_number_keeps_its_own():
+    then = rows.ago(3 * 3600)
+    Job.objects.create(name="echo", status="completed", created_at=then, finished_at=then)
+    rows.schedule()
+
+    assert jobs("prune", "--days=2", "--json").json == {"deleted": 0}
+    assert jobs("prune", "--days=2h", "--json").json == {"deleted": 1}
+    assert jobs("trigger", "nightly", "--wait", "--timeout=10 ms").status == 5
+    assert "is ambiguous" in jobs("trigger", "nightly", "--wait", "--timeout=1:30").err
+
+
+def test_a_running_job_shows_its_progress_and_what_it_has_printed():
+    progress = {"done": 3, "total": 10, "message": "invoices"}
+    job = Job.objects.create(
+        name="echo", status="processing", progress=progress, live_output="\x1b[32mgreen\x1b[0m"
+    )
+
+    shown = jobs("show", str(job.pk))
+
+    assert "3 of 10 invoices" in shown.out
+    assert "green\n" in shown.out
+    assert "[32m" not in shown.out
+    assert jobs("show", str(job.pk), "--json").json["progress"] == progress

@@ -5,7 +5,7 @@ Names are relative to `django_cron_jobs`, and a string of words stands for the s
 
 EXPORTS = {
     "": "job register_command current_job PermanentError RetryableError JobConflict "
-    "InvalidInputError InvalidScheduleError JobStopped",
+    "InvalidInputError InvalidScheduleError JobStopped progress",
     "testing": "tick drain load_schedules TickReport",
     "admin": "JobScheduleAdmin JobAdmin DeadLetterAdmin",
 }
@@ -14,6 +14,7 @@ SIGNATURES = {
     "job": "(name=None, **options)",
     "register_command": "(name, **options)",
     "current_job": "()",
+    "progress": "(done, total=None, message='')",
     "RetryableError": "(message='', delay=None)",
     "cron.next_run": "(expression, timezone, after)",
     "health.check": "()",
@@ -180,9 +181,9 @@ _ONE_SCHEDULE = (
 )
 _JOB = (
     "id name status queue priority attempts unique_key schedule scheduled_for created_at run_at "
-    "started_at finished_at duration resolved_at worker cancel_requested last_error"
+    "started_at finished_at duration resolved_at worker cancel_requested last_error progress"
 )
-_ONE_JOB = f"{_JOB} payload result history"
+_ONE_JOB = f"{_JOB} payload result history output"
 _STATS = "total total_capped unresolved unresolved_capped oldest_unresolved oldest_unresolved_id"
 _HEALTH = (
     "status reasons workers handlers schedules schedules_capped next_schedule dead_letters queues "

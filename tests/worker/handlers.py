@@ -16,7 +16,7 @@ from django.conf import settings
 from django.contrib.auth.models import Group
 from django.db import connection, transaction
 
-from django_cron_jobs import current_job, job
+from django_cron_jobs import current_job, job, progress
 from django_cron_jobs.models import Job
 from tests.fleet import is_running
 from tests.sandbox import ledger
@@ -185,3 +185,13 @@ def count_groups():
         Group.objects.count()
     finally:
         ledger.write("cleaned up", jobs=Job.objects.count())
+
+
+@job("narrate")
+def narrate():
+    """Prints and reports a step for each gate that opens."""
+    for step in range(3):
+        print(f"<b>step</b> {step}")
+        for _ in range(10_000):
+            progress(step, 3, "invoices")
+        ledger.wait_at_gate(f"step-{step}")

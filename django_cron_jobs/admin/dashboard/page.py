@@ -59,18 +59,23 @@ def _schedules(access: Access, alerts: dict[str, Any]) -> dict[str, Any]:
 def _work(access: Access, report: health.Checkup) -> dict[str, Any]:
     held = Job.objects.filter(status=Status.PROCESSING).order_by("run_at")
     # One that has not started is only claimed ahead.
-    started = held.exclude(started_at=None).values_list("started_at", "id", "name", "worker")
+    started = held.exclude(started_at=None).values_list(
+        "started_at", "id", "name", "progress", "worker"
+    )
     running = sorted(started[:_MAX_HELD])
     busy = Counter(worker for *_, worker in running)
-    now = clock.now()
+    now, alive = clock.now(), {worker.name for worker in report.workers}
     return {
         "running_count": len(running),
         "running": [
             {
-                "job": Job(id=pk, name=name, worker=worker),
+                "job": Job(
+                    id=pk, name=name, worker=worker, progress=progress, status=Status.PROCESSING
+                ),
+                "is_abandoned": worker not in alive,
                 "time": display.duration((now - started_at).total_seconds()),
             }
-            for started_at, pk, name, worker in running[:MAX_RUNNING]
+            for started_at, pk, name, progress, worker in running[:MAX_RUNNING]
         ],
         "running_url": access.jobs.list_url(status=Status.PROCESSING),
         "workers": [(worker, busy[worker.name]) for worker in report.workers],

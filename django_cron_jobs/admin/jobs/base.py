@@ -18,10 +18,9 @@ from ...core.states import ACTIVE, Status
 from ...models import Job, JobSchedule
 from ...models.job import JobQuerySet
 from .. import display
-from ..base import BaseAdmin
+from ..base import BaseAdmin, is_themed
 from ..paging import BoundedPaginator
-from . import explanations
-from .filters import job_number
+from . import explanations, search
 from .timeline import timeline
 
 REPLAYABLE = (Status.FAILED, Status.CANCELLED)
@@ -32,7 +31,10 @@ class BaseJobAdmin(BaseAdmin):
     paginator = BoundedPaginator
     list_per_page = 50
     search_fields = ["name", "schedule_name", "unique_key", "last_error"]
-    search_help_text = _("A job's number, or text in its name, schedule, unique key or error.")
+    search_help_text = _(
+        "A job's number, a value in its payload (4711, or customer_id=4711), "
+        "or text in its name, schedule, unique key or error."
+    )
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -47,9 +49,25 @@ class BaseJobAdmin(BaseAdmin):
         return not (masked or has_nul) and super().lookup_allowed(lookup, value, request)
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
-        if (number := job_number(search_term)) is not None:
-            return queryset.filter(pk=number), False
-        return super().get_search_results(request, queryset, search_term)
+        if not search_term.strip() or "\x00" in search_term:
+            return queryset, False
+        by_django = super().get_search_results
+
+        def in_text(jobs: JobQuerySet) -> Any:
+            return by_django(request, jobs, search_term)[0]
+
+        floor = request.POST.get("floor", "")  # An action goes as far as its page's search did.
+        down_to = int(floor[:18]) if floor.isdecimal() else None
+        found = search.search(queryset, search_term, in_text, down_to=down_to)
+        vars(request)["job_search"] = found
+        return queryset.with_ids(found.reasons), False
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        return [*super().get_list_display(request), *["found_by"] * bool(request.GET.get("q"))]
+
+    @admin.display(description=_("Matches"))
+    def found_by(self, job: Job) -> str:
+        return str(getattr(job, "why_found", ""))
 
     @admin.display(description=_("Job"), ordering="id")
     def job(self, job: Job) -> str:
@@ -57,7 +75,8 @@ class BaseJobAdmin(BaseAdmin):
 
     @admin.display(description=_("Status"), ordering="status")
     def state(self, job: Job) -> str:
-        return display.two_lines(display.job_status(job), display.error(job.last_error, 120))
+        bar = job.status == Status.PROCESSING and display.progress(job)
+        return display.two_lines(display.job_status(job), bar or display.error(job.last_error, 120))
 
     def changeform_view(
         self,
@@ -87,6 +106,7 @@ class BaseJobAdmin(BaseAdmin):
 
     def _page(self, request: HttpRequest, job: Job) -> dict[str, Any]:
         access = self.access(request)
+        explanations.mark_abandoned([job])
         own = access.jobs if self.model is Job else access.dead_letters
         can_change = self.has_change_permission(request, job)
         unresolved = job.status == Status.FAILED and job.resolved_at is None
@@ -99,6 +119,12 @@ class BaseJobAdmin(BaseAdmin):
                 gettext("Resolve"),
                 unresolved and access.dead_letters.can_change,
             ),
+            (
+                access.dead_letters,
+                "reopen",
+                gettext("Reopen"),
+                bool(job.resolved_at) and access.dead_letters.can_change,
+            ),
         ]
         # By SQL, a schedule can be deleted from under its jobs.
         schedule = JobSchedule.objects.filter(pk=job.schedule_id or 0).first()
@@ -107,6 +133,8 @@ class BaseJobAdmin(BaseAdmin):
         )
         cause = {"name": job.name, "error_type": job.error_type, "error_place": job.error_place}
         return {
+            # Django's own has the breadcrumbs. A theme's needs a form.
+            "base": "admin/base_site.html" if is_themed() else "admin/change_form.html",
             "title": str(job),
             "opts": self.opts,
             "original": job,
@@ -115,6 +143,7 @@ class BaseJobAdmin(BaseAdmin):
             "buttons": [(label, at.url(name, job.pk)) for at, name, label, on in offers if on],
             "schedule": access.schedules.link(schedule) if schedule else job.schedule_name,
             "options": explanations.options_of(job.name, job),
+            "standing": explanations.standing(job),
             "is_active": job.status in ACTIVE,
             "no_taker": explanations.no_taker(job) if job.status == Status.PENDING else "",
             "outdated": outdated,
@@ -129,7 +158,7 @@ class BaseJobAdmin(BaseAdmin):
 
     @admin.action(description=_("Replay selected jobs"), permissions=["change"])
     def replay(self, request: HttpRequest, jobs: JobQuerySet) -> None:
-        jobs = self.as_seen(request, jobs).filter(status__in=REPLAYABLE)
+        jobs = jobs.filter(status__in=REPLAYABLE)
         newest = self.newest(jobs)
         count, blocked = jobs.replay_unblocked()
         replayed = [job for job in newest if job.pk not in blocked]
@@ -138,8 +167,14 @@ class BaseJobAdmin(BaseAdmin):
             replayed,
             count,
             entry=gettext("Replayed."),
-            summary=ngettext("Replayed %d job.", "Replayed %d jobs.", count),
-            otherwise="" if blocked else gettext("Only failed and cancelled jobs can be replayed."),
+            summary=ngettext(
+                "Replayed {count} job: {jobs}.", "Replayed {count} jobs: {jobs}.", count
+            ),
+            otherwise=""
+            if blocked
+            else gettext(
+                "Nothing was replayed: only jobs that had failed or were cancelled can be."
+            ),
         )
         self._name_the_holders(request, blocked.values())
         self.warn_of_each(request, explanations.outdated_replays(replayed, self.access(request)))
@@ -164,7 +199,7 @@ class BaseJobAdmin(BaseAdmin):
         with suppress(ValueError):
             seen = datetime.fromisoformat(request.POST.get("finished_by", ""))
             jobs = jobs.exclude(finished_at__gt=seen)
-        return jobs.order_by()
+        return super().as_seen(request, jobs).order_by()  # type: ignore[no-any-return]
 
     def newest(self, jobs: JobQuerySet) -> list[Job]:
         """Those whose history gets an entry: as Jobs, since a replayed one is no dead letter."""
@@ -179,10 +214,17 @@ class BaseJobAdmin(BaseAdmin):
         *,
         entry: str,
         summary: str,
-        otherwise: str,
+        otherwise: str = "",
+        sequel: str = "",
     ) -> None:
         if count:
-            self.record(request, jobs, entry if count == 1 else summary % count)
-            self.message_user(request, summary % count, messages.SUCCESS)
+            among = gettext("%(entry)s One of %(count)d jobs.") % {"entry": entry, "count": count}
+            self.record(request, jobs, entry if count == 1 else among)
+            names = sorted({job.name for job in jobs})
+            named = ", ".join(names[:3] + ["…"] * (len(names) > 3))
+            if count == len(jobs) == 1:
+                named = self.access(request).jobs.link(jobs[0])
+            text = format_html("{} {}", format_html(summary, count=count, jobs=named), sequel)
+            self.message_user(request, text, messages.SUCCESS)
         elif otherwise:
             self.message_user(request, otherwise, messages.WARNING)

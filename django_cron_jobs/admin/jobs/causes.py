@@ -1,8 +1,12 @@
-"""Unresolved dead letters, grouped by what went wrong."""
+"""Unresolved dead letters, grouped by what went wrong: the job, the exception, and its message."""
 
+import hashlib
+import re
+from collections import defaultdict
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from django.db.models import Count, Max, Min
+from django.db.models.functions import Left
 
 from ...models import Job
 from ...models.job import JobQuerySet
@@ -11,6 +15,12 @@ from ...monitoring import stats
 CAUSE = ("name", "error_type", "error_place")
 MAX_GROUPED = stats.MOST_COUNTED
 MAX_CAUSES = 25
+MAX_MESSAGES = 6  # Of one cause. The rarer ones share a group, or they could crowd out all others.
+_COMPARED = 200
+_STATUS_OR_ID = re.compile(
+    r"((?:status|code|http|error|errno|signal)\W{1,3}[0-9]{1,3}\b)|\S+@\S+|(?<![\w-])[\w-]*[0-9][\w.-]*",
+    re.IGNORECASE,
+)
 
 
 class Causes(NamedTuple):
@@ -19,23 +29,56 @@ class Causes(NamedTuple):
     is_sampled: bool  # Whether only the newest MAX_GROUPED were counted.
 
 
+@lru_cache(maxsize=1024)
+def kind_of(message: str) -> str:
+    """Equal for messages that differ only in ids, addresses and amounts."""
+    kind, colon, rest = message[:_COMPARED].partition(": ")
+    without_ids = _STATUS_OR_ID.sub(lambda match: match[1] or "#", rest if colon else kind)
+    return hashlib.sha256(without_ids[: _COMPARED // 2].encode()).hexdigest()[:8]
+
+
+def with_messages(letters: JobQuerySet, kinds: str) -> JobQuerySet:
+    """`kinds` is one from `kind_of`, or else a minus sign and those to leave out."""
+    listed, is_wanted = kinds.removeprefix("-").split("."), not kinds.startswith("-")
+    rows = letters.order_by().values_list("id", Left("last_error", _COMPARED))
+    return letters.with_ids(
+        [pk for pk, message in rows if (kind_of(message) in listed) == is_wanted]
+    )
+
+
 def newest_first() -> list[str]:
     """The order in which this database reads unresolved dead letters without sorting them."""
     return [f"-{column}" for column in stats.unresolved_dead_letters().query.order_by]
 
 
-def causes(letters: JobQuerySet) -> Causes:
-    letters = letters.unresolved().order_by()
-    times = letters.order_by(*newest_first()).values_list("finished_at", flat=True)
-    cutoff = next(iter(times[MAX_GROUPED : MAX_GROUPED + 1]), None)
-    if cutoff:
-        letters = letters.filter(finished_at__gte=cutoff)
-    rows = letters.values(*CAUSE).annotate(
-        count=Count("id"), first=Min("finished_at"), last=Max("finished_at"), sample_id=Max("id")
-    )
-    groups = [dict(row) for row in rows.order_by("-count", "-sample_id")[: MAX_CAUSES + 1]]
-    samples = Job.objects.filter(id__in=[group["sample_id"] for group in groups])
-    errors = dict(samples.values_list("id", "last_error"))
+def causes(letters: JobQuerySet, *, only: str = "") -> Causes:
+    newest = letters.unresolved().order_by(*newest_first())
+    rows = list(newest.values_list("id", Left("last_error", _COMPARED), *CAUSE)[: MAX_GROUPED + 1])
+    by_cause: dict[Any, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for pk, message, *cause in rows[:MAX_GROUPED]:
+        by_cause[tuple(cause)][kind_of(message)].append(pk)
+
+    groups: list[dict[str, Any]] = []
+    places = {row[0]: place for place, row in enumerate(rows)}
+    for cause, by_kind in by_cause.items():
+        kinds = sorted(by_kind, key=lambda kind: -len(by_kind[kind]))
+        parts = {kind: by_kind[kind] for kind in kinds[:MAX_MESSAGES]}
+        if rare := [pk for kind in kinds[MAX_MESSAGES:] for pk in by_kind[kind]]:
+            parts[f"-{'.'.join(parts)}"] = sorted(rare, key=places.__getitem__)
+        for kind, ids in parts.items():
+            if only in ("", kind):
+                group = dict(zip(CAUSE, cause, strict=True), message=kind, is_split=len(parts) > 1)
+                variety = len(kinds) - MAX_MESSAGES if kind.startswith("-") else 1
+                groups.append(dict(group, count=len(ids), ends=(ids[0], ids[-1]), variety=variety))
+    groups.sort(key=lambda group: (-group["count"], -group["ends"][0]))
+    _add_samples(groups[:MAX_CAUSES])
+    return Causes(groups[:MAX_CAUSES], len(groups) > MAX_CAUSES, len(rows) > MAX_GROUPED)
+
+
+def _add_samples(groups: list[dict[str, Any]]) -> None:
+    ends = Job.objects.with_ids([pk for group in groups for pk in group["ends"]])
+    found = {pk: rest for pk, *rest in ends.values_list("id", "finished_at", "last_error")}
     for group in groups:
-        group["sample"] = errors.get(group["sample_id"], "")
-    return Causes(groups[:MAX_CAUSES], len(groups) > MAX_CAUSES, bool(cutoff))
+        group["sample_id"], oldest = group["ends"]
+        group["last"], group["sample"] = found.get(group["sample_id"], (None, ""))
+        group["first"] = found.get(oldest, [None])[0]

@@ -1,24 +1,23 @@
 """The list of jobs, at any size.
 
-A list that an index answers reads one page of that index. Any other filter, search or sort
-looks through one stretch of the table at a time, and offers the stretch before it.
+A list that an index answers reads one page of that index. Any other filter or sort looks
+through one stretch of the table at a time, and offers the stretch before it.
 """
 
 from functools import cached_property
 from typing import Any
 
-from django.contrib.admin.views.main import ORDER_VAR, PAGE_VAR
+from django.contrib.admin.views.main import ORDER_VAR
 from django.db.models import F
 from django.http import HttpRequest
 
 from ...core.states import Status
 from ...db.dialects import dialect_of
 from ...models import Job
-from ..paging import BoundedList
-from .filters import JobFilter, job_number
+from ..paging import STRETCH_VAR, BoundedList
+from .filters import JobFilter
 
 STRETCH = 20_000
-STRETCH_VAR = "id__lte"
 
 # For each set of filters that an index answers, that index's order.
 _INDEX_ORDERS = {
@@ -31,13 +30,11 @@ _INDEX_ORDERS = {
 
 
 class JobList(BoundedList):
-    floor: int | None = None  # The newest job that is older than the stretch.
-
     def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> Any:
         jobs = super().get_queryset(request, exclude_parameters)
-        if job_number(self.query) is not None:
-            return jobs
-        plain = not (self.query.strip() or self.params.keys() & {ORDER_VAR, STRETCH_VAR})
+        if self.query.strip() or "day" in self._chosen:  # Each has already narrowed it enough.
+            return jobs if ORDER_VAR in self.params else jobs.order_by((F("id") + 0).desc())
+        plain = not self.params.keys() & {ORDER_VAR, STRETCH_VAR}
         if plain and frozenset(self._chosen) in _INDEX_ORDERS:
             return jobs.order_by(*_INDEX_ORDERS[frozenset(self._chosen)])
 
@@ -81,11 +78,3 @@ class JobList(BoundedList):
             jobs = jobs.filter(id__lte=self.params[STRETCH_VAR])
         ids = jobs.order_by(*_INDEX_ORDERS[frozenset(self._lead)]).values_list("id", flat=True)
         return next(iter(ids[STRETCH : STRETCH + 1]), None)
-
-    @property
-    def older_url(self) -> str:
-        return self.get_query_string({STRETCH_VAR: self.floor}, [PAGE_VAR]) if self.floor else ""
-
-    @property
-    def newest_url(self) -> str:
-        return self.get_query_string(remove=[STRETCH_VAR]) if STRETCH_VAR in self.params else ""

@@ -1,21 +1,25 @@
+from datetime import datetime
 from typing import Any
+from urllib.parse import urlencode
 
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import URLPattern
+from django.utils.html import format_html
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
+from ...core import clock
 from ...models import Job
 from ...models.job import JobQuerySet
 from ...monitoring import stats
 from .. import display
 from ..paging import BoundedList
 from .base import BaseJobAdmin
-from .causes import CAUSE, Causes, causes, newest_first
-from .filters import job_number
+from .causes import CAUSE, Causes, causes, newest_first, with_messages
+from .filters import DayFilter
+from .search import job_number
 
 
 class ResolutionFilter(admin.SimpleListFilter):
@@ -37,6 +41,22 @@ class ResolutionFilter(admin.SimpleListFilter):
         return queryset.filter(resolved_at__isnull=self.value() != "resolved")
 
 
+class MessageFilter(admin.SimpleListFilter):
+    """Only a group's link sets it."""
+
+    title = _("message")
+    parameter_name = "message"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [(kinds, _("Like this group's")) for kinds in filter(None, [self.value()])]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        cause = {name: request.GET[name] for name in CAUSE if name in request.GET}
+        return (
+            with_messages(queryset.filter(**cause), kinds) if (kinds := self.value()) else queryset
+        )
+
+
 class DeadLetterList(BoundedList):
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
@@ -48,17 +68,29 @@ class DeadLetterList(BoundedList):
         # A group's buttons act on all of it, so a search must not make it look smaller.
         letters: Any = self.root_queryset.filter(**self.cause)
         grouped = not self.query and self.params.get("show") != "resolved"
-        self.causes = causes(letters) if grouped else Causes([], False, False)
+        self.causes = (
+            causes(letters, only=self.params.get("message", ""))
+            if grouped
+            else Causes([], False, False)
+        )
         for group in self.causes.groups:
-            group["url"] = section.list_url(**{name: group[name] for name in CAUSE})
+            naming = (*CAUSE, "message") if group["is_split"] else CAUSE
+            group["url"] = section.list_url(**{name: group[name] for name in naming})
             group["sample_url"] = section.page_url(group["sample_id"])
+        number = job_number(self.query)
+        if number and not any(job.pk == number for job in self.result_list):
+            visible = (
+                Job.objects if model_admin.access(request).jobs.can_view else self.root_queryset
+            )
+            self.elsewhere = visible.filter(pk=number).defer(*Job.LARGE_COLUMNS).first()
+            self.elsewhere_url = section.page_url(number)
 
 
 class DeadLetterAdmin(BaseJobAdmin):
-    actions = ["replay", "resolve"]
-    buttons = tuple(actions)
+    actions = ["replay", "resolve", "reopen"]
+    buttons = group_buttons = tuple(actions)
     list_display = ["job", "state", "failed", "tried"]
-    list_filter = [ResolutionFilter]
+    list_filter = [ResolutionFilter, DayFilter, MessageFilter]
     list_per_page = 25
     sortable_by = ["job", "failed", "tried"]
 
@@ -68,13 +100,6 @@ class DeadLetterAdmin(BaseJobAdmin):
     def get_ordering(self, request: HttpRequest) -> list[Any]:
         with_resolved = request.GET.get("show") in ("resolved", "all")
         return ["-resolved_at", "-finished_at"] if with_resolved else newest_first()
-
-    def get_urls(self) -> list[URLPattern]:
-        return [
-            self.post_route("group/replay/", "replay_group"),
-            self.post_route("group/resolve/", "resolve_group"),
-            *super().get_urls(),
-        ]
 
     @admin.display(description=_("Failed"), ordering="finished_at")
     def failed(self, job: Job) -> str:
@@ -92,17 +117,45 @@ class DeadLetterAdmin(BaseJobAdmin):
 
     @admin.action(description=_("Resolve selected jobs"), permissions=["change"])
     def resolve(self, request: HttpRequest, jobs: JobQuerySet) -> None:
-        jobs = self.as_seen(request, jobs).unresolved()
+        jobs, now = jobs.unresolved(), clock.now()
         newest = self.newest(jobs)
-        count = jobs.resolve()
+        count = jobs.resolve_at(now)
+        undo = f"{self.section(request).url('reopen_group')}?{urlencode({'resolved_at': now})}"
+        button = '<button form="cron-undo" formaction="{}" class="cron-button">{}</button>'
         self.report(
             request,
             newest,
             count,
             entry=gettext("Resolved."),
-            summary=ngettext("Resolved %d job.", "Resolved %d jobs.", count),
+            summary=ngettext(
+                "Resolved {count} job: {jobs}.", "Resolved {count} jobs: {jobs}.", count
+            ),
             otherwise=gettext("There was nothing left to resolve."),
+            sequel=format_html(button, undo, gettext("Undo")),
         )
+
+    @admin.action(description=_("Reopen selected resolved jobs"), permissions=["change"])
+    def reopen(self, request: HttpRequest, jobs: JobQuerySet) -> None:
+        newest = self.newest(jobs.exclude(resolved_at=None))
+        count = jobs.reopen()
+        self.report(
+            request,
+            newest,
+            count,
+            entry=gettext("Reopened."),
+            summary=ngettext(
+                "Reopened {count} job: {jobs}.", "Reopened {count} jobs: {jobs}.", count
+            ),
+            otherwise=gettext("There was nothing to reopen."),
+        )
+
+    def reopen_group(self, request: HttpRequest, jobs: JobQuerySet) -> None:
+        """Undoes one resolve."""
+        try:
+            resolved_at = datetime.fromisoformat(request.GET.get("resolved_at", ""))
+        except ValueError:
+            raise BadRequest("An undo is named by resolved_at.") from None
+        self.reopen(request, jobs.filter(resolved_at=resolved_at))
 
     def replay_group(self, request: HttpRequest, jobs: JobQuerySet) -> None:
         self.replay(request, _group(request, jobs))
@@ -115,4 +168,5 @@ def _group(request: HttpRequest, jobs: JobQuerySet) -> JobQuerySet:
     cause = {name: request.POST.get(name) for name in CAUSE}
     if any(value is None or "\x00" in value for value in cause.values()):
         raise BadRequest(f"A group is named by {', '.join(CAUSE)}.")
-    return jobs.unresolved().filter(**cause)
+    letters, kinds = jobs.unresolved().filter(**cause), request.POST.get("message")
+    return with_messages(letters, kinds) if kinds else letters

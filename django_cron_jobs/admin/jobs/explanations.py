@@ -1,14 +1,17 @@
-"""What a job's row cannot say by itself: why it waits, and what a replay would miss."""
+"""What a job's row cannot say: where it stands, why it waits, and what a replay would miss."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from ...core import options, registry
 from ...core.options import Resolved
+from ...core.states import WAITING
 from ...models import Job, JobSchedule, Worker
-from ..access import Access
+from .. import display
+from ..access import Access, Section
 
 _REPLAYS_COMPARED = 5  # Each comparison loads two payloads.
 
@@ -26,6 +29,62 @@ def no_taker(job: Job) -> str:
         wording = _("No worker on its queue has a job named {name}. Restart them if it is new.")
         return format_html(wording, name=_code(job.name))
     return ""
+
+
+def while_it_waits(job: Job, reason: str, jobs: Section) -> str:
+    """A message that the page takes down once a worker has turned up."""
+    url = jobs.url("is_waiting", job.pk) if jobs.can_view else ""
+    return format_html('<span data-while="{}">{}</span>', url, reason) if url else reason
+
+
+def mark_abandoned(jobs: Iterable[Job]) -> None:
+    """Set `is_abandoned` on running jobs whose workers are gone, which their rows do not show."""
+    if running := [job for job in jobs if job.status == Job.Status.PROCESSING]:
+        alive = set(Worker.objects.alive().values_list("name", flat=True))
+        for job in running:
+            vars(job)["is_abandoned"] = job.worker not in alive
+
+
+def standing(job: Job) -> str:
+    """Which attempt of how many, and what happens next."""
+    spent, most = job.attempts - job.attempts_before_replay, options_of(job.name, job).max_attempts
+    words = {
+        "spent": spent,
+        "next": spent + 1,
+        "most": max(most, spent),
+        "when": display.relative(job.run_at),
+    }
+    if getattr(job, "is_abandoned", False):
+        wording = _("Its worker has stopped sending heartbeats. Another worker will run it again.")
+        if spent >= most:
+            wording = _(
+                "Its worker has stopped sending heartbeats. That was its last attempt, "
+                "so another worker will make it a dead letter."
+            )
+    elif job.status == Job.Status.PROCESSING:
+        wording = _("Attempt {spent} of {most}.")
+    elif job.status in WAITING:
+        wording = _("Attempt {next} of {most} starts when a worker has a free slot.")
+        if job.status == Job.Status.SCHEDULED:
+            wording = _("Attempt {next} of {most} is due {when}.")
+    elif job.status == Job.Status.FAILED and spent:
+        wording = _(
+            "It failed on attempt {spent} of {most}, and runs again only if it is replayed."
+        )
+    elif job.status == Job.Status.COMPLETED and job.cancel_requested:
+        wording = _("It completed before the cancel reached it.")
+    elif job.status == Job.Status.COMPLETED:
+        wording = _("It completed on attempt {spent} of {most}.")
+    else:
+        return ""
+    if job.attempts_before_replay:
+        before = ngettext(
+            "It was replayed after %d attempt.",
+            "It was replayed after %d attempts.",
+            job.attempts_before_replay,
+        )
+        wording = f"{before % job.attempts_before_replay} {wording}"
+    return format_html(wording, **words)
 
 
 def outdated(job: Job, schedule: JobSchedule) -> list[str]:

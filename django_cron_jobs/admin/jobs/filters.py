@@ -1,25 +1,22 @@
 """The job list's filters. None of them reads the whole table to find its choices."""
 
-import re
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.db.models import Q
 from django.http import HttpRequest
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from ...core import registry
+from ...core import clock, registry
 from ...core.states import Status
 from ...models import Job, JobSchedule
+from .search import job_number
 
 _SAMPLE = 500
 _MAX_CHOICES = 30
-
-
-def job_number(search: str) -> int | None:
-    match = re.fullmatch(r"#? ?([0-9]{1,18})", search.strip())
-    return int(match[1]) if match else None
 
 
 def _only(column: str, value: Any) -> Q:
@@ -99,3 +96,26 @@ class ScheduleFilter(JobFilter):
         if (pk := job_number(self.value() or "")) is None:
             raise IncorrectLookupParameters
         return pk
+
+
+class DayFilter(JobFilter):
+    """In the current time zone. The list has a field for any other day."""
+
+    title = _("day due")
+    parameter_name = "day"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
+        today = clock.now().astimezone(timezone.get_current_timezone()).date()
+        days = {str(today): _("Today"), str(today - timedelta(days=1)): _("Yesterday")}
+        return list(({day: day for day in filter(None, [self.value()])} | days).items())
+
+    def condition(self) -> Q:
+        try:
+            start = datetime.combine(date.fromisoformat(self.wanted()), time())
+            first, end = (
+                timezone.make_aware(each).astimezone(UTC)
+                for each in (start, start + timedelta(days=1))
+            )
+        except (ValueError, OverflowError):
+            raise IncorrectLookupParameters from None
+        return Q(run_at__gte=first, run_at__lt=end, status__in=Status.values)  # For the index.

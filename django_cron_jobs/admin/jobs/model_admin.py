@@ -2,24 +2,27 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
-from django.http import HttpRequest
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
-from ...core.states import ACTIVE
+from ...core.states import ACTIVE, WAITING, Status
 from ...models import Job
 from ...models.job import JobQuerySet
 from .. import display
+from . import explanations
 from .base import BaseJobAdmin
 from .changelist import JobList
-from .filters import NameFilter, QueueFilter, ScheduleFilter, StatusFilter
+from .filters import DayFilter, NameFilter, QueueFilter, ScheduleFilter, StatusFilter
 
 
 class JobAdmin(BaseJobAdmin):
     actions = ["replay", "cancel"]
     buttons = tuple(actions)
     list_display = ["job", "state", "source", "due", "took"]
-    list_filter = [StatusFilter, NameFilter, QueueFilter, ScheduleFilter]
+    list_filter = [StatusFilter, NameFilter, QueueFilter, ScheduleFilter, DayFilter]
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return JobList
@@ -42,11 +45,46 @@ class JobAdmin(BaseJobAdmin):
         jobs = jobs.filter(status__in=ACTIVE, cancel_requested=False).order_by()
         newest = self.newest(jobs)
         count = jobs.cancel()
+        # Read afterwards, since a job can start at any moment.
+        cancelled = Job.objects.with_ids([job.pk for job in newest]).filter(status=Status.CANCELLED)
+        ended = set(cancelled.values_list("id", flat=True))
+        running = [job for job in newest if job.pk not in ended]
         self.report(
             request,
-            newest,
-            count,
+            [job for job in newest if job.pk in ended],
+            left := count - len(running),
             entry=gettext("Cancelled."),
-            summary=ngettext("Cancelled %d job.", "Cancelled %d jobs.", count),
-            otherwise=gettext("Only waiting and running jobs can be cancelled."),
+            summary=ngettext(
+                "Cancelled {count} job: {jobs}.", "Cancelled {count} jobs: {jobs}.", left
+            ),
+            otherwise="" if count else gettext("Only waiting and running jobs can be cancelled."),
         )
+        self.report(
+            request,
+            running,
+            len(running) if count else 0,
+            entry=gettext("Asked its worker to stop it."),
+            summary=ngettext(
+                "Asked {count} running job to stop: {jobs}. It may complete first.",
+                "Asked {count} running jobs to stop: {jobs}. They may complete first.",
+                len(running),
+            ),
+        )
+
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.route("<int:pk>/is-waiting/", "is_waiting", self.is_waiting_view),
+            *super().get_urls(),
+        ]
+
+    def is_waiting_view(self, request: HttpRequest, pk: int) -> HttpResponse:
+        """200 while no worker would take the job, and 204 from then on."""
+        if not self.has_view_or_change_permission(request):
+            raise PermissionDenied
+        job = (
+            self.get_queryset(request)
+            .filter(pk=pk, status__in=WAITING)
+            .only("name", "queue")
+            .first()
+        )
+        return HttpResponse(status=200 if job and explanations.no_taker(job) else 204)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from django.contrib import admin, messages
 from django.http import HttpRequest
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
+from ...core.states import ACTIVE
 from ...db.transactions import write_transaction
 from ...exceptions import InvalidInputError, JobConflict
 from ...models import Job, JobSchedule
@@ -15,7 +16,9 @@ from ...models.schedule import JobScheduleQuerySet
 from .. import display
 from ..base import BaseAdmin
 from ..jobs import explanations
-from .differences import differences
+from .differences import differences, fingerprint
+
+_MOST_NAMED = 5
 
 
 class Refused(Exception):
@@ -52,27 +55,57 @@ class ScheduleActions(BaseAdmin):
                 ) from None
             self.record(request, [schedule], gettext("Ran now, as job %(id)d.") % {"id": job.pk})
             queued[job.queue, job.name] = job
-            return format_html(gettext("Queued {job}."), job=jobs.link(job))
+            return format_html(
+                gettext("Queued {job} for “{name}”."), job=jobs.link(job), name=schedule
+            )
 
         self._for_each(request, schedules, run)
-        self.warn_of_each(
-            request, sorted({explanations.no_taker(job) for job in queued.values()} - {""})
-        )
+        reasons = {explanations.no_taker(job): job for job in queued.values()}
+        warnings = [
+            explanations.while_it_waits(job, reason, jobs)
+            for reason, job in reasons.items()
+            if reason
+        ]
+        self.warn_of_each(request, warnings)
 
     @admin.action(description=_("Disable selected schedules"), permissions=["change"])
     def disable(self, request: HttpRequest, schedules: JobScheduleQuerySet) -> None:
+        jobs, caveats = self.access(request).jobs, list[str]()
+
         def pause(schedule: JobSchedule) -> str:
+            if not (schedule.enabled or schedule.is_broken):
+                raise Refused(gettext("it is already disabled."))
             JobSchedule.objects.set_enabled(schedule.name, False)
             self.record(request, [schedule], gettext("Disabled."))
+            active = Job.objects.filter(status__in=ACTIVE, schedule=schedule).only("name", "status")
+            for job in active.order_by("id")[:1]:
+                wording = gettext(
+                    "{job} of “{name}” is already {status}, and goes on unless you cancel it."
+                )
+                status = (
+                    gettext("running") if job.status == Job.Status.PROCESSING else gettext("queued")
+                )
+                caveats.append(
+                    format_html(wording, job=jobs.link(job), name=schedule, status=status)
+                )
             return format_html(gettext("Disabled “{name}”."), name=schedule)
 
         self._for_each(request, schedules, pause)
+        self.warn_of_each(request, caveats)
 
     @admin.action(description=_("Enable selected schedules"), permissions=["change"])
     def enable(self, request: HttpRequest, schedules: JobScheduleQuerySet) -> None:
         def resume(schedule: JobSchedule) -> str:
-            JobSchedule.objects.set_enabled(schedule.name, True)
+            if schedule.retired_at:
+                raise Refused(gettext("it is retired, and fires only once code declares it again."))
+            if schedule.enabled:
+                raise Refused(gettext("it is already enabled."))
+            is_finished = JobSchedule.objects.set_enabled(schedule.name, True).finished
             self.record(request, [schedule], gettext("Enabled."))
+            if is_finished:
+                return format_html(
+                    gettext("Enabled “{name}”, but it has no times left."), name=schedule
+                )
             return format_html(gettext("Enabled “{name}”."), name=schedule)
 
         self._for_each(request, schedules, resume)
@@ -82,6 +115,13 @@ class ScheduleActions(BaseAdmin):
             edited = [difference.field for difference in differences(schedule)]
             if not edited:
                 raise Refused(gettext("it does not differ from the code."))
+            if request.POST.get("differences") not in (None, fingerprint(schedule)):
+                raise Refused(
+                    gettext(
+                        "somebody has edited it since you opened the page. "
+                        "Look at what differs now, and reset it again."
+                    )
+                )
             vars(schedule).update({name: schedule.declaration[name] for name in edited})
             schedule.save()
             note = gettext("Reset to code: %(fields)s.") % {"fields": ", ".join(edited)}
@@ -108,7 +148,9 @@ class ScheduleActions(BaseAdmin):
                 reason = error.args[0] if isinstance(error, Refused) else error
                 refusals.append(format_html(unchanged, name=name, reason=reason))
         if done:
-            many = ngettext("Done for %d schedule.", "Done for %d schedules.", len(done))
-            summary = done[0] if len(done) == 1 else many % len(done)
+            summary = format_html_join(" ", "{}", zip(done[:_MOST_NAMED]))
+            if more := len(done[_MOST_NAMED:]):
+                rest = ngettext("Likewise for %d more.", "Likewise for %d more.", more) % more
+                summary = format_html("{} {}", summary, rest)
             self.message_user(request, summary, messages.SUCCESS)
         self.warn_of_each(request, refusals)

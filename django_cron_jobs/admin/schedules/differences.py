@@ -1,12 +1,14 @@
 """How a schedule differs from its declaration in code."""
 
+import json
 from typing import Any, NamedTuple
 
 from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext
 
+from ...core import durations
 from ...models import JobSchedule
-from ...scheduling.definitions import FIELDS
+from ...scheduling.definitions import FIELDS, digest
 from ...scheduling.merging import edited_fields
 from .. import display
 
@@ -31,17 +33,27 @@ def differences(schedule: JobSchedule) -> list[Difference]:
         Difference(
             name,
             capfirst(getattr(JobSchedule, name).field.verbose_name),
-            _briefly(declared[name]),
-            _briefly(getattr(schedule, name)),
+            briefly(name, declared[name]),
+            briefly(name, getattr(schedule, name)),
         )
         for name in edited_fields(declared, schedule.fields())
     ]
 
 
-def _briefly(value: Any) -> str:
+def fingerprint(schedule: JobSchedule) -> str:
+    """Of the edits that a page has shown, so that Reset undoes no other."""
+    return digest({each.field: getattr(schedule, each.field) for each in differences(schedule)})
+
+
+def briefly(name: str, value: Any, *, reveal: bool = False) -> str:
     if value is None or value == "":
         return gettext("(not set)")
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    text = value if isinstance(value, str) else " ".join(display.masked_json(value).split())
-    return Truncator(text[:201]).chars(200)
+    if isinstance(value, float):
+        return durations.spell(value)
+    if name == "payload" or not isinstance(value, str):
+        value = (
+            json.dumps(value, ensure_ascii=False)
+            if reveal
+            else " ".join(display.masked_json(value).split())
+        )
+    return Truncator(value[:201]).chars(200)

@@ -1,6 +1,3 @@
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
@@ -10,49 +7,30 @@ from django.utils.text import format_lazy
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ...core import payloads, registry
+from ...core import registry
+from ...core import values as checks
 from ...core.options import OPTIONS, STORED
 from ...core.text import tidy
 from ...cron import Timetable
 from ...exceptions import InvalidInputError
 from ...models import JobSchedule
 from ...scheduling import definitions
-from .differences import differences
+from .differences import briefly, differences
+from .fields import (
+    CODE,
+    DurationField,
+    PayloadField,
+    WholeNumberField,
+    as_validation_error,
+    quoted_by_mistake,
+)
 
 if TYPE_CHECKING:
     _ModelForm = forms.ModelForm[JobSchedule]
 else:
     _ModelForm = forms.ModelForm
 
-_MAX_INDENTED = 10_000
-_CODE = {"class": "vTextField cron-code", "autocomplete": "off", "spellcheck": "false"}
 _FROM_THE_JOB = _("Leave empty to use the job's own.")
-
-
-class PayloadWidget(forms.Textarea):
-    # URL-encoding could triple a payload, and take it past DATA_UPLOAD_MAX_MEMORY_SIZE.
-    needs_multipart_form = True
-
-
-class PayloadField(forms.Field):
-    widget = PayloadWidget(_CODE | {"class": "vLargeTextField cron-code", "rows": 4})
-
-    def prepare_value(self, value: Any) -> str:
-        if isinstance(value, str):  # As it was typed.
-            return value
-        compact = json.dumps({} if value is None else value, ensure_ascii=False)
-        if len(compact) > _MAX_INDENTED or not value:
-            return compact
-        return json.dumps(value, ensure_ascii=False, indent=2)
-
-    def to_python(self, value: str | None) -> payloads.Payload:
-        try:
-            parsed = json.loads((value or "").strip() or "{}")
-        except (ValueError, RecursionError) as error:
-            message = gettext('This is not JSON, such as {"kind": "daily"}: %(error)s.')
-            raise forms.ValidationError(message % {"error": error}) from None
-        with _as_validation_error():
-            return payloads.clean(parsed)
 
 
 class ScheduleForm(_ModelForm):
@@ -66,9 +44,14 @@ class ScheduleForm(_ModelForm):
     class Meta:
         model = JobSchedule
         fields = definitions.FIELDS
+        field_classes = {
+            name: DurationField if OPTIONS[name].clean is checks.seconds else WholeNumberField
+            for name in STORED
+            if not isinstance(OPTIONS[name].default, str)
+        }
         widgets = {
             "description": forms.Textarea({"class": "vLargeTextField", "rows": 2}),
-            "cron": forms.TextInput(_CODE | {"placeholder": "0 3 * * *"}),
+            "cron": forms.TextInput(CODE | {"placeholder": "0 3 * * *"}),
             "timezone": forms.TextInput({"class": "vTextField", "list": "cron-zones"}),
             "unique_key": forms.TextInput({"class": "vTextField"}),
         }
@@ -91,16 +74,21 @@ class ScheduleForm(_ModelForm):
         self.shown: dict[str, str] = {}
         if self.instance.pk:
             self.shown = {name: self.data.get(f"shown-{name}", stored[name]) for name in stored}
+        for field in self.fields.values():
+            # Or Back would put the old values into a new page, where they would pass for edits.
+            field.widget.attrs["autocomplete"] = "off"
+        if isinstance(payload := self.fields.get("payload"), PayloadField):
+            payload.handler = registry.handlers.get(self.data.get("job_name", ""))
         if isinstance(jobs := self.fields.get("job_name"), forms.ChoiceField):
             names = sorted({*registry.handlers, self.instance.job_name} - {""})
             jobs.choices = [("", "---------"), *zip(names, names, strict=True)]
         for difference in differences(self.instance):
-            if field := self.fields.get(difference.field):
-                field.help_text = format_html(
+            if differing := self.fields.get(difference.field):
+                differing.help_text = format_html(
                     '<strong class="cron-differs">{} <code>{}</code></strong> {}',
                     gettext("Differs from the code, which says"),
                     difference.in_code,
-                    field.help_text,
+                    differing.help_text,
                 )
 
     def clean_name(self) -> str:
@@ -111,11 +99,11 @@ class ScheduleForm(_ModelForm):
         return typed if typed == self.instance.queue else tidy(typed or "") or None
 
     def clean_cron(self) -> str:
-        with _as_validation_error():
+        with as_validation_error():
             return Timetable.parse(self.cleaned_data["cron"], "UTC").expression
 
     def clean_timezone(self) -> str:
-        with _as_validation_error():
+        with as_validation_error():
             return Timetable.parse("* * * * *", self.cleaned_data["timezone"]).timezone
 
     def clean_description(self) -> str:
@@ -130,6 +118,7 @@ class ScheduleForm(_ModelForm):
         untouched = {name for name in values if _digest(values[name]) == self.shown.get(name)}
         self.changed_data = [name for name in values if name not in untouched]
         values.update({name: getattr(self.instance, name) for name in untouched})
+        self._refuse_conflicts()
 
         candidate = copy(self.instance)
         vars(candidate).update(values)
@@ -139,9 +128,28 @@ class ScheduleForm(_ModelForm):
             except InvalidInputError as error:
                 self.add_error(error.field if error.field in self.fields else None, error.reason)
         handler = registry.handlers.get(candidate.job_name)
-        if handler and "payload" in values and (misfit := handler.misfit(candidate.payload)):
-            self.add_error("payload", misfit)
+        if handler and "payload" in values:
+            is_edited = "payload" in self.changed_data
+            misfit = handler.misfit(candidate.payload)
+            if hint := misfit or (is_edited and quoted_by_mistake(handler, candidate.payload)):
+                self.add_error("payload", hint)
         return values
+
+    def _refuse_conflicts(self) -> None:
+        """A field that somebody else has changed meanwhile is replaced only by a second save."""
+        wording = gettext(
+            "Somebody else has changed this to %(theirs)s since you opened the page. "
+            "Save again to replace that with %(yours)s."
+        )
+        for name in self.shown.keys() & self.changed_data:
+            theirs, yours = getattr(self.instance, name), self.cleaned_data[name]
+            if _digest(theirs) not in (self.shown[name], _digest(yours)):
+                self.shown[name] = _digest(theirs)
+                both = {
+                    "theirs": briefly(name, theirs, reveal=True),
+                    "yours": briefly(name, yours, reveal=True),
+                }
+                self.add_error(name, wording % both)
 
 
 def _digest(value: Any) -> str:
@@ -149,11 +157,3 @@ def _digest(value: Any) -> str:
     if isinstance(value, str):
         value = value.replace("\r\n", "\n").strip() or None
     return definitions.digest(value)
-
-
-@contextmanager
-def _as_validation_error() -> Iterator[None]:
-    try:
-        yield
-    except InvalidInputError as error:
-        raise forms.ValidationError(error.reason) from None

@@ -6,7 +6,7 @@ from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
 from django.db import router
 from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern, path
+from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -23,7 +23,7 @@ from ..dashboard import charts
 from ..paging import UncountedList
 from . import preview
 from .actions import ScheduleActions
-from .differences import differences, is_declared
+from .differences import differences, fingerprint, is_declared
 from .form import ScheduleForm
 from .rows import LARGE_COLUMNS, ScheduleRow
 
@@ -76,7 +76,7 @@ class JobScheduleAdmin(ScheduleActions):
     list_per_page = 25
     list_max_show_all = 100
     ordering = ["name"]
-    search_fields = ["name", "job_name", "description"]
+    search_fields = ["name", "job_name", "description", "cron", "timezone"]
     readonly_fields = ["handler", "next_runs"]
     fieldsets = [
         (None, {"fields": ["name", "description", "enabled"]}),
@@ -100,6 +100,12 @@ class JobScheduleAdmin(ScheduleActions):
     def get_list_display(self, request: HttpRequest) -> Any:
         hidden = () if self.has_change_permission(request) else ("controls",)
         return [name for name in super().get_list_display(request) if name not in hidden]
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
+        fields = search_term.replace("\x00", "").split()
+        if len(fields) >= 5 and "*" in search_term:  # As separate words, it would match any cron.
+            return queryset.filter(cron__iexact=" ".join(fields).strip("\"'")), False
+        return super().get_search_results(request, queryset, search_term)
 
     # The form.
 
@@ -134,9 +140,7 @@ class JobScheduleAdmin(ScheduleActions):
         return format_html('<div id="cron-preview" aria-live="polite">{}</div>', runs)
 
     def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(self.preview_view)
-        name = f"{self.opts.app_label}_{self.opts.model_name}_preview"
-        return [path("preview/", view, name=name), *super().get_urls()]
+        return [self.route("preview/", "preview", self.preview_view), *super().get_urls()]
 
     def preview_view(self, request: HttpRequest) -> HttpResponse:
         if not (self.has_view_or_change_permission(request) or self.has_add_permission(request)):
@@ -168,6 +172,7 @@ class JobScheduleAdmin(ScheduleActions):
             "fault": fault,
             "is_declared": is_declared(schedule),
             "differences": differences(schedule),
+            "fingerprint": fingerprint(schedule),
             "durations": charts.durations(row.runs),
             "all_runs_url": access.jobs.list_url(schedule=pk),
         }

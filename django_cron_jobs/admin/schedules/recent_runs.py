@@ -23,7 +23,7 @@ _NEWEST_RUNS = """
 """
 _COLUMNS = (
     "id, name, schedule_id, status, scheduled_for, created_at, started_at, finished_at, "
-    "resolved_at, cancel_requested, attempts, last_error"
+    "resolved_at, cancel_requested, attempts, attempts_before_replay, last_error"
 )
 
 

@@ -70,7 +70,8 @@ class ScheduleRow:
         for job in reversed(self.runs):
             if (job.status, job.started_at or job.finished_at) == last:
                 return self.access.jobs.page_url(job.pk)
-        return ""
+        further_back = self.schedule.stats.last_job_id
+        return self.access.jobs.page_url(further_back) if further_back and self.runs else ""
 
     def strip(self) -> str:
         return strip(self.runs, self.access.jobs) if self.runs else display.NOTHING
@@ -85,7 +86,8 @@ class ScheduleRow:
             return ""
         toggle = ("disable", _("Disable")) if self.schedule.enabled else ("enable", _("Enable"))
         return format_html(
-            '<span class="cron-buttons">{}{}</span>',
+            '<span class="cron-buttons" id="buttons-{}">{}{}</span>',
+            self.schedule.pk,
             self._button("run_now", _("Run now"), "cron-button cron-primary"),
             self._button(*toggle, "cron-button"),
         )

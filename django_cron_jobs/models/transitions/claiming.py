@@ -12,7 +12,7 @@ from django.db import models
 
 from ...core import clock, registry
 from ...core.options import OPTIONS, OVERRIDABLE, STORED
-from ...core.runs import Claim
+from ...core.runs import Claim, News
 from ...core.states import Status
 from ...db import bulk
 from ...db.bulk import Row
@@ -30,6 +30,7 @@ CLAIM_COLUMNS = (
 )
 # Payloads that are not small are read this many at a time, until a claim has this many bytes.
 LARGE_AT_A_TIME, BUDGET = 8, 4 * 2**20
+_BLANK = {"progress": None, "live_output": None}
 
 
 class Claiming(models.Manager["Job"]):
@@ -62,7 +63,8 @@ class Claiming(models.Manager["Job"]):
                 if place >= slots and (not claim.may_wait or claim.name in slow):
                     break
                 claims.append(claim)
-                changes[claim.job_id] = taken | {"started_at": now if place < slots else None}
+                started_at = now if place < slots else None
+                changes[claim.job_id] = taken | _BLANK | {"started_at": started_at}
             bulk.update(jobs, changes)
         return claims
 
@@ -73,7 +75,7 @@ class Claiming(models.Manager["Job"]):
         front, parameters = among.query(dialect, among.prefixes, columns, limit, lock=True)
         sql = dialect.update_selected(
             self.model._meta.db_table,
-            "status = 'processing', attempts = attempts + 1, "
+            "status = 'processing', attempts = attempts + 1, progress = NULL, live_output = NULL, "
             "worker = %s, token = %s, started_at = %s",
             f"SELECT id FROM ({front}) AS front WHERE name = ANY(%s)",
             ", ".join([*CLAIM_COLUMNS, "payload AS payload_json", "worker", "token"]),
@@ -113,6 +115,19 @@ class Claiming(models.Manager["Job"]):
         jobs = self.all()
         with write_transaction(jobs.db):
             bulk.update(jobs, {job_id: {"started_at": at} for job_id, at in starts.items()})
+
+    def publish(self, news: Mapping[tuple[int, str], News]) -> None:
+        """Show what running jobs have printed, by their claims. It also survives their worker."""
+        jobs: Any = self.all()
+        for keys in bulk.batches(news, lambda key: len(news[key].output)):
+            with write_transaction(jobs.db):
+                running = jobs.with_ids([pk for pk, _ in keys]).filter(status=Status.PROCESSING)
+                ours = news.keys() & running.lock_unless_busy().values_list("id", "token")
+                rows = {
+                    key[0]: dict(zip(("live_output", "progress"), news[key], strict=True))
+                    for key in ours
+                }
+                bulk.update(jobs, rows)
 
 
 def as_claim(row: Mapping[str, Any]) -> Claim:

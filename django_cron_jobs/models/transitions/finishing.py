@@ -27,9 +27,9 @@ class Finishing(PrimaryQuerySet["Job"]):
     def held_by(self, worker: str) -> Self:
         return self.filter(status=Status.PROCESSING, worker=worker)
 
-    def as_they_stand(self) -> list[Row]:
+    def as_they_stand(self, *more: str) -> list[Row]:
         """Rows from which to make the claims on these jobs, for somebody else to end."""
-        return list(self.values(*CLAIM_COLUMNS, "worker", "token", "started_at"))
+        return list(self.values(*CLAIM_COLUMNS, "worker", "token", "started_at", *more))
 
     def finish(self, reports: Sequence[Report]) -> list[Verdict]:
         """processing -> whatever each report calls for.
@@ -100,7 +100,9 @@ class Finishing(PrimaryQuerySet["Job"]):
 
 def _changes(verdict: Verdict) -> Row:
     report, failure = verdict.report, verdict.report.failure
-    changes: Row = {"status": verdict.status, "started_at": report.started_at}
+    changes: Row = {"status": verdict.status, "started_at": report.started_at, "live_output": None}
+    if report.progress:
+        changes["progress"] = report.progress
     if verdict.status in FINISHED:
         changes["finished_at"] = report.finished_at
     if verdict.retry_at:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from django.db.models import F
@@ -29,7 +30,14 @@ class Replaying(PrimaryQuerySet["Job"]):
 
     def resolve(self) -> int:
         """Take dead letters out of the queue. They stay failed."""
-        return self.unresolved().update(resolved_at=clock.now())
+        return self.resolve_at(clock.now())
+
+    def resolve_at(self, instant: datetime) -> int:
+        """The instant also tells these jobs from those resolved at other times, for an undo."""
+        return self.unresolved().update(resolved_at=instant)
+
+    def reopen(self) -> int:
+        return self.filter(status=Status.FAILED).exclude(resolved_at=None).update(resolved_at=None)
 
     def replay(self) -> int:
         """Replay all that can be, then raise JobConflict if any was blocked."""

@@ -1,7 +1,6 @@
 // Keeps a page current by fetching it again and changing only what differs.
 "use strict";
 {
-    const INTERVAL = 5000;
     const PATIENCE = 10000;
     const live = document.querySelector("[data-refresh]");
     let timer;
@@ -13,7 +12,7 @@
             return;
         }
         if (node.nodeType !== Node.ELEMENT_NODE) {
-            node.nodeValue = fresh.nodeValue;
+            morphText(node, fresh.nodeValue);
             return;
         }
         if (node.nodeName === "DETAILS") {
@@ -28,6 +27,26 @@
             node.setAttribute(name, value);
         }
         morphChildren(node, fresh);
+    }
+
+    // Only the end is replaced, so that output can grow under a selection, and is followed by a
+    // reader who is at its end.
+    function morphText(node, text) {
+        let same = 0;
+        while (same < node.length && node.data[same] === text[same]) {
+            same++;
+        }
+        const box = node.parentElement.closest("pre");
+        const selection = getSelection();
+        const range = selection.isCollapsed ? null : selection.getRangeAt(0);
+        if (box && range?.endContainer === node && range.endOffset > same) {
+            return; // Long output is losing its middle. That can wait until the reader has done.
+        }
+        const isAtEnd = box && box.scrollTop + box.clientHeight >= box.scrollHeight - 4;
+        node.replaceData(same, node.length - same, text.slice(same));
+        if (isAtEnd && !range) {
+            box.scrollTop = box.scrollHeight;
+        }
     }
 
     // Children are paired by id, or else in order among those of the same kind.
@@ -45,11 +64,12 @@
         });
         unpaired.forEach((child) => child.remove());
 
-        // Moving a node takes the focus from it, so the others are arranged around that one.
+        // Moving a node takes the focus and the selection from it, so the others are arranged around that one.
         let next = null;
         for (const child of children.reverse()) {
             const inPlace = child.parentNode === parent && child.nextSibling === next;
-            if (!inPlace && !child.contains(document.activeElement)) {
+            const isInUse = [document.activeElement, getSelection().anchorNode].some((each) => child.contains(each));
+            if (!inPlace && !isInUse) {
                 parent.insertBefore(child, next);
             }
             next = child;
@@ -88,9 +108,9 @@
         fetching = true;
         warn(await update().catch(() => "stale"));
         fetching = false;
-        timer = setTimeout(refresh, INTERVAL);
+        timer = setTimeout(refresh, Number(live.dataset.refresh));
     }
 
     document.addEventListener("visibilitychange", refresh);
-    timer = setTimeout(refresh, INTERVAL);
+    timer = setTimeout(refresh, Number(live.dataset.refresh));
 }

@@ -16,6 +16,10 @@ class Ended(NamedTuple):
     ending: tuple[Any, ...]
 
 
+class Progressed(NamedTuple):
+    progress: dict[str, Any] | None
+
+
 class Ready(NamedTuple):
     """The child has loaded the project, or cleared up after a job."""
 

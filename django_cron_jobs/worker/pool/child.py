@@ -20,6 +20,7 @@ from django.core.cache import caches
 from django.db import connections
 
 from ...core import clock, conf, logs
+from ...core.meters import Meter
 from ...core.runs import Claim, Report
 from ...db.dialects import dialect_of
 from ...exceptions import JobStopped
@@ -28,6 +29,7 @@ from . import lifeline, stacks
 from .baseline import Baseline
 from .channel import Channel, Ended, Ready
 from .event_loop import EventLoop
+from .progress_relay import ProgressRelay
 from .streams import Streams, to_console
 
 # Has a child write down where it is, and raise JobStopped with the reason that it was sent.
@@ -74,6 +76,7 @@ def warm_up() -> None:
 class Child:
     def __init__(self, ends: Descriptors) -> None:
         self._ends, self._channel = ends, Channel(ends.channel)
+        self._relay = ProgressRelay(self._channel)
         self._loop, self._until_exit = EventLoop(), ExitStack()
         lifeline.watch(ends.lifeline_read)
         for descriptor in ends.channel, ends.reasons, ends.stacks, ends.console, ends.lifeline_read:
@@ -103,7 +106,8 @@ class Child:
                 pass
             [(claim, clock.offset)] = assignments
             self._streams.begin(claim.run)
-            report = baseline.run(partial(_execute, claim))
+            report = baseline.run(partial(_execute, claim, self._relay.begin()))
+            self._relay.end()
             if not execution.stop.has_landed:
                 self._channel.add(Ended(report.ending()))
             is_last = claim.options.fresh_process or execution.stop.reason
@@ -146,8 +150,8 @@ class Child:
             signal.signal(signum, signal.SIG_DFL)
 
 
-def _execute(claim: Claim) -> Report:
-    report, error = execution.execute(claim)
+def _execute(claim: Claim, meter: Meter) -> Report:
+    report, error = execution.execute(claim, meter)
     if error and not execution.stop.has_landed:
         with to_console(), suppress(Exception):  # The report already has the traceback.
             execution.log_exception(claim, error)

@@ -8,14 +8,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
 from django.core.management import CommandError
 
 from ...core import clock
-from ...core.runs import Claim, Report
+from ...core.runs import Claim, News, Report
 from ...core.states import Outcome
 from .backlog import Backlog
 from .children import Children
@@ -24,6 +24,7 @@ from .start_method import Launcher
 
 # A job that has found no slot by then goes back, so that another worker can take it.
 _LONGEST_WAIT_FOR_A_SLOT = 0.5
+_QUICK_JOB = timedelta(seconds=0.5)
 _SHUTDOWN = Stop("shutdown", Outcome.INTERRUPTED, "Interrupted", "its worker was shutting down")
 
 
@@ -101,6 +102,17 @@ class Dispatcher:
         """Start children for jobs that are pending, and will be claimed as each has booted."""
         if jobs:
             self._order(self._children.want, jobs)
+
+    def take_news(self) -> dict[tuple[int, str], News]:
+        """Of the jobs that have run for a while. A torn reading is mended by the next."""
+        since = clock.now() - _QUICK_JOB
+        busy = [(slot, slot.claim, slot.started_at) for slot in list(self._children.slots)]
+        news = [
+            (slot, claim, slot.news())
+            for slot, claim, at in busy
+            if claim and at and at < since and slot.has_news
+        ]
+        return {claim.key: each for slot, claim, each in news if slot.claim is claim}
 
     def collect(self) -> list[Report]:
         return [self._reports.popleft() for _ in range(len(self._reports))]

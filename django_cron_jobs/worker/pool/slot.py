@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...core import clock, conf
 from ...core.output import Output
-from ...core.runs import Claim, Failure, Report
+from ...core.runs import Claim, Failure, News, Report
 from ...core.states import Outcome
 from . import stacks
-from .channel import Channel, Ended, Ready
+from .channel import Channel, Ended, Progressed, Ready
 from .child import STOP_JOB, Descriptors
 from .start_method import Launcher
 
@@ -41,6 +41,8 @@ class Slot:
         self.idle_since = self.bury_by = self._times_out_at = math.inf
         self.deadline = time.monotonic() + _patience() * slowness
         self.changed = ""
+        self.has_news = False  # It has printed or progressed since `news` was last called.
+        self._progress: dict[str, Any] | None = None
         self._first_to_raise = math.inf  # The lowest attempt number that has raised here.
         self._ended: Report | None = None
         self._stop: Stop | None = None
@@ -86,6 +88,7 @@ class Slot:
         self.channel.flush()
         self.claim = claim._replace(payload_json="")  # It may be large, and the job long.
         self.started_at, self._output = clock.now(), Output()
+        self._progress, self.has_news = None, False
         self.is_used, self._times_out_at = (
             True,
             time.monotonic() + (claim.options.timeout or math.inf),
@@ -103,7 +106,9 @@ class Slot:
     def receive(self) -> Report | None:
         """Read what the child says. Raises EOFError or OSError if it has gone."""
         for message in self.channel.read():
-            if isinstance(message, Ended) and self.claim:
+            if isinstance(message, Progressed):
+                self._progress, self.has_news = message.progress, True
+            elif isinstance(message, Ended) and self.claim:
                 self._ended = Report(self.claim, *message.ending)
                 if not (self.claim.options.fresh_process or self.is_leaving):
                     self.deadline = time.monotonic() + _patience()
@@ -127,6 +132,7 @@ class Slot:
         except BlockingIOError:
             return True
         self._output.write(data)
+        self.has_news |= bool(data)
         # Whole lines only, so that jobs running side by side do not garble each other's.
         lines, newline, self._unfinished_line = (self._unfinished_line + data).rpartition(b"\n")
         if newline:
@@ -134,6 +140,10 @@ class Slot:
         if len(self._unfinished_line) > _LONGEST_HELD_LINE:
             self._end_line()
         return bool(data)
+
+    def news(self) -> News:
+        self.has_news = False
+        return News(self._output.text(), self._progress)
 
     def _end_line(self) -> None:
         if self._unfinished_line:
@@ -206,7 +216,7 @@ class Slot:
         self.read_output()  # All that it printed was in the pipe before it answered or died.
         self._end_line()
         if report:
-            report.output = self._output.text()
+            report.output, report.progress = self._output.text(), report.progress or self._progress
         self.claim = self._ended = None
         return report
 

@@ -1,0 +1,141 @@
+"""Finding jobs by number, by text, or by a value in their payloads.
+
+No index can answer that on every database. So it looks through the newest jobs for as long as it
+has time, and says where it stopped.
+"""
+
+import json
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db.models import TextField
+from django.db.models.functions import Cast
+from django.utils.text import Truncator
+from django.utils.translation import gettext as _
+
+from ...core.masking import STARS, Masker
+from ...core.text import tidy
+from ...models import Job
+from ...models.job import JobQuerySet
+
+STRETCH = 20_000
+SECONDS = 1.0
+MOST_HITS = 1000
+_PAYLOADS_AT_A_TIME = 100
+_TEXT_FIELDS = ("name", "schedule_name", "unique_key", "last_error")
+
+
+@dataclass
+class Found:
+    reasons: dict[int, str] = field(default_factory=dict)  # By id. Empty for a match in the text.
+    floor: int | None = None  # The newest job that was not looked at.
+
+
+def job_number(search: str) -> int | None:
+    match = re.fullmatch(r"#? ?([0-9]{1,18})", tidy(search))
+    return int(match[1]) if match else None
+
+
+def search(
+    jobs: JobQuerySet,
+    typed: str,
+    in_text: Callable[[JobQuerySet], JobQuerySet],
+    *,
+    down_to: int | None = None,
+) -> Found:
+    """`down_to` repeats an earlier search as far as that one came, however long it takes."""
+    found, wanted, number = Found(), Wanted(typed), job_number(typed)
+    if number is not None and jobs.filter(pk=number).exists():
+        found.reasons[number] = _("Its number")
+    if number is not None and "#" in typed:
+        return found
+    until = time.monotonic() + SECONDS
+
+    def has_done_enough() -> bool:
+        return down_to is None and (time.monotonic() > until or len(found.reasons) > MOST_HITS)
+
+    newest = Job.objects.order_by("-id").values_list("id", flat=True)
+    top = jobs.order_by("-id").values_list("id", flat=True).first()
+    while top and top > (down_to or 0):
+        bottom = max(top - STRETCH, down_to or 0)
+        stretch = jobs.filter(id__gt=bottom, id__lte=top).order_by("-id")
+        for last_read, reasons in wanted.matches_in(stretch):
+            found.reasons |= reasons
+            if has_done_enough():
+                bottom = last_read - 1 if last_read else bottom
+                break
+        if number is None:
+            ids = in_text(stretch.filter(id__gt=bottom)).values_list("id", flat=True)
+            found.reasons = dict.fromkeys(ids, "") | found.reasons
+        top = newest.filter(id__lte=bottom).first()
+        if has_done_enough():
+            break
+    found.floor = top
+    return found
+
+
+def reason_in_text(job: Job, typed: str) -> str:
+    words = [word.strip("\"'") for word in typed.lower().split()]
+    for name in _TEXT_FIELDS:
+        if any(word in (getattr(job, name) or "").lower() for word in words):
+            return _("Its %(field)s") % {"field": getattr(Job, name).field.verbose_name}
+    return ""
+
+
+class Wanted:
+    """A value, perhaps under a key. It matches a whole value, or a whole word of one."""
+
+    def __init__(self, typed: str) -> None:
+        self._whole = _plain(typed)
+        named = re.fullmatch(r"([\w\"'.*-]+) ?[=:] ?(.+)", tidy(typed))
+        self._key, self._value = map(_plain, named.groups() if named else ("", typed))
+        self._masker = Masker()
+
+    def matches_in(self, jobs: JobQuerySet) -> Iterator[tuple[int | None, dict[int, str]]]:
+        """For each batch of candidates, the id of its last (if more follow), and its matches."""
+        # Letters and digits are the only part of a value that every database stores as it is typed.
+        clue = max(re.findall(r"[a-z0-9]+", self._value), key=len, default="")
+        candidates = jobs.alias(text=Cast("payload", TextField())).filter(text__icontains=clue)
+        rows = candidates.values_list("id", "payload")
+        while True:
+            batch = list(rows[:_PAYLOADS_AT_A_TIME])
+            reasons = {pk: reason for pk, payload in batch if (reason := self._find_in(payload))}
+            if len(batch) < _PAYLOADS_AT_A_TIME:
+                yield None, reasons
+                return
+            yield batch[-1][0], reasons
+            rows = candidates.filter(id__lt=batch[-1][0]).values_list("id", "payload")
+
+    def _find_in(self, payload: Any) -> str:
+        try:
+            if next(self._places(payload, ()), None) is None:  # Masking is the slow part.
+                return ""
+            return next(self._places(self._masker.mask(payload), ()), "")
+        except RecursionError:
+            return ""
+
+    def _places(self, value: Any, path: tuple[str, ...]) -> Iterator[str]:
+        if isinstance(value, dict):
+            for key, each in value.items():
+                yield from self._places(each, (*path, key))
+        elif isinstance(value, list):
+            for each in value:
+                yield from self._places(each, path)
+        else:
+            text = value if isinstance(value, str) else json.dumps(value)
+            dotted = ".".join(path)
+            is_under_key = f".{dotted.lower()}".endswith(f".{self._key}")
+            wanted = self._value if self._key and is_under_key else self._whole
+            if wanted != STARS and wanted in text.lower() and _has_word(text.lower(), wanted):
+                yield f"{dotted} = {Truncator(text[:200]).chars(80)}"
+
+
+def _has_word(text: str, word: str) -> bool:
+    return bool(re.search(rf"(?<![^\s=/?&]){re.escape(word)}(?![^\s/?&,])", text))
+
+
+def _plain(typed: str) -> str:
+    return tidy(typed).strip("\"'“”‘’").lower()  # noqa: RUF001

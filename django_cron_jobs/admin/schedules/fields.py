@@ -1,0 +1,115 @@
+"""Form fields that take what people really type, or say what is wrong with it."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext
+
+from ...core import durations, payloads, registry
+from ...exceptions import InvalidInputError
+from ...handlers.commands import CommandHandler
+
+_MAX_INDENTED = 10_000
+_SHORT_TEXT = forms.TextInput({"class": "vTextField cron-short"})
+CODE = {"class": "vTextField cron-code", "spellcheck": "false"}
+
+
+@contextmanager
+def as_validation_error() -> Iterator[None]:
+    try:
+        yield
+    except InvalidInputError as error:
+        raise forms.ValidationError(error.reason) from None
+
+
+class DurationField(forms.Field):
+    """Text, since a number input drops letters in silence, and would save 10m as 10."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        kwargs["widget"] = _SHORT_TEXT
+        super().__init__(**kwargs)
+
+    def prepare_value(self, value: Any) -> Any:
+        return durations.spell(value) if isinstance(value, float) else value
+
+    def to_python(self, value: Any) -> float | None:
+        with as_validation_error():
+            return durations.parse("duration", value) if (value or "").strip() else None
+
+
+class WholeNumberField(forms.IntegerField):
+    def __init__(self, **kwargs: Any) -> None:
+        kwargs["widget"] = _SHORT_TEXT
+        super().__init__(**kwargs)
+
+
+class PayloadWidget(forms.Textarea):
+    # URL-encoding could triple a payload, and take it past DATA_UPLOAD_MAX_MEMORY_SIZE.
+    needs_multipart_form = True
+
+
+class PayloadField(forms.Field):
+    widget = PayloadWidget(CODE | {"class": "vLargeTextField cron-code", "rows": 4})
+    handler: registry.Handler | None = None  # The chosen one, for a better hint.
+
+    def prepare_value(self, value: Any) -> str:
+        if isinstance(value, str):  # As it was typed.
+            return value
+        compact = json.dumps({} if value is None else value, ensure_ascii=False)
+        if len(compact) > _MAX_INDENTED or not value:
+            return compact
+        return json.dumps(value, ensure_ascii=False, indent=2)
+
+    def to_python(self, value: str | None) -> payloads.Payload:
+        typed = (value or "").strip() or "{}"
+        if isinstance(self.handler, CommandHandler) and not typed.startswith(("{", "[")):
+            example = json.dumps({"args": typed[:200]}, ensure_ascii=False)
+            raise forms.ValidationError(gettext("A command's arguments go in JSON: %s") % example)
+        try:
+            parsed = json.loads(typed)
+        except (ValueError, RecursionError) as error:
+            raise forms.ValidationError(_why_not_json(typed, error)) from None
+        with as_validation_error():
+            return payloads.clean(parsed)
+
+
+def _why_not_json(typed: str, error: Exception) -> str:
+    at = getattr(error, "pos", 0)
+    before, after = typed[:at].rstrip(), typed[at:]
+    if re.match("[“”„‘’]", after):  # noqa: RUF001
+        cause = gettext('It has curly quotes. Use straight ones: "kind".')
+    elif after.startswith("'"):
+        cause = gettext('It has single quotes. Use double ones: "kind".')
+    elif re.match(r",+\s*[]}]", "," * before.endswith(",") + after):  # Pythons differ in where.
+        cause = gettext("It has a comma after the last item. Remove that comma.")
+    elif word := re.match(r"True|False|None", after):
+        cause = gettext("Write %(word)s as %(json)s.") % {
+            "word": word[0],
+            "json": {"None": "null"}.get(word[0], word[0].lower()),
+        }
+    else:
+        return gettext('This is not JSON, such as {"kind": "daily"}: %(error)s.') % {"error": error}
+    return gettext("This is not JSON (line %(line)d). %(cause)s") % {
+        "line": typed.count("\n", 0, at) + 1,
+        "cause": cause,
+    }
+
+
+def quoted_by_mistake(handler: registry.Handler, payload: payloads.Payload) -> str | None:
+    """A hint, if text is given for a parameter that is annotated as a number or a boolean."""
+    for name, parameter in handler.signature.parameters.items():
+        kind = getattr(parameter.annotation, "__name__", str(parameter.annotation))
+        kind = kind.removesuffix(" | None")
+        if kind in ("int", "float", "bool") and isinstance(text := payload.get(name), str):
+            wording = gettext(
+                "%(name)s takes %(kind)s, and quotes make it text. "
+                'Write it like "%(name)s": %(example)s.'
+            )
+            is_number = kind != "bool" and re.fullmatch(r"-?[0-9.]{1,20}", text)
+            example = text if is_number else {"bool": "true"}.get(kind, "3")
+            return wording % {"name": name, "kind": kind, "example": example}
+    return None
