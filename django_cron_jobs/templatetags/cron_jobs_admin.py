@@ -1,6 +1,7 @@
-"""Django imports every app's tags, also in a project that has no admin."""
+"""Django imports every tag library as its engine starts. Ours needs the admin, which may not be
+installed, and which a theme may be in the middle of importing."""
 
-from django.apps import apps
+from django.utils.functional import SimpleLazyObject
+from django.utils.module_loading import import_string
 
-if apps.is_installed("django.contrib.admin"):
-    from ..admin.template_tags import register  # noqa: F401
+register = SimpleLazyObject(lambda: import_string("django_cron_jobs.admin.template_tags.register"))

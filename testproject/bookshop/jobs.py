@@ -5,7 +5,7 @@ import logging
 import random
 import time
 
-from django_cron_jobs import PermanentError, job, register_command
+from django_cron_jobs import PermanentError, job, progress, register_command
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +56,8 @@ def sales_report(top: int = 10) -> None:
 @job("search.reindex")
 def reindex() -> None:
     """Rebuild the search index, a book at a time."""
-    for title in PRICES:
+    for done, title in enumerate(PRICES):
+        progress(done, len(PRICES), "books")
         time.sleep(6)
         print(f"Indexed {title}")
 
