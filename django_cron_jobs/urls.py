@@ -7,6 +7,7 @@ from .api.routing import Operation, route
 
 app_name = "django_cron_jobs"
 
+_metrics = route(GET=Operation(views.show_metrics, "view_job"))
 _schedules = route(GET=Operation(views.list_schedules, "view_jobschedule", paging.PARAMETERS))
 _schedule = route(
     GET=Operation(views.show_schedule, "view_jobschedule"),
@@ -23,6 +24,8 @@ _resolve = route(POST=Operation(views.resolve_dead_letter, "change_deadletter"))
 urlpatterns = [
     path("health/", views.check_health, name="health"),
     path("health", views.check_health),
+    path("metrics/", _metrics, name="metrics"),
+    path("metrics", _metrics),
     path("schedules/", _schedules, name="schedules"),
     path("schedules/<path:name>/trigger/", _trigger, name="trigger"),
     path("schedules/<path:name>/", _schedule, name="schedule"),

@@ -39,6 +39,24 @@ def test_only_the_final_failure_is_a_failure_and_it_is_on_record_by_then(listen)
     assert [(job.status, job.attempts) for job in seen] == [("failed", 3)]
 
 
+def test_a_cancel_is_announced_once_the_job_has_ended(listen):
+    cancelled = listen(signals.job_cancelled)
+    waiting, running = Job.objects.enqueue("echo", delay=60), Job.objects.enqueue("fail")
+    listen(signals.job_started, lambda **_: (running.cancel(), cancelled.append("asked")))
+
+    waiting.cancel()
+    testing.drain()
+
+    first, asked, second = cancelled
+    assert (first["run"].id, asked, second["run"].id) == (waiting.pk, "asked", running.pk)
+
+
+def test_a_worker_announces_that_it_has_started(fleet):
+    worker = fleet.run_once(SANDBOX_IMPORTS=["tests.sandbox.observers"])
+
+    assert [entry["pid"] for entry in ledger.read("worker_started")] == [worker.pid]
+
+
 def test_a_schedule_announces_a_firing_and_an_overlap(listen):
     fired, skipped = listen(signals.schedule_fired), listen(signals.schedule_skipped)
     rows.schedule()
@@ -80,6 +98,7 @@ def test_the_start_and_the_exception_are_seen_in_the_child_and_the_rest_in_the_s
     worker = fleet.run_once(SANDBOX_IMPORTS=["tests.sandbox.observers"], LOGGING={"version": 1})
 
     assert {(entry["event"], entry["pid"] == worker.pid) for entry in ledger.read()} == {
+        ("worker_started", True),
         ("schedule_fired", True),
         ("job_started", False),
         ("tracked", False),

@@ -7,7 +7,7 @@ from ..core import clock
 from ..core.masking import mask
 from ..core.options import STORED
 from ..models import Job, JobAttempt, JobSchedule, Worker
-from ..monitoring import health, stats
+from ..monitoring import health, lateness, stats
 
 Document = dict[str, Any]
 
@@ -16,7 +16,7 @@ _SCHEDULE = (
     *("last_run_at", "last_result", "last_duration", "last_success_at", "last_error"),
     *("run_count", "fail_count", "consecutive_failures", "finished", "retired_at"),
 )
-_SCHEDULE_OPTIONS = ("allow_overlap", "unique_key", "missed_run_policy", *STORED)
+_SCHEDULE_OPTIONS = ("allow_overlap", "unique_key", "missed_run_policy", "succeed_within", *STORED)
 _JOB = (
     *("id", "name", "status", "queue", "priority", "attempts", "unique_key", "scheduled_for"),
     *("created_at", "run_at", "started_at", "finished_at", "duration", "resolved_at"),
@@ -30,11 +30,14 @@ _WORKER = ("name", "hostname", "pid", "state", "concurrency", "queues", "heartbe
 
 
 def schedule(row: JobSchedule) -> Document:
-    return _pick(row, *_SCHEDULE)
+    since = lateness.late_since(row)
+    return _pick(row, *_SCHEDULE) | {"late": bool(since), "late_since": _plain(since)}
 
 
 def schedule_in_full(row: JobSchedule) -> Document:
-    return schedule(row) | _pick(row, *_SCHEDULE_OPTIONS) | {"payload": mask(row.payload)}
+    late = next(lateness.explain([row]), None)
+    why = {"late_cause": late and late.cause, "late_job": late and late.job and late.job.pk}
+    return schedule(row) | why | _pick(row, *_SCHEDULE_OPTIONS) | {"payload": mask(row.payload)}
 
 
 def job(row: Job) -> Document:

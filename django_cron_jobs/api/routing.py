@@ -68,7 +68,7 @@ def endpoint(respond: View) -> View:
     @csrf_exempt  # access.authorize checks it, for sessions.
     def view(request: HttpRequest, **captured: Any) -> HttpResponse:
         response = _answer(respond, request, captured)
-        if response.status_code == 503:
+        if response.status_code in (501, 503):
             # Django would log it as an error, and so mail ADMINS for each probe of a monitor.
             log_response("Unavailable: %s", request.path, response=response, level="warning")
         return response

@@ -1,9 +1,11 @@
 """The operations. urls.py gives each its path and its permission."""
 
+from importlib.util import find_spec
+
 from django import db
 from django.apps import apps
 from django.db.models import Model
-from django.http import HttpRequest, JsonResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from ..core import logs, values
 from ..core.states import Status
@@ -37,6 +39,14 @@ def check_health(request: HttpRequest) -> JsonResponse:
 def unknown_route(request: HttpRequest) -> JsonResponse:
     hint = "" if request.path.endswith("/") else " Routes end with a slash."
     raise Refusal(404, f"There is no such route.{hint}")
+
+
+def show_metrics(call: Call) -> HttpResponse:
+    if not find_spec("prometheus_client"):
+        raise Refusal(501, 'Metrics need an extra: pip install "django-cron-jobs[metrics]"')
+    from ..monitoring import metrics
+
+    return HttpResponse(metrics.render(), content_type=metrics.CONTENT_TYPE)
 
 
 def list_schedules(call: Call) -> JsonResponse:

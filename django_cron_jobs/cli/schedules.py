@@ -11,6 +11,7 @@ from ..core import clock
 from ..cron import Timetable
 from ..exceptions import InvalidScheduleError
 from ..models import Job, JobSchedule
+from ..monitoring import lateness
 from ..monitoring.schedule_states import State, state_of
 from . import arguments, jobs
 from .console import Console, Exit, span
@@ -54,6 +55,7 @@ def show(console: Console, options: Namespace) -> None:
             ("Payload", json.dumps(document["payload"], ensure_ascii=False)),
             ("Cron", f"{schedule.cron} in {schedule.timezone}"),
             ("State", f"{_state(schedule)} {schedule.last_error}"),
+            *(("Late", each) for each in lateness.explain([schedule])),
             ("Next run", _next_run(schedule)),
             ("Last success", schedule.last_success_at),
             ("Runs", f"{schedule.run_count}, of which {schedule.fail_count} failed"),
@@ -95,6 +97,8 @@ def next_times(console: Console, options: Namespace) -> None:
 
 def _state(schedule: JobSchedule) -> str:
     state = state_of(schedule)
+    if state != State.BROKEN and lateness.late_since(schedule):
+        return "late"
     return "enabled" if state in (State.ACTIVE, State.OVERDUE, State.UNARMED) else state.value
 
 

@@ -1,5 +1,6 @@
 """The CRON_JOBS setting."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, make_dataclass
 from datetime import timedelta
@@ -28,6 +29,14 @@ def _dotted_path(key: str, value: object) -> str | None:
     raise InvalidInputError(key, f"{value!r} is not a dotted path, such as 'myapp.auth.api_user'.")
 
 
+def _secret_url(key: str, value: object) -> str | None:
+    if value is None or isinstance(value, str):
+        url = (value or "").strip()
+        if not url or re.fullmatch(r"(?i:https?)://[^\s/@]+(/[!-~]*)?", url):
+            return url or None
+    raise InvalidInputError(key, "it is not an http:// or https:// URL, in ASCII and with no user.")
+
+
 _OPTIONS = [(name, Any, _key(o.default, o.clean)) for name, o in OPTIONS.items() if o.has_setting]
 
 
@@ -42,6 +51,9 @@ class Settings(make_dataclass("OptionDefaults", _OPTIONS, frozen=True)):  # type
     missed_run_grace: float = _key(60.0, values.seconds)
     unknown_job_grace: float = _key(900.0, values.seconds)
     keep_finished: float = _key(timedelta(days=14).total_seconds(), values.seconds)
+    succeed_within: float = _key(86_400.0, values.seconds)
+    max_queue_lag: float = _key(3600.0, values.seconds)
+    ping_url: str | None = _key(None, _secret_url)
     dlq_alert_threshold: int = _key(0, values.integer, minimum=0)
     alert_reminder_interval: float = _key(86_400.0, values.seconds, minimum=1)
     api_authenticator: str | None = _key(None, _dotted_path)

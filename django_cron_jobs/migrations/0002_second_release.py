@@ -1,5 +1,6 @@
 from django.db import migrations, models
 
+import django_cron_jobs.core.clock
 import django_cron_jobs.models.fields
 
 
@@ -20,6 +21,11 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.AddField(
+            model_name="alert",
+            name="details",
+            field=django_cron_jobs.models.fields.ExactJSONField(null=True),
+        ),
+        migrations.AddField(
             model_name="job",
             name="live_output",
             field=django_cron_jobs.models.fields.ProseField(editable=False, null=True),
@@ -35,6 +41,35 @@ class Migration(migrations.Migration):
             model_name="jobschedule",
             name="declared_extra",
             field=django_cron_jobs.models.fields.ExactJSONField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
+            name="owed_since",
+            field=django_cron_jobs.models.fields.UTCDateTimeField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
+            name="succeed_within",
+            field=models.FloatField(blank=True, null=True, verbose_name="succeed within"),
+        ),
+        # Existing rows get the time of the upgrade, so that no earlier due time makes them late.
+        migrations.AddField(
+            model_name="jobschedule",
+            name="timed_from",
+            field=django_cron_jobs.models.fields.UTCDateTimeField(
+                default=django_cron_jobs.core.clock.now, editable=False, null=True
+            ),
+            preserve_default=False,
+        ),
+        migrations.AddField(
+            model_name="schedulestats",
+            name="covered_as_of",
+            field=django_cron_jobs.models.fields.UTCDateTimeField(null=True),
+        ),
+        migrations.AddField(
+            model_name="schedulestats",
+            name="covered_until",
+            field=django_cron_jobs.models.fields.UTCDateTimeField(null=True),
         ),
         migrations.AddField(
             model_name="schedulestats",
@@ -67,5 +102,13 @@ class Migration(migrations.Migration):
                 fields=["status", "queue", "name", "-priority", "run_at", "id"],
                 name="cron_jobs_job_lane",
             ),
+        ),
+        migrations.AddIndex(
+            model_name="jobschedule",
+            index=models.Index(fields=["owed_since"], name="cron_jobs_schedule_owed"),
+        ),
+        migrations.AddIndex(
+            model_name="jobschedule",
+            index=models.Index(fields=["job_name"], name="cron_jobs_schedule_job"),
         ),
     ]

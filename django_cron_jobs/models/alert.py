@@ -15,7 +15,11 @@ class AlertQuerySet(PrimaryQuerySet["Alert"]):
         if seen._state.adding:
             self.bulk_create([Alert(kind=seen.kind)], ignore_conflicts=True)
         unchanged = self.filter(kind=seen.kind, version=seen.version)
-        return bool(unchanged.update(version=seen.version + 1, **changes))
+        changes["version"] = seen.version + 1
+        if has_swapped := bool(unchanged.update(**changes)):
+            vars(seen).update(changes)
+            seen._state.adding = False
+        return has_swapped
 
     def mark_mailed(self, kind: str, raised_at: datetime) -> None:
         self.filter(kind=kind, raised_at=raised_at).update(mail_again_at=None)
@@ -26,6 +30,9 @@ class Alert(models.Model):
 
     kind = models.CharField(max_length=32, primary_key=True)
     subjects = ExactJSONField(default=list)  # What is in that trouble. Empty once it has cleared.
+    # The names concerned, and those not yet mailed. The first release leaves it as it was, so it
+    # counts only while it carries `raised_at`.
+    details = ExactJSONField(null=True)
     raised_at = UTCDateTimeField(null=True)
     # Stays set until the mail has gone, so that any worker can make up for a failed delivery.
     mail_again_at = UTCDateTimeField(null=True)
@@ -38,3 +45,23 @@ class Alert(models.Model):
 
     def __str__(self) -> str:
         return f"Alert about {self.kind}"
+
+    @property
+    def _current(self) -> dict[str, Any]:
+        details = self.details or {}
+        return details if details.get("raised_at") == str(self.raised_at) else {}
+
+    def names_told(self, unless_recorded: list[str]) -> set[str]:
+        return set(self._current.get("names", unless_recorded) if self.subjects else ())
+
+    @property
+    def unmailed(self) -> list[str]:
+        return self._current.get("unmailed", []) if self.subjects and self.mail_again_at else []
+
+    @staticmethod
+    def details_of(names: list[str], unmailed: list[str], raised_at: datetime | None) -> Any:
+        waiting = set(unmailed)
+        unmailed = [name for name in names if name in waiting]
+        return (
+            {"raised_at": str(raised_at), "names": names, "unmailed": unmailed} if names else None
+        )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from django.db import models
@@ -50,6 +51,9 @@ class ScheduleStats(models.Model):
     last_duration = models.FloatField(null=True)
     last_job_id = models.BigIntegerField(null=True)
     last_success_at = UTCDateTimeField(null=True)
+    # The latest due time that a success has covered, and `last_success_at` when that was written.
+    covered_until = UTCDateTimeField(null=True)
+    covered_as_of = UTCDateTimeField(null=True)
     run_count = models.PositiveBigIntegerField(default=0)
     fail_count = models.PositiveBigIntegerField(default=0)
     consecutive_failures = models.PositiveBigIntegerField(default=0)
@@ -63,6 +67,12 @@ class ScheduleStats(models.Model):
     def __str__(self) -> str:
         return f"Counters of schedule {self.pk}"
 
+    @property
+    def covered(self) -> datetime | None:
+        """The first release's workers record only when a success ended, so that has to do."""
+        is_ours = self.covered_as_of == self.last_success_at
+        return self.covered_until if is_ours else self.last_success_at  # type: ignore[no-any-return]
+
     def add(self, verdict: Verdict) -> None:
         report = verdict.report
         self.last_run_at = report.started_at or report.finished_at
@@ -70,7 +80,9 @@ class ScheduleStats(models.Model):
         self.last_duration = report.duration
         self.run_count += 1
         if verdict.status == Status.COMPLETED:
-            self.last_success_at = report.finished_at
+            covers = report.claim.scheduled_for or self.last_run_at
+            self.covered_until = max(covers, self.covered or covers)
+            self.last_success_at = self.covered_as_of = report.finished_at
             self.consecutive_failures = 0
         else:
             self.fail_count += 1

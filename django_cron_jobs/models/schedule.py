@@ -14,6 +14,7 @@ from ..core.values import MAX_NAME_LENGTH
 from ..cron import MAX_EXPRESSION_LENGTH, Timetable
 from ..db.transactions import write_transaction
 from ..exceptions import InvalidScheduleError
+from ..scheduling.debts import Account
 from ..scheduling.definitions import FIELDS, Definition, Fields, read_declared
 from .counters import ScheduleStats
 from .edits import TracksEdits
@@ -23,6 +24,7 @@ from .options import OptionColumns, optional
 from .transitions.declaring import Declaring
 from .transitions.editing import Editing
 from .transitions.firing import armed
+from .transitions.owing import OWN_COLUMNS, Owing
 
 _WORST_CLOCK_LAG = timedelta(minutes=15)
 _RECENT_RUNS = 10  # The very latest may have been triggered by hand.
@@ -36,7 +38,7 @@ def _counter(name: str) -> Any:
     return property(read)
 
 
-class JobScheduleQuerySet(Declaring, Editing):  # type: ignore[override]
+class JobScheduleQuerySet(Declaring, Editing, Owing):  # type: ignore[override]
     pass
 
 
@@ -59,12 +61,17 @@ class JobSchedule(OptionColumns, TracksEdits):
     )
     queue = NameField(max_length=MAX_NAME_LENGTH, **optional("queue"))
     priority = models.IntegerField(**optional("priority"))
+    succeed_within = models.FloatField(_("succeed within"), null=True, blank=True)
 
     next_run_at = UTCDateTimeField(_("next run"), null=True, editable=False)
     # Tells a schedule with no times left from one that has yet to be armed.
     finished = models.BooleanField(_("finished"), default=False, editable=False)
     last_error = ProseField(_("last error"), blank=True, editable=False)
     firing_token = models.CharField(max_length=32, blank=True, editable=False)
+    # The earliest due time that has fired, and is not known to have had a success since.
+    owed_since = UTCDateTimeField(null=True, editable=False)
+    # When it was re-timed, or upgraded. Earlier times of its timetable were never due.
+    timed_from = UTCDateTimeField(null=True, editable=False)
 
     # What code last declared, to tell its changes from an operator's. Read `declaration`.
     declared = ExactJSONField(null=True, editable=False)
@@ -87,7 +94,11 @@ class JobSchedule(OptionColumns, TracksEdits):
     class Meta:
         verbose_name = _("schedule")
         verbose_name_plural = _("schedules")
-        indexes = [models.Index(fields=["enabled", "next_run_at"], name="cron_jobs_schedule_due")]
+        indexes = [
+            models.Index(fields=["enabled", "next_run_at"], name="cron_jobs_schedule_due"),
+            models.Index(fields=["owed_since"], name="cron_jobs_schedule_owed"),
+            models.Index(fields=["job_name"], name="cron_jobs_schedule_job"),
+        ]
 
     def __str__(self) -> str:
         return one_line(self.name)
@@ -124,6 +135,8 @@ class JobSchedule(OptionColumns, TracksEdits):
         if stored and stored.is_broken and self.last_error and "enabled" not in written:
             self.enabled = True
         self.last_error = ""
+        if not (stored and stored.is_watched and self.is_watched):
+            self.owed_since = None
         if stored and set(written) == {"enabled"} and self.enabled is False:
             return
 
@@ -136,6 +149,9 @@ class JobSchedule(OptionColumns, TracksEdits):
             self.handler_queue, self.handler_priority, *_ = registry.resolve_options(self.job_name)
 
         retimed = not stored or (stored.cron, stored.timezone) != (self.cron, self.timezone)
+        if retimed and stored:
+            self.owed_since = self.owed_since and stored.account.arrears()
+            self.timed_from = clock.now()
         if retimed or (stored and self.is_active and not stored.is_active):
             self.__dict__.update(armed(definition.timetable.next_after(_arming_time(stored))))
         # Only an expression typed just now is refused: the passing of time must not stop a deploy.
@@ -165,6 +181,16 @@ class JobSchedule(OptionColumns, TracksEdits):
     @property
     def is_active(self) -> bool:
         return self.enabled and self.retired_at is None
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether its work is still expected. Nobody chose that a broken one should stop."""
+        return self.retired_at is None and (self.enabled or self.is_broken)
+
+    @property
+    def account(self) -> Account:
+        covered = (getattr(self, "stats", None) or ScheduleStats()).covered
+        return Account._make([*(getattr(self, name) for name in OWN_COLUMNS), covered])
 
     @property
     def is_broken(self) -> bool:

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from django import db
 from django.db.models import QuerySet
 
 from ..core import conf, registry
-from ..models import JobSchedule, Worker
-from . import schedule_states, stats
+from ..models import Job, JobSchedule, Worker
+from ..models.transitions.claimable import pending_lanes
+from . import lateness, schedule_states, stats
 
 
 class Health(StrEnum):
@@ -30,16 +31,32 @@ class Kind(StrEnum):
     BROKEN_SCHEDULES = "broken_schedules"
     UNSERVED_QUEUES = "unserved_queues"
     STALLED_WORKERS = "stalled_workers"
+    LATE_SCHEDULES = "late_schedules"
+    UNKNOWN_JOBS = "unknown_jobs"
+    LAGGING_QUEUES = "lagging_queues"
+    DRAINING = "draining"
 
 
 _SENTENCES = {
     Kind.DATABASE_UNREACHABLE: "The database cannot be used: {names}",
     Kind.NO_WORKER: "No worker is alive. Start one with: python manage.py runjobs",
-    Kind.OVERDUE_SCHEDULES: "{count} schedule(s) overdue although a worker is alive: {names}",
-    Kind.DEAD_LETTERS: "{count} unresolved dead letter(s), above the threshold of {threshold}",
-    Kind.BROKEN_SCHEDULES: "{count} schedule(s) disabled by an error: {names}",
-    Kind.UNSERVED_QUEUES: "{count} queue(s) with due jobs and no worker: {names}",
+    Kind.OVERDUE_SCHEDULES: "{count} schedule(s) overdue although a worker is alive: {names}. "
+    "Look in the workers' logs, and for a transaction that has been left open.",
+    Kind.DEAD_LETTERS: "{count} unresolved dead letter(s), above the threshold of {threshold}. "
+    "Replay or resolve them, starting from: python manage.py jobs dlq",
+    Kind.BROKEN_SCHEDULES: "{count} schedule(s) disabled by an error: {names}. "
+    "Correct them in the admin.",
+    Kind.UNSERVED_QUEUES: "{count} queue(s) with due jobs and no worker: {names}. "
+    "Start one with that --queue, or with none.",
     Kind.STALLED_WORKERS: "{count} worker(s) alive but unable to work. See the log of: {names}",
+    Kind.LATE_SCHEDULES: "{count} schedule(s) late: {names}. "
+    "To see why, run: python manage.py jobs show NAME",
+    Kind.UNKNOWN_JOBS: "{count} job name(s) that no live worker has a handler for: {names}. "
+    "Restart the workers if it is new, or correct the name if it has changed.",
+    Kind.LAGGING_QUEUES: "{count} queue(s) with a job that has waited over MAX_QUEUE_LAG: {names}. "
+    "Add workers, or raise their --concurrency.",
+    Kind.DRAINING: "Every worker is stopping. "
+    "Unless a deploy is under way, start one with: python manage.py runjobs",
 }
 _STOPS_JOBS = {Kind.DATABASE_UNREACHABLE, Kind.NO_WORKER, Kind.OVERDUE_SCHEDULES}
 
@@ -51,8 +68,10 @@ class Problem:
     kind: Kind
     count: stats.Count | None = None
     schedules: Sequence[JobSchedule] = ()  # The first few.
+    late: Sequence[lateness.Late] = ()
     queues: Sequence[stats.Queue] = ()
     workers: Sequence[Worker] = ()
+    job_names: Sequence[str] = ()
     is_everywhere: bool = False  # It holds for every worker.
     error: str = ""
     rows: QuerySet[Any] | None = field(default=None, repr=False)  # Read by `in_full`.
@@ -69,7 +88,8 @@ class Problem:
 
     @property
     def names(self) -> list[str]:
-        return [each.name for each in (*self.schedules, *self.queues, *self.workers)]  # type: ignore[attr-defined]
+        named: list[Any] = [*self.schedules, *self.late, *self.queues, *self.workers]
+        return [*(each.name for each in named), *self.job_names]
 
     def __str__(self) -> str:
         more = ["..."] if self.count and self.count.value > len(self.names) else []
@@ -102,7 +122,7 @@ def status() -> Health:
     """What `check().status` would be, for less: nothing is counted, and one problem is enough."""
     try:
         workers = stats.live_workers()
-        worst = next(_problems(workers, partial(stats.queues, workers)), None)
+        worst = next(_problems(workers, cache(partial(stats.queues, workers))), None)
     except db.Error:
         return Health.DOWN
     return worst.status if worst else Health.OK
@@ -146,16 +166,47 @@ def _problems(
         yield stall
     elif (overdue := schedule_states.overdue()).values("pk")[:1]:
         yield Problem(Kind.OVERDUE_SCHEDULES, rows=overdue)
+    if late := lateness.late():
+        yield Problem(Kind.LATE_SCHEDULES, stats.Count(len(late)), late=late[: stats.MOST_NAMED])
     if stalled and not stall.is_everywhere:
         yield stall
     if has_too_many_dead_letters():
         yield Problem(Kind.DEAD_LETTERS, rows=stats.unresolved_dead_letters())
     if (broken := schedule_states.broken()).values("pk")[:1]:
         yield Problem(Kind.BROKEN_SCHEDULES, rows=broken)
+    if workers:
+        yield from _gaps_in_the_fleet(workers, queues)
+
+
+def _gaps_in_the_fleet(
+    workers: Sequence[Worker], queues: Callable[[], Sequence[stats.Queue]]
+) -> Iterator[Problem]:
     running = [worker for worker in workers if worker.state == Worker.State.RUNNING]
-    may_be_unserved = workers and all(worker.queues for worker in running)
+    if not running:
+        yield Problem(Kind.DRAINING)
+    may_be_unserved = all(worker.queues for worker in running)
     if may_be_unserved and (unserved := [queue for queue in queues() if not queue.served]):
         yield Problem(Kind.UNSERVED_QUEUES, stats.Count(len(unserved)), queues=unserved)
+    if names := sorted(_unknown_job_names(workers)):
+        first = names[: stats.MOST_NAMED]
+        yield Problem(Kind.UNKNOWN_JOBS, stats.Count(len(names)), job_names=first)
+    tolerated = conf.settings().max_queue_lag
+    if tolerated and any(lag > tolerated for lag in stats.longest_wait().values()):
+        lagging = [queue for queue in queues() if queue.lag > tolerated]
+        yield Problem(Kind.LAGGING_QUEUES, stats.Count(len(lagging)), queues=lagging)
+
+
+def _unknown_job_names(workers: Sequence[Worker]) -> set[str]:
+    known = {name for worker in workers for name in worker.handlers}
+    strange = set(stats.scheduled_job_names()) - known
+    scheduled = JobSchedule.objects.active().filter(job_name__in=strange)
+    names = set(scheduled.values_list("job_name", flat=True))
+    for queue, name in pending_lanes(Job.objects.all()):
+        # A known name in a queue that nobody serves is that other problem.
+        serving = [worker for worker in workers if worker.serves(queue)] or workers
+        if not any(name in worker.handlers for worker in serving):
+            names.add(name)
+    return names
 
 
 def has_too_many_dead_letters() -> bool:

@@ -7,6 +7,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ..core import clock, conf
 from ..models import JobSchedule
+from . import lateness
 
 REPEATED_FAILURES = 3
 
@@ -57,6 +58,10 @@ def disabled() -> QuerySet[JobSchedule]:
 def overdue() -> QuerySet[JobSchedule]:
     """The longest overdue first."""
     return JobSchedule.objects.due(_overdue_from())
+
+
+def late() -> QuerySet[JobSchedule]:
+    return JobSchedule.objects.with_ids([each.pk for each in lateness.late()])
 
 
 def failing(times: int = 1) -> QuerySet[JobSchedule]:

@@ -25,6 +25,21 @@ MOST_COUNTED_PER_QUEUE = 1000
 MOST_QUEUES = 50
 MOST_NAMED = 10
 
+# A range, and not =, keeps schedule_id in the sort order. Otherwise planners may walk the
+# whole table backwards by id, hoping to meet this schedule's runs early. With BETWEEN,
+# MariaDB sorts all of its runs.
+_NEWEST_RUNS = """
+    SELECT * FROM (
+        SELECT {columns} FROM django_cron_jobs_job
+        WHERE schedule_id >= {pk:d} AND schedule_id <= {pk:d}
+        ORDER BY schedule_id DESC, id DESC LIMIT {limit:d}
+    ) AS runs_{pk:d}
+"""
+_RUN_COLUMNS = (
+    "id, name, schedule_id, status, scheduled_for, created_at, started_at, finished_at, "
+    "resolved_at, cancel_requested, attempts, attempts_before_replay, last_error"
+)
+
 
 @dataclass(frozen=True)
 class Count:
@@ -64,11 +79,25 @@ def count(rows: QuerySet[Any], cap: int = MOST_COUNTED) -> Count:
 
 
 def live_workers() -> list[Worker]:
-    return list(Worker.objects.alive().defer("handlers", "declarations").order_by("id"))
+    return list(Worker.objects.alive().defer("declarations").order_by("id"))
 
 
 def first_few(schedules: QuerySet[JobSchedule]) -> list[JobSchedule]:
     return list(schedules.defer("payload", "declared")[:MOST_NAMED])
+
+
+def recent_runs(schedules: Sequence[JobSchedule], limit: int) -> dict[int | None, list[Job]]:
+    """The newest runs of each schedule, by its id, oldest first."""
+    runs: dict[int | None, list[Job]] = {schedule.pk: [] for schedule in schedules}
+    if runs:
+        parts = (_NEWEST_RUNS.format(columns=_RUN_COLUMNS, pk=pk, limit=limit) for pk in runs)
+        for job in Job.objects.raw(" UNION ALL ".join(parts) + " ORDER BY id"):
+            runs[job.schedule_id].append(job)
+    return runs
+
+
+def scheduled_job_names() -> list[str]:
+    return dialect_of(JobSchedule.objects.all().db).distinct(JobSchedule._meta.db_table, "job_name")
 
 
 def schedule_count() -> Count:
@@ -99,18 +128,23 @@ def queues(workers: Sequence[Worker]) -> list[Queue]:
     """The queues that have due jobs. It takes two queries, and up to two for each deep queue."""
     pending = Job.objects.filter(status=Status.PENDING).values_list("queue", "run_at")
     fronts = _front_of_each_queue(pending.order_by("queue", *claimable.ORDER))
-    # Jobs of low priority can starve far behind the front. The oldest of all is cheap to find.
-    starving = dict(pending.order_by("run_at")[:1])
-    now = clock.now()
+    starving, now = longest_wait(), clock.now()  # Low priorities can wait far behind the front.
     return [
         Queue(
             name,
             Count.up_to(MOST_COUNTED_PER_QUEUE, len(due_times)),
-            max(0, (now - starving.get(name, min(due_times))).total_seconds()),
+            max(0, starving.get(name, 0), (now - min(due_times)).total_seconds()),
             any(worker.state == Worker.State.RUNNING and worker.serves(name) for worker in workers),
         )
         for name, due_times in fronts.items()
     ]
+
+
+def longest_wait() -> dict[str, float]:
+    """The queue of the oldest pending job, if there is one, with the seconds since it was due."""
+    oldest = Job.objects.filter(status=Status.PENDING).order_by("run_at")[:1]
+    rows = oldest.values_list("queue", "run_at")
+    return {queue: (clock.now() - run_at).total_seconds() for queue, run_at in rows}
 
 
 def _front_of_each_queue(in_line: QuerySet[Job, Any]) -> dict[str, list[datetime]]:

@@ -32,6 +32,7 @@ class Definition:
     allow_overlap: bool
     missed_run_policy: str
     description: str
+    succeed_within: float | None
     options: Fields  # Only those that were given.
 
     @classmethod
@@ -47,7 +48,7 @@ class Definition:
     @classmethod
     def _clean(cls, given: Mapping[str, Any]) -> Definition:
         timetable = Timetable.parse(given["cron"], given["timezone"])
-        enabled = given["enabled"]
+        enabled, within = given["enabled"], given["succeed_within"]
         definition = cls(
             name=values.name("name", given["name"]),
             job_name=values.name("job_name", given["job_name"]),
@@ -63,6 +64,7 @@ class Definition:
             description=values.text(
                 "description", given["description"], max_length=MAX_DESCRIPTION_LENGTH
             ),
+            succeed_within=None if within is None else values.seconds("succeed_within", within),
             options=options.clean({key: given[key] for key in STORED}),
         )
         if definition.allow_overlap and definition.unique_key is not None:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from ..core import clock, conf
+from ..db.bulk import BATCH_SIZE
 from ..maintenance import deploys, pruning, rescue
-from ..models import Worker
+from ..models import JobSchedule, Worker
 from ..monitoring import alerts
 from .lease import Lease
 
@@ -22,6 +23,7 @@ class Maintainer:
         self._unknown_jobs = rescue.UnknownJobs(lease.worker)
         self._alerts = alerts.Alerts(lease.worker.name)
         self._reviewed_at: datetime | None = None
+        self._credited_at: datetime | None = None
         self._fleet_as_reconciled: object = None
         self._pruning: Iterator[int] | None = None
         self._prune_at = 0.0
@@ -48,8 +50,16 @@ class Maintainer:
         self.raise_alerts()
         self._reviewed_at = now
 
-    def raise_alerts(self) -> None:
-        self._alerts.review(clock.now())
+    def raise_alerts(self, *, is_leaving: bool = False) -> None:
+        self._alerts.review(clock.now(), is_leaving=is_leaving)
+
+    def credit_successes(self) -> None:
+        """After each heartbeat, one batch a tick. It keeps the search for late schedules short."""
+        if (
+            self._credited_at != self._lease.last_heartbeat
+            and JobSchedule.objects.credit_successes() < BATCH_SIZE
+        ):
+            self._credited_at = self._lease.last_heartbeat
 
     def wait_for_mail(self, seconds: float) -> None:
         """Before leaving. A mail that takes longer is sent again by a later worker."""

@@ -9,6 +9,7 @@ from itertools import takewhile
 from django.core.management import CommandError
 from django.db import router
 
+from .. import signals
 from ..core import background, clock, conf, logs
 from ..cron import zone_names
 from ..db.transactions import autocommitting
@@ -21,6 +22,7 @@ from .completer import Completer
 from .database import Database
 from .lease import Lease
 from .maintainer import Maintainer
+from .pinger import Pinger
 from .pool.dispatcher import Dispatcher
 from .pool.start_method import Launcher
 from .publisher import Publisher
@@ -58,6 +60,7 @@ class Supervisor:
         # What has just left the code must not fire again.
         self.scheduler = Scheduler(before_firing=self.maintainer.follow_deploys)
         self.publisher, self.stalls = Publisher(self.pool), Stalls()
+        self.pinger = Pinger(self.lease, self.pool)
         self.found_no_work = False
         self.grace_ends_at = math.inf
 
@@ -91,6 +94,7 @@ class Supervisor:
         self.lease.renew_if_due()
         self.maintainer.follow_deploys()
         self.echo(banner.describe(self.worker, self.launcher.description))
+        signals.worker_started.announce(Worker)
 
     def work(self) -> None:
         while self.should_go_on():
@@ -115,6 +119,8 @@ class Supervisor:
             self.scheduler.promote,
             self.claim,
             self.publisher.publish,
+            self.pinger.ping,
+            self.maintainer.credit_successes,
             self.maintainer.prune,
         ]
         return self.do(takewhile(lambda _: not self.stop_requests.count, steps))
@@ -159,13 +165,14 @@ class Supervisor:
                 break
             self.alarm.sleep(self.database.end_round() or _BATCHING_PAUSE)
         self.maintainer.wait_for_mail(max(give_up_at - time.monotonic(), 0.25))
+        self.pinger.wait(give_up_at - time.monotonic())
         if self.completer.held:
             raise self.database.give_up(self.completer.last_error)
 
     def sign_off(self) -> None:
         self.claimer.hand_back_strays()
         self.lease.give_up()
-        self.maintainer.raise_alerts()  # The last jobs may have called for one.
+        self.maintainer.raise_alerts(is_leaving=True)  # The last jobs may have called for one.
 
     def do(self, steps: Iterable[Callable[[], None]]) -> float:
         """Try each step, whatever becomes of the others. Returns how long to sleep."""
@@ -209,7 +216,7 @@ class Supervisor:
     def has_nothing_left(self) -> bool:
         is_busy = self.completer.held or self.maintainer.is_pruning or self.maintainer.suspects
         is_behind = self.scheduler.is_firing_once or self.database.is_failing
-        return self.found_no_work and not (is_busy or is_behind)
+        return self.found_no_work and not (is_busy or is_behind or self.pinger.awaits_first_turn)
 
     def on_new_work(self) -> None:
         if self.pool.load < self.pool.capacity:  # Otherwise the next report wakes us.

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 from django.apps import AppConfig
 
 
@@ -30,7 +32,8 @@ class BookshopConfig(AppConfig):
             "export-accounts",
             job_name="accounts.export",
             cron="0 */6 * * *",
-            description="Has a bug, and ends in the dead letter queue.",
+            succeed_within=timedelta(hours=2),
+            description="Has a bug, so it ends in the dead letter queue, and is late.",
         )
         JobSchedule.objects.upsert(
             "nightly-sales-report",

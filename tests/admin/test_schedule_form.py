@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -6,8 +7,9 @@ from django.contrib.admin.models import LogEntry
 
 from django_cron_jobs import testing
 from django_cron_jobs.admin.schedules.preview import in_words
-from django_cron_jobs.core import clock
+from django_cron_jobs.core import clock, registry
 from django_cron_jobs.models import Job, JobSchedule
+from tests.schedules import apps_loading
 
 from .support import ROOT, dead_letters, declared, fresh, schedule
 
@@ -218,3 +220,19 @@ def test_only_those_who_may_edit_a_payload_see_its_secrets(operator, operator_wi
     assert "hunter2" not in viewed
     assert "from-code" not in viewed
     assert "hunter2" in operator.look_at(row).html
+
+
+def test_succeed_within_is_edited_and_merged_like_any_other_field(operator):
+    with apps_loading():
+        schedule(succeed_within=3600)
+    [definition] = registry.declarations.values()
+    JobSchedule.objects.add_declared([definition])
+
+    page = operator.look_at(JobSchedule.objects.get())
+    page = page.press("Save and continue editing", succeed_within="2 hours")
+    JobSchedule.objects.redeclare(replace(definition, description="New"))
+
+    assert "Succeed within 1h 2h" in page.text
+    assert JobSchedule.objects.get().succeed_within == 7200
+    JobSchedule.objects.redeclare(replace(definition, succeed_within=None))
+    assert JobSchedule.objects.get().succeed_within is None

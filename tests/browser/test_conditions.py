@@ -9,7 +9,8 @@ from django_cron_jobs.models import Job, JobSchedule
 from ..admin.support import declared, every_page, fresh, live_worker
 
 BOXES_THAT_SCROLL = """[...document.querySelectorAll(".results, .cron-panel, tbody tr > *")]
-    .filter((box) => box.scrollWidth > box.clientWidth + 1).map((box) => box.className || box.outerHTML)"""
+    .filter((box) => box.scrollWidth > box.clientWidth + 1)
+    .map((box) => box.className || box.outerHTML)"""
 
 
 @pytest.mark.parametrize("width", [375, 1025, 1280])

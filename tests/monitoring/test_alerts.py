@@ -11,26 +11,37 @@ from django.core import mail
 from django.core.mail.backends import locmem
 from django.db import connections
 
-from django_cron_jobs import signals
+from django_cron_jobs import health, signals
 from django_cron_jobs.core import clock
 from django_cron_jobs.models import Alert, Job, JobSchedule, Worker
 from django_cron_jobs.monitoring.alerts import Alerts
 from tests import rows
 from tests.fleet import DEADLINE, wait_for_status, wait_until
+from tests.sandbox import ledger
+from tests.worker.support import SHORT_LEASE, keep_beating, started
 
 # Real transactions, because mail leaves on a thread of its own.
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("admins")]
 
 DAY = 86_400
+GATHERING = 31
 
 
-def review(after=0):
+def review(after=0, **options):
     """One worker's look at the troubles. Returns the mails that it sent."""
     mail.outbox.clear()
     alerts = Alerts("worker-1")
-    alerts.review(rows.ago(-after))
+    alerts.review(rows.ago(-after), **options)
     alerts.wait_for_mail(DEADLINE)
     return list(mail.outbox)
+
+
+def late_schedule(name="late"):
+    rows.overdue_schedule(name, by=2 * DAY)
+
+
+def stalled_worker():
+    rows.worker(stall="recording")
 
 
 def lost_worker():
@@ -42,6 +53,8 @@ def lost_worker():
     [
         (rows.dead_letter, "dead_letters", "ValueError: boom", "jobs dlq"),
         (rows.broken_schedule, "broken_schedules", "broken: Invalid cron", "jobs list"),
+        (late_schedule, "late_schedules", "late: no success since", "jobs show"),
+        (stalled_worker, "stalled_workers", "refuses its results", "jobs health"),
         (lost_worker, "lost_workers", "web-0:7: no heartbeat since", "jobs health"),
     ],
 )
@@ -52,7 +65,7 @@ def test_trouble_is_one_signal_one_error_and_one_mail(
     assert review() == []
     cause_trouble()
 
-    (message,) = review() + review()
+    (message,) = review() + review() + review(after=GATHERING)
 
     (record,) = [record for record in caplog.records if record.levelno == logging.ERROR]
     (signal,) = heard
@@ -72,6 +85,67 @@ def test_more_of_the_same_waits_for_the_reminder():
     (reminder,) = review(after=DAY)
     assert "Reminder: 2 job(s)" in reminder.subject
     assert review(after=DAY + 600) == []
+
+
+def test_a_job_that_is_new_to_the_dead_letter_queue_alerts_again(listen):
+    heard = listen(signals.alert_raised)
+    rows.dead_letter("first")
+    assert len(review()) == 1
+
+    second = rows.dead_letter("second", error="KeyError: 'BR'")
+    assert review() == []
+    rows.dead_letter("third")
+    rows.dead_letter("first")
+    assert review() == []
+    (gathered,) = review(after=GATHERING)
+    second.resolve()
+    assert review(after=60) == []
+    rows.dead_letter("second")
+    assert len(review(after=90)) == 1
+
+    assert [each["names"] for each in heard] == [["first"], ["second"], ["third"], ["second"]]
+    assert {tuple(each["subjects"]) for each in heard} == {("dead letter queue",)}
+    assert f"{second}: KeyError: 'BR'" in gathered.body
+    assert "third" in gathered.body
+    assert "first" not in gathered.body
+
+
+def test_a_hundred_schedules_that_go_late_within_seconds_are_one_mail(listen):
+    heard, names = listen(signals.alert_raised), [f"tenant-{number:02}" for number in range(100)]
+    for seconds, some in (0, names[:40]), (5, names[40:]):
+        for name in some:
+            late_schedule(name)
+        assert review(after=seconds) == []
+
+    (message,) = review(after=GATHERING) + review(after=2 * GATHERING)
+
+    assert [sorted(each["names"]) for each in heard] == [names[:40], names[40:]]
+    assert "100 schedule(s) late" in message.subject
+    assert "no worker fired it" in message.body
+    assert all(name in message.body for name in names)
+
+
+def test_a_worker_that_leaves_sends_the_mail_that_was_gathering():
+    late_schedule()
+
+    assert len(review(is_leaving=True)) == 1
+    assert review(after=GATHERING) == []
+
+
+def test_a_rolling_deploy_sends_no_alert(fleet):
+    options = {"schedules": [{"name": "pulse", "job_name": "echo", "cron": "* * * * * *"}]}
+    job = Job.objects.enqueue("gated")
+    old = fleet.start(**options, cron_jobs=SHORT_LEASE)
+    started(job)
+
+    old.terminate()
+    wait_until(lambda: "draining" in [problem.kind for problem in health.check().problems])
+    new = fleet.start(**options, cron_jobs=SHORT_LEASE)
+    keep_beating(new, 1)
+    ledger.open_gate()
+
+    assert old.finish() == new.stop() == 0
+    assert not Alert.objects.exists()
 
 
 def test_an_alert_is_armed_again_once_it_clears(settings):
@@ -96,7 +170,7 @@ def test_schedules_that_break_together_share_a_mail_and_a_later_one_has_its_own(
     assert review() == []
     rows.broken_schedule("third")
 
-    (later,) = review()
+    (later,) = review(after=GATHERING)
 
     assert "first" in together.body
     assert "second" in together.body
@@ -160,8 +234,8 @@ def test_a_mail_that_fails_is_sent_by_a_later_review_without_a_second_signal(
     assert len(heard) == 1
 
 
-def test_a_quiet_review_takes_four_statements(django_assert_num_queries):
-    with django_assert_num_queries(4):
+def test_a_quiet_review_takes_six_statements(django_assert_num_queries):
+    with django_assert_num_queries(6):
         review()
 
 

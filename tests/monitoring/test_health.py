@@ -40,6 +40,12 @@ def paused_long_ago():
         ([rows.worker, rows.overdue_schedule], "down", ["overdue_schedules"]),
         ([lambda: rows.worker(stall="recording")], "down", ["stalled_workers"]),
         ([rows.worker, lambda: rows.worker(stall="children")], "degraded", ["stalled_workers"]),
+        ([lambda: rows.worker(state="draining")], "degraded", ["draining"]),
+        ([rows.worker, lambda: rows.worker(state="draining")], "ok", []),
+        ([rows.worker, lambda: rows.schedule(job_name="gone")], "degraded", ["unknown_jobs"]),
+        ([rows.worker, lambda: rows.schedule(job_name="gone", enabled=False)], "ok", []),
+        ([rows.worker, lambda: Job.objects.enqueue("gone")], "degraded", ["unknown_jobs"]),
+        ([rows.worker, lambda: Job.objects.enqueue("gone", delay=60)], "ok", []),
         ([rows.worker, rows.dead_letter], "degraded", ["dead_letters"]),
         ([rows.worker, rows.broken_schedule], "degraded", ["broken_schedules"]),
         ([lambda: rows.worker("mail"), waiting_job], "degraded", ["unserved_queues"]),
@@ -101,7 +107,7 @@ def test_the_anonymous_answer_counts_nothing(client):
     with CaptureQueriesContext(connection) as queries:
         client.get(URL)
 
-    assert len(queries) == 4
+    assert len(queries) == 8
     assert not any("COUNT(" in query["sql"] for query in queries)
 
 

@@ -20,7 +20,8 @@ SIGNATURES = {
     "health.check": "()",
     "models.JobSchedule.objects.upsert": "(name, *, job_name, cron, payload=None, timezone='UTC', "
     "enabled=None, unique_key=None, allow_overlap=False, missed_run_policy='run-once', "
-    "description='', queue=None, priority=None, max_attempts=None, retry_delay=None, timeout=None)",
+    "description='', queue=None, priority=None, max_attempts=None, retry_delay=None, timeout=None, "
+    "succeed_within=None)",
     "models.JobSchedule.objects.set_enabled": "(name, enabled)",
     "models.JobSchedule.objects.remove": "(name)",
     "models.JobSchedule.objects.trigger": "(name)",
@@ -81,11 +82,11 @@ ATTRIBUTES = {
     "JobSchedule": "name job_name cron payload timezone enabled unique_key allow_overlap "
     "missed_run_policy description queue priority max_attempts retry_delay timeout next_run_at "
     "finished last_error retired_at last_run_at last_result last_duration last_success_at "
-    "run_count fail_count consecutive_failures jobs",
+    "run_count fail_count consecutive_failures jobs succeed_within",
     "Job": "id name payload queue priority unique_key max_attempts retry_delay timeout status "
     "attempts run_at created_at started_at finished_at resolved_at duration schedule "
     "schedule_name scheduled_for skipped_until worker cancel_requested result last_error history "
-    "created Status",
+    "created Status progress",
     "JobAttempt": "job number worker due_at started_at finished_at duration outcome error output "
     "Outcome",
     "current_job()": "id name attempt schedule_name scheduled_for",
@@ -102,8 +103,9 @@ VALUES = {
     "worker state": "running draining stopped lost",
     "health": "ok degraded down",
     "health reason": "database_unreachable no_worker overdue_schedules dead_letters "
-    "broken_schedules unserved_queues stalled_workers",
-    "alert kind": "dead_letters broken_schedules lost_workers",
+    "broken_schedules unserved_queues stalled_workers late_schedules unknown_jobs "
+    "lagging_queues draining",
+    "alert kind": "dead_letters broken_schedules lost_workers late_schedules stalled_workers",
 }
 
 SETTINGS = {
@@ -124,6 +126,9 @@ SETTINGS = {
     "RECYCLE_AFTER_MB": 256,
     "NOTIFY": True,
     "START_METHOD": "auto",
+    "SUCCEED_WITHIN": 24 * 3600,
+    "MAX_QUEUE_LAG": 3600,
+    "PING_URL": None,
 }
 
 # Flags with their defaults.
@@ -154,6 +159,7 @@ EXIT_STATUSES = {
 # By URL name.
 ROUTES = {
     "health": ("GET", "health/"),
+    "metrics": ("GET", "metrics/"),
     "schedules": ("GET", "schedules/"),
     "schedule": ("GET, PATCH", "schedules/<name>/"),
     "trigger": ("POST", "schedules/<name>/trigger/"),
@@ -173,11 +179,11 @@ PARAMETERS = {
 _SCHEDULE = (
     "name description job_name cron timezone enabled next_run_at last_run_at last_result "
     "last_duration last_success_at last_error run_count fail_count consecutive_failures finished "
-    "retired_at"
+    "retired_at late late_since"
 )
 _ONE_SCHEDULE = (
     f"{_SCHEDULE} payload allow_overlap unique_key missed_run_policy queue priority max_attempts "
-    "retry_delay timeout"
+    "retry_delay timeout succeed_within late_cause late_job"
 )
 _JOB = (
     "id name status queue priority attempts unique_key schedule scheduled_for created_at run_at "
@@ -240,7 +246,9 @@ SIGNALS = {
     "job_failed": "run error",
     "schedule_fired": "job",
     "schedule_skipped": "job",
-    "alert_raised": "kind subjects message reminder",
+    "alert_raised": "kind subjects message reminder names",
+    "job_cancelled": "run",
+    "worker_started": "",
 }
 
 # With their `extra` fields.

@@ -208,6 +208,7 @@ def test_signals_send_the_promised_arguments(db, request):
             signal.connect(receiver)
             request.addfinalizer(partial(signal.disconnect, receiver))
     cause_every_event()
+    sent["worker_started"] = set()  # It takes a real worker: see test_signals.py.
     assert sent == as_sets(promised.SIGNALS)
 
 

@@ -14,7 +14,9 @@ from django_cron_jobs import JobConflict
 from django_cron_jobs.core import clock
 from django_cron_jobs.maintenance import rescue
 from django_cron_jobs.models import DeadLetter, Job, JobAttempt, JobSchedule
+from django_cron_jobs.monitoring import lateness
 from django_cron_jobs.testing import TickReport, drain
+from tests.schedules import at, upsert
 
 from . import history
 from .tables import APP, MODELS, exactly
@@ -67,6 +69,20 @@ def test_what_the_first_release_stored_is_upgraded_whole_and_runs(migrate, time_
     check_that_its_dead_letters_replay()
     time_machine.shift(timedelta(hours=24))
     check_that_its_schedules_fire()
+
+
+def test_due_times_from_before_the_upgrade_make_nothing_late(migrate, time_machine):
+    time_machine.move_to(at("08:00"), tick=False)
+    upsert(missed_run_policy="skip")
+    migrate(FIRST)
+    time_machine.move_to(at("12:00", day=20), tick=False)
+    migrate()
+
+    assert lateness.late() == []
+    assert drain() == TickReport(scheduled=1)
+    assert lateness.late() == []
+    time_machine.move_to(at("09:01", day=22), tick=False)
+    assert [each.since for each in lateness.late()] == [at("09:00", day=21)]
 
 
 def check_that_it_is_whole():

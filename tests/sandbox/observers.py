@@ -7,7 +7,8 @@ from functools import partial
 from django_cron_jobs import signals
 from tests.sandbox import ledger
 
-for name in "job_started", "job_succeeded", "job_retrying", "job_failed", "schedule_fired":
+OF_JOBS = "job_started", "job_succeeded", "job_retrying", "job_failed"
+for name in *OF_JOBS, "schedule_fired", "worker_started":
     receiver = partial(lambda event, **arguments: ledger.write(event), name)
     getattr(signals, name).connect(receiver, weak=False)
 

@@ -6,10 +6,10 @@ from typing import Any
 from ...core import clock
 from ...core.states import Status
 from ...models import Job, JobSchedule
-from ...monitoring import health, schedule_states, stats
+from ...monitoring import health, lateness, schedule_states, stats
 from .. import display
 from ..access import Access
-from ..schedules.rows import LARGE_COLUMNS, ScheduleRow
+from ..schedules.rows import LARGE_COLUMNS, ScheduleRow, why_late
 from . import charts
 
 MAX_SCHEDULES = 25
@@ -27,9 +27,14 @@ def dashboard(access: Access) -> dict[str, Any]:
 
     alerts: dict[str, Any] = {
         "no_worker": health.Kind.NO_WORKER in problems,
+        "draining": health.Kind.DRAINING in problems,
         "stalled": problems.get(health.Kind.STALLED_WORKERS),
     }
     if access.schedules.can_view:
+        if late := problems.get(health.Kind.LATE_SCHEDULES):
+            first = lateness.first_few(late.late)
+            alerts["late"] = [(each.schedule, why_late(each, access)) for each in first]
+            context["more_late"] = (late.count or stats.Count(0)).value - len(late.late)
         alerts["overdue"] = problems.get(health.Kind.OVERDUE_SCHEDULES)
         alerts["broken"] = problems.get(health.Kind.BROKEN_SCHEDULES)
         alerts["failing"] = stats.first_few(schedule_states.keep_failing())
@@ -37,6 +42,8 @@ def dashboard(access: Access) -> dict[str, Any]:
         context |= _schedules(access, alerts)
     if access.jobs.can_view:
         alerts["unserved"] = problems.get(health.Kind.UNSERVED_QUEUES)
+        alerts["unknown"] = problems.get(health.Kind.UNKNOWN_JOBS)
+        alerts["lagging"] = problems.get(health.Kind.LAGGING_QUEUES)
         context |= _work(access, report) | {"chart": charts.outcomes()}
     if access.dead_letters.can_view and report.dead_letters:
         alerts["dead_letters"] = report.dead_letters.unresolved
@@ -45,15 +52,16 @@ def dashboard(access: Access) -> dict[str, Any]:
 
 
 def _schedules(access: Access, alerts: dict[str, Any]) -> dict[str, Any]:
-    """Those in an alert get the places, but the order is by name, so that rows do not jump."""
-    troubled = list(alerts["failing"])
+    """Those in an alert get the places. After the late ones the order is by name, to keep still."""
+    troubled = [*(schedule for schedule, _ in alerts.get("late", ())), *alerts["failing"]]
     for problem in filter(None, [alerts["broken"], alerts["overdue"]]):
         troubled += problem.schedules
     current = JobSchedule.objects.filter(retired_at=None)
     others = current.order_by("name").values_list("pk", flat=True)[:MAX_SCHEDULES]
     ids = list(dict.fromkeys([*(each.pk for each in troubled), *others]))[:MAX_SCHEDULES]
     shown = current.filter(pk__in=ids).select_related("stats").defer(*LARGE_COLUMNS)
-    return {"rows": ScheduleRow.of(list(shown.order_by("name")), access)}
+    rows = ScheduleRow.of(list(shown.order_by("name")), access)
+    return {"rows": sorted(rows, key=lambda row: not row.late)}
 
 
 def _work(access: Access, report: health.Checkup) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class ScheduleForm(_ModelForm):
             name: DurationField if OPTIONS[name].clean is checks.seconds else WholeNumberField
             for name in STORED
             if not isinstance(OPTIONS[name].default, str)
-        }
+        } | {"succeed_within": DurationField}
         widgets = {
             "description": forms.Textarea({"class": "vLargeTextField", "rows": 2}),
             "cron": forms.TextInput(CODE | {"placeholder": "0 3 * * *"}),
@@ -65,6 +65,10 @@ class ScheduleForm(_ModelForm):
             ),
             "unique_key": _("Skip a run while any job with the same name and this key is active."),
             "missed_run_policy": _("What to do about times that passed while no worker ran."),
+            "succeed_within": _(
+                "It is late once a due time has gone this long without a success, such as 2h. "
+                "0 is never. Leave empty to use the project's setting."
+            ),
             **{name: format_lazy("{} {}", OPTIONS[name].help, _FROM_THE_JOB) for name in STORED},
         }
 

@@ -35,6 +35,7 @@ class StateFilter(admin.SimpleListFilter):
     parameter_name = "state"
     states: dict[str, tuple[Any, Callable[[], Any]]] = {
         "active": (State.ACTIVE.label, JobSchedule.objects.active),
+        "late": (_("Late"), schedule_states.late),
         "failing": (_("Failing"), schedule_states.failing),
         "broken": (State.BROKEN.label, schedule_states.broken),
         "disabled": (State.DISABLED.label, schedule_states.disabled),
@@ -83,8 +84,8 @@ class JobScheduleAdmin(ScheduleActions):
         (_("What"), {"fields": ["job_name", "handler", "payload"]}),
         (_("When"), {"fields": ["cron", "timezone", "next_runs"]}),
         (
-            _("Overlaps and missed runs"),
-            _folded("allow_overlap", "unique_key", "missed_run_policy"),
+            _("Overlaps, missed runs and lateness"),
+            _folded("allow_overlap", "unique_key", "missed_run_policy", "succeed_within"),
         ),
         (_("Queue, retries and timeout"), _folded(*STORED)),
     ]

@@ -1,40 +1,15 @@
-"""The newest runs of many schedules in one query, and the strip that shows them."""
+"""The strip that shows a schedule's newest runs."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
 from django.utils.html import format_html, format_html_join
 
-from ...models import Job, JobSchedule
+from ...models import Job
 from .. import display
 from ..access import Section
 
 STRIP_LENGTH = 10
-
-# A range, and not =, keeps schedule_id in the sort order. Otherwise planners may walk the
-# whole table backwards by id, hoping to meet this schedule's runs early. With BETWEEN,
-# MariaDB sorts all of its runs.
-_NEWEST_RUNS = """
-    SELECT * FROM (
-        SELECT {columns} FROM django_cron_jobs_job
-        WHERE schedule_id >= {pk:d} AND schedule_id <= {pk:d}
-        ORDER BY schedule_id DESC, id DESC LIMIT {limit:d}
-    ) AS runs_{pk:d}
-"""
-_COLUMNS = (
-    "id, name, schedule_id, status, scheduled_for, created_at, started_at, finished_at, "
-    "resolved_at, cancel_requested, attempts, attempts_before_replay, last_error"
-)
-
-
-def recent_runs(schedules: Sequence[JobSchedule], limit: int) -> dict[int | None, list[Job]]:
-    """The newest runs of each schedule, by its id, oldest first."""
-    runs: dict[int | None, list[Job]] = {schedule.pk: [] for schedule in schedules}
-    if runs:
-        parts = (_NEWEST_RUNS.format(columns=_COLUMNS, pk=pk, limit=limit) for pk in runs)
-        for job in Job.objects.raw(" UNION ALL ".join(parts) + " ORDER BY id"):
-            runs[job.schedule_id].append(job)
-    return runs
 
 
 def first_due(run: Job) -> datetime:

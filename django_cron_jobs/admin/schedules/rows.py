@@ -9,14 +9,21 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
 from ...models import Job, JobSchedule
+from ...monitoring import lateness, stats
 from ...monitoring.schedule_states import State, state_of
 from .. import display
 from ..access import Access
-from .recent_runs import STRIP_LENGTH, recent_runs, strip
+from .recent_runs import STRIP_LENGTH, strip
 
 LARGE_COLUMNS = ("payload", "declared", "description")
 _LOOKS = {State.DISABLED: "paused", State.FINISHED: "retired", State.UNARMED: "pending"}
 _BUTTON = '<button class="{}" formaction="{}" aria-label="{}: {}">{}</button>'
+
+
+def why_late(late: lateness.Lateness, access: Access) -> str:
+    wording = _("No success since it was due {since}: {cause}.")
+    why = format_html(wording, since=display.relative(late.since), cause=late.cause.label)
+    return format_html("{} {}", why, access.jobs.link(late.job)) if late.job else why
 
 
 @dataclass
@@ -24,13 +31,18 @@ class ScheduleRow:
     schedule: JobSchedule
     runs: list[Job]
     access: Access
+    late: lateness.Lateness | None
 
     @classmethod
     def of(
         cls, schedules: Sequence[JobSchedule], access: Access, runs: int = STRIP_LENGTH
     ) -> list[ScheduleRow]:
-        recent = recent_runs(schedules, runs)
-        return [cls(schedule, recent[schedule.pk], access) for schedule in schedules]
+        recent = stats.recent_runs(schedules, runs)
+        late = {each.schedule: each for each in lateness.explain(schedules)}
+        return [cls(each, recent[each.pk], access, late.get(each)) for each in schedules]
+
+    def why_late(self) -> str:
+        return why_late(self.late, self.access) if self.late else ""
 
     def link(self) -> str:
         return self.access.schedules.link(self.schedule)
@@ -50,6 +62,12 @@ class ScheduleRow:
             headline = badge if state == State.OVERDUE else display.relative(due)
             return display.two_lines(headline, display.time(due, timetable.zone))
         return badge
+
+    def outcome(self) -> str:
+        """The last result, unless it is out of date."""
+        if self.late:
+            return display.two_lines(display.badge("overdue", _("Late")), self.why_late())
+        return self.last_result()
 
     def last_result(self) -> str:
         schedule = self.schedule
@@ -78,7 +96,7 @@ class ScheduleRow:
 
     def results(self) -> str:
         """Both in one cell, for the list, which has less room."""
-        return format_html("{}{}", self.last_result(), self.strip() if self.runs else "")
+        return format_html("{}{}", self.outcome(), self.strip() if self.runs else "")
 
     def buttons(self) -> str:
         """They submit whichever form they stand in, which needs cron_jobs_run_now_field."""

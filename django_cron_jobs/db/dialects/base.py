@@ -47,6 +47,16 @@ class Dialect:
     def read_clock(self) -> float:
         return float(self.execute(f"SELECT {self.epoch_seconds}")[0][0])
 
+    def distinct(self, table: str, column: str) -> list[Any]:
+        """An indexed column's values, by leaping from each to the next."""
+        first = f"SELECT {column} FROM {table} {{}} ORDER BY {column} LIMIT 1"
+        rows = self.execute(
+            f"WITH RECURSIVE seen(value) AS (SELECT ({first.format('')}) UNION ALL "
+            f"SELECT ({first.format(f'WHERE {column} > seen.value')}) FROM seen "
+            "WHERE value IS NOT NULL) SELECT value FROM seen WHERE value IS NOT NULL"
+        )
+        return [value for (value,) in rows]
+
     # Values.
 
     def to_column(self, instant: datetime) -> datetime:

@@ -29,6 +29,10 @@ class MySQL(Dialect):
         level = self.connection.settings_dict["OPTIONS"].get("isolation_level", "read committed")
         return str(level).lower() == "read committed"
 
+    def distinct(self, table: str, column: str) -> list[Any]:
+        """It leaps by itself."""
+        return [value for (value,) in self.execute(f"SELECT DISTINCT {column} FROM {table}")]
+
     def collation(self, *, exact: bool) -> dict[str, str]:
         # The usual collations ignore case, accents and trailing spaces. Naming one for a column
         # also makes it utf8mb4, in a database that is not.

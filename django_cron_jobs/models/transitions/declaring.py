@@ -40,7 +40,7 @@ class Declaring(Firing):
     def revive(self, name: str) -> None:
         with write_transaction(self.db):
             retired = self.filter(name=name).exclude(retired_at=None)
-            if retired.update(retired_at=None, next_run_at=None):
+            if retired.update(retired_at=None, next_run_at=None, owed_since=None):
                 self.filter(name=name).arm(clock.now())
                 logger.info("Schedule %s is declared in code again", name)
 

@@ -87,6 +87,8 @@ def _signal(verdict: Verdict) -> None:
         signals.job_succeeded.announce(Run, lambda: report.size, run=run, result=report.result)
     elif verdict.status == Status.FAILED:
         signals.job_failed.announce(Run, run=run, error=error)
+    elif verdict.status == Status.CANCELLED:
+        signals.job_cancelled.announce(Run, run=run)
     elif verdict.is_retry:
         retry_at = verdict.retry_at or report.finished_at
         signals.job_retrying.announce(Run, run=run, error=error, retry_at=retry_at)

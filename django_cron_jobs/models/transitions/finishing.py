@@ -18,6 +18,7 @@ from ..attempt import JobAttempt
 from ..counters import HourlyTally, ScheduleStats
 from . import events
 from .claiming import CLAIM_COLUMNS, as_claim
+from .owing import excusing_schedules
 
 if TYPE_CHECKING:
     from ..job import Job  # noqa: F401
@@ -69,10 +70,11 @@ class Finishing(PrimaryQuerySet["Job"]):
     def cancel(self) -> int:
         """Waiting jobs -> cancelled. Running ones are flagged, for their workers to stop."""
         active = self.filter(status__in=ACTIVE)
-        return sum(
-            despite_deadlocks(self.db, partial(active._cancel_batch, ids))
-            for ids in batches(list(active.values_list("id", flat=True)))
-        )
+        with excusing_schedules(active):
+            return sum(
+                despite_deadlocks(self.db, partial(active._cancel_batch, ids))
+                for ids in batches(list(active.values_list("id", flat=True)))
+            )
 
     def _cancel_batch(self, ids: Sequence[int]) -> int:
         with write_transaction(self.db):

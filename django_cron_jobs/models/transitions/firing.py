@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from django.apps import apps
 from django.core.exceptions import AppRegistryNotReady
 from django.db import DatabaseError, DataError, IntegrityError
+from django.db.models import Value
 from django.db.models.expressions import RawSQL
+from django.db.models.functions import Coalesce
 
 from ...core import clock, conf, logs, options, registry
 from ...core.states import MissedRunPolicy, Status
@@ -22,7 +24,9 @@ from ...db.bulk import BATCH_SIZE, Row, batches
 from ...db.dialects import dialect_of
 from ...db.transactions import PrimaryQuerySet, write_transaction
 from ...exceptions import InvalidScheduleError
+from ...scheduling.debts import Account
 from ...scheduling.occurrences import Occurrence, occurrence
+from ..fields import UTCDateTimeField
 from ..job import Job, JobQuerySet
 from . import events, guards
 from .claiming import LARGE_AT_A_TIME
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
 
 logger = logs.get_logger("schedules")
 
+OVERLAP = "Skipped to avoid an overlap"
 _DECLARED = ("declared", "declared_extra")
 
 
@@ -44,6 +49,10 @@ class Due(NamedTuple):
 def armed(next_run_at: datetime | None) -> Row:
     """The columns of a schedule that a worker, or `settle`, has just found to be sound."""
     return {"next_run_at": next_run_at, "finished": next_run_at is None, "last_error": ""}
+
+
+def _unless_owing(due: datetime | None) -> Coalesce:
+    return Coalesce("owed_since", Value(due, UTCDateTimeField()))
 
 
 class Firing(PrimaryQuerySet["JobSchedule"]):
@@ -128,12 +137,16 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
         groups = defaultdict(list)
         for schedule, times in firings:
             if schedule.pk in free:
-                groups[schedule.next_run_at, times.next_run_at].append(schedule.pk)
+                old, new = schedule.next_run_at, times.next_run_at
+                owed = Account(
+                    schedule.cron, schedule.timezone, None, old, None, schedule.timed_from
+                ).first_owed()
+                groups[old, new, None if owed == new else owed].append(schedule.pk)
 
         token = secrets.token_hex(16)
-        for (old, new), ids in groups.items():
+        for (old, new, owed), ids in groups.items():
             self.active().with_ids(ids).filter(next_run_at=old).update(
-                **armed(new), firing_token=token
+                **armed(new), firing_token=token, owed_since=_unless_owing(owed)
             )
         won = set(rows.filter(firing_token=token).values_list("pk", flat=True))
         return [each for each in firings if each.schedule.pk in won]
@@ -187,7 +200,10 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
                     schedule.definition()
                 except InvalidScheduleError as error:
                     row = self.filter(pk=schedule.pk)
-                    row.update(enabled=False, next_run_at=None, last_error=str(error))
+                    owed = _unless_owing(schedule.next_run_at)
+                    row.update(
+                        enabled=False, next_run_at=None, last_error=str(error), owed_since=owed
+                    )
                     logger.warning("Schedule %s is disabled until corrected. %s", schedule, error)
 
 
@@ -220,7 +236,7 @@ def _rows_for(firings: Sequence[Due], jobs: JobQuerySet, now: datetime) -> list[
             continue
         run = runs[schedule.pk]
         if obstacle := obstacles.get(run["guard"]):
-            reason = f"Skipped to avoid an overlap: {obstacle}."
+            reason = f"{OVERLAP}: {obstacle}."
             rows.append(_skip_of(schedule, now, run_for, run_for, reason))
             continue
         rows.append(run)
@@ -234,10 +250,17 @@ def run_of(schedule: JobSchedule, now: datetime, scheduled_for: datetime | None 
     if schedule.job_name not in registry.handlers:
         chosen = {"queue": schedule.handler_queue, "priority": schedule.handler_priority} | chosen
     row = new_job(schedule.job_name, chosen, schedule.unique_key, scheduled_for or now, now)
-    if not (row["guard"] or schedule.allow_overlap):
-        row["guard"] = guards.for_schedule(schedule.name)
-    origin = {"schedule_id": schedule.pk, "schedule_name": schedule.name}
+    origin = {
+        "schedule_id": schedule.pk,
+        "schedule_name": schedule.name,
+        "guard": guard_of(schedule),
+    }
     return row | origin | {"payload": schedule.payload or {}, "scheduled_for": scheduled_for}
+
+
+def guard_of(schedule: JobSchedule) -> str | None:
+    own = None if schedule.allow_overlap else guards.for_schedule(schedule.name)
+    return guards.for_key(schedule.job_name, schedule.unique_key) or own
 
 
 def _skip_of(

@@ -14,6 +14,7 @@ from ...db.dialects import dialect_of
 from ...db.transactions import PrimaryQuerySet
 from ...exceptions import JobConflict
 from . import guards
+from .owing import excusing_schedules
 
 if TYPE_CHECKING:
     from ..job import Job
@@ -34,7 +35,8 @@ class Replaying(PrimaryQuerySet["Job"]):
 
     def resolve_at(self, instant: datetime) -> int:
         """The instant also tells these jobs from those resolved at other times, for an undo."""
-        return self.unresolved().update(resolved_at=instant)
+        with excusing_schedules(self.unresolved()):
+            return self.unresolved().update(resolved_at=instant)
 
     def reopen(self) -> int:
         return self.filter(status=Status.FAILED).exclude(resolved_at=None).update(resolved_at=None)

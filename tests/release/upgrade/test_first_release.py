@@ -6,6 +6,7 @@ import pytest
 from django.db import connection, models
 
 from django_cron_jobs.models import Job, JobSchedule, Worker
+from django_cron_jobs.monitoring import lateness
 from tests import rows
 from tests.fleet import wait_for_status, wait_until
 from tests.sandbox import ledger
@@ -117,3 +118,14 @@ def test_side_by_side_they_do_not_repeat_each_others_alerts(release, today, firs
 
     for kind in "dead_letters", "broken_schedules", "lost_workers":
         assert (raiser.output + other.output).count(f"Alert {kind}") == 1
+
+
+def test_a_success_that_the_release_records_is_not_late(release):
+    rows.overdue_schedule(by=3 * 86_400)
+    JobSchedule.objects.update(cron="0 0 * * *", succeed_within=60)
+    JobSchedule.objects.fire_due()
+    assert lateness.late()
+
+    release.run_once()
+
+    assert lateness.late() == []

@@ -1,0 +1,100 @@
+"""Which schedules are late, and why. The rule itself is in scheduling/debts.py."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.db.models import Q, TextChoices
+from django.utils.translation import gettext_lazy as _
+
+from ..core import clock, conf
+from ..core.states import ACTIVE, Status
+from ..models import Job, JobSchedule
+from ..models.transitions import firing
+from ..scheduling.debts import Account
+from . import stats
+
+_RUNS_EXAMINED = 10
+
+
+class Cause(TextChoices):
+    FAILED = "failed", _("its job failed")
+    HUNG = "hung", _("its job is still running")
+    WAITING = "waiting", _("its job is still waiting")
+    MISSED = "missed", _("no worker fired it")
+    SKIPPED = "skipped", _("it was skipped for another job")
+
+
+class Late(NamedTuple):
+    since: datetime  # The earliest due time that has had no success.
+    pk: int
+    name: str
+
+
+class Lateness(NamedTuple):
+    schedule: JobSchedule
+    since: datetime
+    cause: Cause
+    job: Job | None  # The one in the way, or else the one that shows what happened.
+
+    def __str__(self) -> str:
+        error = self.job and self.job.last_error
+        job = f" ({self.job}{': ' + error if error else ''})" if self.job else ""
+        return f"no success since {self.since:%Y-%m-%d %H:%M:%S} UTC, as {self.cause.label}{job}"
+
+
+def late_since(schedule: JobSchedule) -> datetime | None:
+    return schedule.account.late_since(clock.now()) if schedule.is_watched else None
+
+
+def late() -> list[Late]:
+    """The longest late first. Two indexes pass over every schedule that owes nothing."""
+    now, default = clock.now(), timedelta(seconds=conf.settings().succeed_within)
+
+    def old_enough(column: str) -> Q:
+        by_default = Q(succeed_within=None, **{f"{column}__lt": now - default}) if default else Q()
+        return Q(**{f"{column}__lt": now}) & (Q(succeed_within__gt=0) | by_default)
+
+    watched = JobSchedule.objects.exclude(enabled=False, last_error="").filter(retired_at=None)
+    fired = watched.filter(old_enough("owed_since")).accounts("pk", "name")
+    unfired = JobSchedule.objects.active().filter(old_enough("next_run_at")).accounts("pk", "name")
+    return sorted(
+        Late(since, pk, name)
+        for pk, name, *account in set(fired.union(unfired, all=True))
+        if (since := Account._make(account).late_since(now))
+    )
+
+
+def first_few(found: Sequence[Late]) -> list[Lateness]:
+    ids = [each.pk for each in found[: stats.MOST_NAMED]]
+    rows = JobSchedule.objects.with_ids(ids).select_related("stats").defer("payload", "declared")
+    return sorted(explain(list(rows)), key=lambda each: (each.since, each.schedule.pk))
+
+
+def explain(schedules: Sequence[JobSchedule]) -> Iterator[Lateness]:
+    """For those that are late, in two queries."""
+    since = {each: due for each in schedules if (due := late_since(each))}
+    guards = {each: firing.guard_of(each) for each in since}
+    holding = Job.objects.filter(active_guard__in=set(filter(None, guards.values())))
+    holders = {job.guard: job for job in holding.defer(*Job.LARGE_COLUMNS)}
+    runs = stats.recent_runs(list(since), _RUNS_EXAMINED)
+    for schedule, due in since.items():
+        owed = [run for run in runs[schedule.pk] if run.created_at >= due]
+        yield Lateness(schedule, due, *_why(schedule, holders.get(guards[schedule]), owed))
+
+
+def _why(schedule: JobSchedule, holder: Job | None, runs: list[Job]) -> tuple[Cause, Job | None]:
+    if holder and holder.schedule_id != schedule.pk:
+        return Cause.SKIPPED, holder
+    active = holder or next((run for run in runs if run.status in ACTIVE), None)
+    failed = [run for run in runs if run.status == Status.FAILED]
+    # A run that has only just fired says less than the failures before it.
+    if failed and not (active and clock.now() - active.created_at > schedule.account.allowance):
+        return Cause.FAILED, failed[-1]
+    if active and active.status == Status.PROCESSING:
+        return Cause.HUNG, active
+    if active:
+        return Cause.FAILED if active.last_error else Cause.WAITING, active
+    skip = next((run for run in reversed(runs) if run.status == Status.SKIPPED), None)
+    is_overlap = skip and skip.last_error.startswith(firing.OVERLAP)
+    return Cause.SKIPPED if is_overlap else Cause.MISSED, skip

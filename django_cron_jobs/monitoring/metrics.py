@@ -1,0 +1,82 @@
+"""Prometheus metrics. They come from the database alone, so every web process gives the same."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Count, Min
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+
+from ..core import clock
+from ..core.options import DEFAULT_QUEUE
+from ..core.states import Status
+from ..models import Job, JobSchedule
+from . import lateness, stats
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Collector:
+    def collect(self) -> Iterator[Metric]:
+        workers = stats.live_workers()
+        started = Job.objects.filter(status=Status.PROCESSING).exclude(started_at=None)
+        for name, meaning, value in [
+            ("workers", "Workers that are alive.", len(workers)),
+            ("slots", "Jobs that they can run at once.", sum(w.concurrency for w in workers)),
+            ("running_jobs", "Jobs that have started, and not ended.", started.count()),
+            ("dead_letters", "Unresolved dead letters.", Job.objects.unresolved().count()),
+        ]:
+            yield _metric(name, meaning, [({}, value)])
+        yield from _of_queues({DEFAULT_QUEUE, *(name for w in workers for name in w.queues)})
+        yield from _of_schedules()
+
+
+def render() -> bytes:
+    registry = CollectorRegistry()
+    registry.register(Collector())
+    return generate_latest(registry)
+
+
+def _of_queues(even_if_empty: set[str]) -> Iterator[Metric]:
+    pending = Job.objects.filter(status=Status.PENDING).values_list("queue")
+    rows, now = pending.annotate(depth=Count("*"), oldest=Min("run_at")), clock.now()
+    queues = dict.fromkeys(even_if_empty, (0, 0.0)) | {
+        name: (depth, max(0, (now - oldest).total_seconds())) for name, depth, oldest in rows
+    }
+    meanings = {
+        "queue_depth": "Jobs that are due, and wait for a slot.",
+        "queue_lag_seconds": "For how long the oldest of them has been due.",
+    }
+    for place, (name, meaning) in enumerate(meanings.items()):
+        yield _metric(name, meaning, [({"queue": q}, queues[q][place]) for q in sorted(queues)])
+
+
+def _of_schedules() -> Iterator[Metric]:
+    late = {each.name for each in lateness.late()}
+    columns = "stats__last_success_at", "stats__run_count", "stats__fail_count"
+    current = JobSchedule.objects.filter(retired_at=None).order_by("name")
+    rows = [
+        ({"schedule": name}, due if enabled else None, name in late, success, runs or 0, fails or 0)
+        for name, enabled, due, success, runs, fails in current.values_list(
+            "name", "enabled", "next_run_at", *columns
+        )
+    ]
+    meanings = {
+        "next_run_timestamp_seconds": "When it fires next. Absent while it is paused.",
+        "late": "1 while a due time has gone too long without a success.",
+        "last_success_timestamp_seconds": "When a run last completed. Absent before the first.",
+        "runs_total": "Runs that completed or finally failed.",
+        "failures_total": "Runs that finally failed.",
+    }
+    for place, (name, meaning) in enumerate(meanings.items(), 1):
+        yield _metric(f"schedule_{name}", meaning, [(row[0], row[place]) for row in rows])
+
+
+def _metric(name: str, meaning: str, samples: Iterable[tuple[Any, Any]]) -> Metric:
+    name, kind = f"cron_jobs_{name}", "counter" if name.endswith("_total") else "gauge"
+    metric = Metric(name.removesuffix("_total"), meaning, kind)
+    for labels, value in samples:
+        if value is not None:
+            number = value.timestamp() if isinstance(value, datetime) else float(value)
+            metric.add_sample(name, labels, number)
+    return metric
