@@ -37,13 +37,13 @@ class Poll(NamedTuple):
 class Scheduler:
     """Each step goes to the database only if the last poll says that it has something to do."""
 
-    def __init__(self, before_firing: Callable[[], None]) -> None:
+    def __init__(self, before_firing: Callable[[], None], pulse: Callable[[], None]) -> None:
         self.has_made_work = False  # Since the last poll, which is therefore out of date.
         self.last_poll = Poll()
         self.stopped_at: datetime | None = None  # For --once, which ignores what is due later.
         self.is_firing_once = True
         self._batches: Iterator[int] | None = None
-        self._before_firing = before_firing
+        self._before_firing, self._pulse = before_firing, pulse
 
     def poll(self) -> None:
         dialect = dialect_of(Job.objects.all().db)
@@ -61,14 +61,16 @@ class Scheduler:
             self.has_made_work = True
         if self.last_poll.next_firing and self.last_poll.next_firing <= now:
             self._before_firing()
-            self.has_made_work |= bool(JobSchedule.objects.fire_batch(now))
+            self.has_made_work |= bool(JobSchedule.objects.fire_batch(now, self._pulse))
 
     def fire_once(self) -> None:
         """Each schedule that was due at the first call, a batch for each call."""
         if self.stopped_at is None:
             self.stopped_at = clock.now()
         if self.is_firing_once and not background.is_behind():
-            batches = self._batches or JobSchedule.objects.fire_in_batches(self.stopped_at)
+            batches = self._batches or JobSchedule.objects.fire_in_batches(
+                self.stopped_at, self._pulse
+            )
             self._batches = None  # After an error, begin again.
             self.is_firing_once = next(batches, None) is not None
             self._batches, self.has_made_work = batches, True

@@ -57,8 +57,8 @@ class Supervisor:
         self.completer = Completer(self.worker.name)
         self.claimer = Claimer(self.lease, self.pool, self.completer)
         self.maintainer = Maintainer(self.lease, once=once)
-        # What has just left the code must not fire again.
-        self.scheduler = Scheduler(before_firing=self.maintainer.follow_deploys)
+        # Deploys are followed before firing, or what has just left the code could fire again.
+        self.scheduler = Scheduler(self.maintainer.follow_deploys, self.lease.renew_if_due)
         self.publisher, self.stalls = Publisher(self.pool), Stalls()
         self.pinger = Pinger(self.lease, self.pool)
         self.found_no_work = False

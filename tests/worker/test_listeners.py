@@ -50,6 +50,18 @@ def test_receivers_and_log_handlers_that_wait_delay_no_heartbeat_and_no_timeout(
 
 
 @pytest.mark.any_database
+def test_heartbeats_go_on_while_a_batch_is_fired_one_by_one(fleet):
+    due_schedules(40, next_run_at=rows.ago(1))
+    quirk = ["tests.worker.quirks.slow_firing"]
+    worker, beats = fleet.start(SANDBOX_IMPORTS=quirk, cron_jobs=SHORT_LEASE), set()
+
+    wait_until(Job.objects.exists)
+    wait_until(lambda: beats.add(row_of(worker).heartbeat_at) or Job.objects.count() == 40)
+
+    assert len(beats) > 4
+
+
+@pytest.mark.any_database
 def test_when_receivers_fall_behind_claiming_waits_and_health_says_so(fleet):
     Job.objects.enqueue_many("be_long", [{"result": 1_000_000}] * 40, max_attempts=1)
     worker = fleet.start(**SLOW).wait_for_output("stalled: its signal receivers")

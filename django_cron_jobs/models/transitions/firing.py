@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -41,6 +41,13 @@ OVERLAP = "Skipped to avoid an overlap"
 _DECLARED = ("declared", "declared_extra")
 
 
+Pulse = Callable[[], None]  # Called between transactions, for a worker to keep its lease.
+
+
+def _nothing() -> None:
+    pass
+
+
 class Due(NamedTuple):
     schedule: JobSchedule
     occurrence: Occurrence
@@ -72,12 +79,12 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
         now = clock.now() if now is None else clock.to_utc("now", now)
         return sum(self.fire_in_batches(now))
 
-    def fire_in_batches(self, now: datetime) -> Iterator[int]:
+    def fire_in_batches(self, now: datetime, pulse: Pulse = _nothing) -> Iterator[int]:
         for batch in self.unarmed()._in_batches():
             self._arm(batch, now)
             yield 0
         for batch in self.due(now)._in_batches():
-            yield self._fire_or_disable(batch, now)
+            yield self._fire_or_disable(batch, now, pulse)
 
     def _in_batches(self) -> Iterator[list[JobSchedule]]:
         """Each of these schedules once, whatever becomes of it."""
@@ -86,9 +93,9 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
                 yield batch
                 ids = list({*ids} - {schedule.pk for schedule in batch})
 
-    def fire_batch(self, now: datetime) -> int:
+    def fire_batch(self, now: datetime, pulse: Pulse) -> int:
         """Fire the longest overdue schedules, as many as fit one transaction."""
-        return self._fire_or_disable(self.due(now)._first_batch(), now)
+        return self._fire_or_disable(self.due(now)._first_batch(), now, pulse)
 
     def _first_batch(self) -> list[JobSchedule]:
         """As many as fit one transaction: few, if their payloads are large."""
@@ -104,7 +111,7 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
             batch.append(schedule)
         return batch
 
-    def _fire_or_disable(self, due: Iterable[JobSchedule], now: datetime) -> int:
+    def _fire_or_disable(self, due: Iterable[JobSchedule], now: datetime, pulse: Pulse) -> int:
         firings = plan(self._evaluable(due), now)
         try:
             return self._fire(firings, now) if firings else 0
@@ -114,7 +121,8 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
                 or dialect_of(self.db).is_lock_timeout(error)
             ):
                 raise
-        return self._fire_one_by_one(firings, now)  # Usually an enqueue has just taken a key.
+        # Usually an enqueue has just taken a key.
+        return self._fire_one_by_one(firings, now, pulse)
 
     def _fire(self, firings: Sequence[Due], now: datetime) -> int:
         """The swap and the job's INSERT commit together or not at all.
@@ -151,17 +159,18 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
         won = set(rows.filter(firing_token=token).values_list("pk", flat=True))
         return [each for each in firings if each.schedule.pk in won]
 
-    def _fire_one_by_one(self, firings: Sequence[Due], now: datetime) -> int:
+    def _fire_one_by_one(self, firings: Sequence[Due], now: datetime, pulse: Pulse) -> int:
         """So that one row cannot hold up the rest. The longest overdue, a likely cause, is last."""
         untried, won, has_waited = list(firings), 0, False
         while untried:
+            pulse()
             one = untried.pop()
             try:
                 won += self._fire([one], now)
             except (DataError, IntegrityError) as error:
                 logger.warning("Schedule %s could not fire, and stays due: %s", one.schedule, error)
             except DatabaseError as error:
-                # A second wait ends the round, or many could outlast the worker's lease.
+                # A second wait ends the round, or many would hold up the worker's other steps.
                 if has_waited or not (untried and dialect_of(self.db).is_lock_timeout(error)):
                     raise
                 has_waited = True
