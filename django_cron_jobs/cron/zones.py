@@ -95,7 +95,7 @@ def _advice(lowercase: str) -> str:
         return f" An offset ignores daylight saving.{general}{_fixed_offset(*offset.groups())}"
 
     if zone := _ABBREVIATIONS.get(lowercase):
-        return f" An abbreviation is ambiguous, and ignores daylight saving. Did you mean {zone!r}?"
+        return f" An abbreviation ignores daylight saving. Use an IANA name, such as {zone!r}."
 
     # Of a city's several names, prefer the one under a continent.
     regional_last = sorted(zone_names(), key=lambda name: name.count("/") == 1)

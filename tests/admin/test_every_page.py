@@ -102,6 +102,8 @@ def test_queries_do_not_grow_with_the_rows_and_lists_load_no_payload(operator):
     live_worker()
     row, job = failed_run()
     paths = [*every_page(), "job/?queue=default", f"job/?schedule={row.pk}"]
+    Job.objects.enqueue_many("echo", [{}] * 41)  # Leaping over a deep lane takes one more.
+    dead_letters(schedule=row, status="processing", started_at=job.started_at)
     operator.look_at(job)  # Fills Django's cache of content types.
     operator.open(f"jobschedule/{row.pk}/history/")
     few = {path: len(queries(path)) for path in paths}

@@ -47,6 +47,7 @@ def test_an_action_needs_its_permission_a_post_and_a_token(operator_with, ids, p
     url, model = ROOT + path.format(**ids), path.partition("/")[0]
     allowed = operator_with(f"change_{model}")
     other = operator_with(*VIEWS, *(f"change_{each}" for each in MODELS if each != model))
+    JobSchedule.objects.update(enabled="enable" not in path)
     before = snapshot()
 
     assert "/admin/login/" in Client().post(url, GROUP).url

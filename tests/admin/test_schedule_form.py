@@ -228,11 +228,10 @@ def test_succeed_within_is_edited_and_merged_like_any_other_field(operator):
     [definition] = registry.declarations.values()
     JobSchedule.objects.add_declared([definition])
 
-    page = operator.look_at(JobSchedule.objects.get())
-    page = page.press("Save and continue editing", succeed_within="2 hours")
+    operator.look_at(JobSchedule.objects.get()).press("Save", succeed_within="2 hours")
     JobSchedule.objects.redeclare(replace(definition, description="New"))
 
-    assert "Succeed within 1h 2h" in page.text
+    assert "Succeed within 1h 2h" in operator.look_at(JobSchedule.objects.get()).text
     assert JobSchedule.objects.get().succeed_within == 7200
     JobSchedule.objects.redeclare(replace(definition, succeed_within=None))
     assert JobSchedule.objects.get().succeed_within is None

@@ -18,6 +18,7 @@ ROUTES = [
     ("GET", "schedules/nightly/", "view_jobschedule", 200),
     ("PATCH", "schedules/nightly/", "change_jobschedule", 200),
     ("POST", "schedules/nightly/trigger/", "change_jobschedule", 202),
+    ("GET", "metrics/", "view_job", 200),
     ("GET", "jobs/", "view_job", 200),
     ("GET", "jobs/{job}/", "view_job", 200),
     ("POST", "jobs/{job}/cancel/", "change_job", 200),
@@ -55,7 +56,8 @@ def test_each_route_needs_staff_with_its_permission(
             client.force_login(user)
         body = '{"enabled": false}' if method == "PATCH" else ""
         response = client.generic(method, f"/cron/{path.format(**ids)}", body, "application/json")
-        assert response["Content-Type"] == "application/json"
+        is_json = (path, response.status_code) != ("metrics/", 200)
+        assert (response["Content-Type"] == "application/json") == is_json
         return response.status_code
 
     before = state()

@@ -109,7 +109,10 @@ def test_a_failing_task_is_mailed_as_any_other_job_is(fleet):
         worker = fleet.start(
             cron_jobs=SHORT_LEASE,
             INSTALLED_APPS=APPS_WITH_SHOP,
-            TASKS={"default": {"BACKEND": "django_cron_jobs.backend.CronJobsBackend"}},
+            TASKS={
+                "default": {"BACKEND": "django_cron_jobs.backend.CronJobsBackend", "QUEUES": []},
+                "immediate": {"BACKEND": "django.tasks.backends.immediate.ImmediateBackend"},
+            },
             ADMINS=rows.ADMINS,
             EMAIL_HOST="127.0.0.1",
             EMAIL_PORT=mail_server.getsockname()[1],

@@ -1,8 +1,8 @@
 """A measure takes the plan and yields figures. Its docstring gives the method."""
 
 from .enqueuing import enqueue, notify
-from .footprint import idle, memory
-from .growth import growth
+from .footprint import idle, memory, payloads
+from .growth import growth, obstructed, probe
 from .promptness import firing, latency, punctuality
 from .slots import commands, crowd, slots
 from .throughput import drain, queues, waiting, workers
@@ -19,7 +19,10 @@ MEASURES = {
         enqueue,
         idle,
         memory,
+        payloads,
         growth,
+        probe,
+        obstructed,
         workers,
         waiting,
         crowd,

@@ -1,7 +1,10 @@
 """What a worker costs in statements, processor time and memory."""
 
+import re
 import subprocess
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import psutil
 
@@ -78,6 +81,27 @@ def memory(plan):
         yield ratio(label, server, us[role], us["bare"], ("at most", 1.2))
     label = f"Most that a process grew over {backlog * backlogs:,} jobs"
     yield Figure(label, server, us["growth"], " MiB", ("under", 1))
+
+
+def payloads(plan):
+    """The supervisor's peak under a 2 GB cap, with 500 jobs of 1 MiB in each of four queues."""
+    each, queues = plan.size(500), "abcd"
+
+    def sample(trial):
+        trial.start_workers(warm=False)
+        trial.wait_until(lambda: len(trial.processes()) >= 3, "a child")
+        supervisor, *_ = trial.processes()
+        supervisor.rlimit(psutil.RLIMIT_AS, (2 * 10**9, 2 * 10**9))
+        idle = supervisor.memory_info().rss / MIB
+        trial.call("enqueue_heavy", each, queues)
+        trial.wait_for_jobs(each * len(queues))
+        status = Path(f"/proc/{supervisor.pid}/status").read_text()
+        return {"growth": int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024 - idle}
+
+    command = "runjobs " + " ".join(f"--queue {queue}" for queue in queues)
+    (us,) = plan.interleave(plan.server, [replace(ours(), workers=(command,))], sample)
+    label = "The supervisor's peak over its idle size, with large payloads"
+    yield Figure(label, plan.server, us["growth"], " MiB", ("at most", 150))
 
 
 def bare_django(trial):

@@ -35,6 +35,33 @@ def growth(plan):
                 yield ratio(f"{label}, to {rows:,}", plan.server, large, small, ("at most", 1.3))
 
 
+def probe(plan):
+    """Health with a million jobs and 10,000 schedules, and with a tenth of each."""
+    rows = plan.size(100, least=2) * 1000
+    for server in plan.servers if plan.includes(ours()) else ():
+        with trial_of(ours(), server) as tenth, trial_of(ours(), server) as whole:
+            for trial, size in (tenth, rows), (whole, 10 * rows):
+                trial.call("large_tables.build_in_use", size)
+            for operation in "health", "status":
+                rounds = [take_turns([tenth, whole], operation) for _ in range(plan.repeat)]
+                small, large = zip(*rounds, strict=True)
+                label = f"{operation.capitalize()} with {10 * rows:,} jobs"
+                yield Figure(label, server, large, " ms")
+                yield ratio(f"{label}, to a tenth", server, large, small, ("at most", 1.2))
+
+
+def obstructed(plan):
+    """A claim behind 100,000 jobs that this worker has no handler for, and behind none."""
+    rows = plan.size(100, least=2) * 1000
+    for server in plan.servers if plan.includes(ours()) else ():
+        with trial_of(ours(), server) as clear, trial_of(ours(), server) as behind:
+            behind.call("large_tables.build_strangers", rows)
+            rounds = [take_turns([clear, behind], "claiming") for _ in range(plan.repeat)]
+            without, within = zip(*rounds, strict=True)
+            label = f"A claim behind {rows:,} unknown jobs, to one behind none"
+            yield ratio(label, server, within, without, ("at most", 2))
+
+
 def take_turns(trials, operation):
     calls = [[trial.call(f"large_tables.{operation}") for trial in trials] for _ in range(CALLS)]
     return [1000 * median(seconds) for seconds in zip(*calls, strict=True)]

@@ -3,7 +3,8 @@
 import time
 from datetime import UTC, datetime, timedelta
 
-from django_cron_jobs.models import Job, JobAttempt, JobSchedule, Worker
+from django_cron_jobs.models import Job, JobAttempt, JobSchedule, ScheduleStats, Worker
+from django_cron_jobs.models.transitions.claimable import Claimable
 
 from . import tables
 from .adapters import cron_jobs
@@ -12,6 +13,7 @@ SEEDS = 1000  # Rows made through the ORM, which the database then multiplies.
 BATCH = 32  # Jobs in each claim, and schedules in each firing.
 START = datetime.now(UTC).replace(second=0, microsecond=0)
 WORKER = Worker.for_this_process(concurrency=4)
+OURS = Claimable(WORKER.handlers)
 
 
 def build(kind, rows):
@@ -19,15 +21,37 @@ def build(kind, rows):
         cron_jobs.add_distant_schedules(SEEDS)
         tables.multiply(JobSchedule, rows // SEEDS, unique="name")
     else:
-        seed = {"finished jobs": finished, "pending jobs": pending, "future jobs": future}[kind]
-        Job.objects.bulk_create(
-            Job(name=cron_jobs.NAME, payload={"number": number}, **seed(number))
-            for number in range(SEEDS)
+        seed(
+            rows, {"finished jobs": finished, "pending jobs": pending, "future jobs": future}[kind]
         )
-        tables.multiply(Job, rows // SEEDS)
         add_attempts()
     cron_jobs.add_schedules([START] * BATCH, prefix="timed")
     tables.analyze(vacuum=True)
+
+
+def build_in_use(rows):
+    """One schedule for each hundred jobs. Each has succeeded, and one in a hundred is running."""
+    cron_jobs.add_distant_schedules(rows // 100)
+    ids = list(JobSchedule.objects.values_list("pk", flat=True))
+    ScheduleStats.objects.bulk_create(
+        ScheduleStats(pk=pk, last_success_at=START - timedelta(hours=1)) for pk in ids
+    )
+    JobSchedule.objects.filter(pk__in=ids[::100]).update(owed_since=START)
+    seed(rows, lambda number: pending(number) if number % 10 == 0 else finished(number))
+    tables.analyze(vacuum=True)
+
+
+def build_strangers(rows):
+    seed(rows, lambda number: pending(number) | {"name": "stranger"})
+    tables.analyze(vacuum=True)
+
+
+def seed(rows, columns):
+    Job.objects.bulk_create(
+        Job(**{"name": cron_jobs.NAME, "payload": {"number": number}} | columns(number))
+        for number in range(SEEDS)
+    )
+    tables.multiply(Job, rows // SEEDS)
 
 
 def finished(number):
@@ -72,7 +96,7 @@ def timed(operation):
 def claiming():
     def promote_and_claim():
         Job.objects.promote_due(datetime.now(UTC))
-        return Job.objects.claim(WORKER.name, BATCH)
+        return Job.objects.claim(WORKER.name, BATCH, OURS)
 
     cron_jobs.enqueue_many(range(BATCH), 0)
     seconds, claims = timed(promote_and_claim)
@@ -97,4 +121,13 @@ def health():
 
     Worker.objects.renew(WORKER, datetime.now(UTC))
     seconds, _ = timed(check)
+    return seconds
+
+
+def status():
+    from django_cron_jobs import health
+
+    Worker.objects.renew(WORKER, datetime.now(UTC))
+    seconds, verdict = timed(health.status)
+    assert verdict == "ok"  # Or it would have stopped at the first problem.
     return seconds

@@ -1,6 +1,8 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+from django.db import transaction
+
 from django_cron_jobs import job, register_command
 from django_cron_jobs.models import Job, JobSchedule
 
@@ -19,6 +21,17 @@ def long_job(number, url):
         build_opener(ProxyHandler({})).open(url).read()
         list(Job.objects.order_by("id")[:5])
     ledger.sign(number, 600)
+
+
+@job("heavy")
+def heavy(number, text):
+    ledger.sign(number, 0)
+
+
+@transaction.atomic  # So that all are waiting at once.
+def enqueue_heavy(each, queues):
+    for number in range(each * len(queues)):
+        heavy.using(queue=queues[number // each]).enqueue(number=number, text="x" * 1_048_000)
 
 
 def enqueue_long_jobs(count, url):
