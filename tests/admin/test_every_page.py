@@ -114,6 +114,7 @@ def test_queries_do_not_grow_with_the_rows_and_lists_load_no_payload(operator):
         job.replay()
         testing.drain()
     Job.objects.enqueue_many("echo", [{}] * 60)
+    dead_letters(2, schedule=row, status="processing", started_at=job.started_at)
 
     for path in paths:
         many = queries(path)
