@@ -74,14 +74,22 @@ class BaseAdmin(ModelAdmin):
 
         return self.route(route, action_name, view)
 
+    def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
+        # A filter on a masked value would give it away, letter by letter.
+        masked = lookup.startswith(("payload", "result", "declared", "jobs"))
+        has_nul = "\x00" in "".join(value)  # PostgreSQL would raise.
+        return not (masked or has_nul) and super().lookup_allowed(lookup, value, request)
+
     def response_action(
         self, request: HttpRequest, queryset: Any, *args: Any, **kwargs: Any
     ) -> Any:
         return super().response_action(request, self.as_seen(request, queryset), *args, **kwargs)
 
     def as_seen(self, request: HttpRequest, rows: Any) -> Any:
-        """Leave out rows that are newer than the page, which "select all" did not mean."""
-        newest = request.POST.get("newest_row", "")
+        """Leave out rows that the page did not list. Of a very long list, those that are newer."""
+        newest, listed = (request.POST.get(name, "") for name in ("newest_row", "listed"))
+        if ids := [int(each[:18]) for each in listed.split() if each.isdecimal()]:
+            return rows.with_ids(ids)
         return rows.filter(pk__lte=int(newest[:18])) if newest.isdecimal() else rows
 
     def not_done_view(self, request: HttpRequest) -> HttpResponse:

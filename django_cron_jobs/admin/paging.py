@@ -24,6 +24,12 @@ _LISTED_COLUMNS = (
 STRETCH_VAR = "id__lte"
 
 
+def posted_floor(request: HttpRequest) -> int | None:
+    """An action goes as far back as its page did, however the table has grown since."""
+    floor = request.POST.get("floor", "")
+    return int(floor[:18]) if floor.isdecimal() else None
+
+
 class AtLeast(int):
     """A count that stopped early. It says so wherever the admin prints it."""
 

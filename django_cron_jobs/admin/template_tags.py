@@ -68,7 +68,11 @@ def cron_jobs_as_seen(changelist: Any) -> dict[str, Any]:
     is_queue = changelist.model._meta.proxy and "show" not in changelist.params
     finished_by = (is_queue and failed.first()) or clock.now()
     floor = getattr(changelist, "floor", None) or 0
+    ids = getattr(changelist.paginator, "ids", None)
+    if ids is None:
+        ids = changelist.queryset.values_list("pk", flat=True)[: stats.MOST_COUNTED + 1]
     return {
+        "listed": " ".join(map(str, ids)) if len(ids) <= stats.MOST_COUNTED else "",
         "newest_row": str(newest or 0),
         "finished_by": finished_by.isoformat(),
         "floor": str(floor),

@@ -17,7 +17,10 @@ _PLAIN_WORDS = re.compile(
 )
 _ALSO_SECRET = re.compile(r"cookie|credential|pwd", re.IGNORECASE)
 _FLAG = re.compile(r"--?[\w.-]{1,64}")
-_URL_PASSWORD = re.compile(r"(://[^\s/:]{0,256}:)[^\s/]{1,256}(?=@)")
+_WHOLE_ARGUMENT = re.compile(r"--?([\w.-]{1,64})=")
+_URL_PASSWORD = re.compile(
+    r"(://[^\s/:@]{0,256}:)(?![0-9]+/)\S{1,256}(?=@)|(https?://)[^\s/:@]{1,256}(?=@)"
+)
 # A name, and then its value: as a header, in a query string or an assignment, and after a flag.
 _NAMED_VALUES = [
     (
@@ -25,8 +28,9 @@ _NAMED_VALUES = [
         re.compile(rf""" "[^"]*"? | '[^']*'? | {value} """, re.VERBOSE),
     )
     for name, value in [
-        (r"([\w-]{1,64})[\"']?: ?(?!//|[0-9]+(?:/|$))", r"[^\n\"']+"),
-        (r"([\w.-]{1,64})=", r"[^\s&\"']+"),
+        (r"(?<![^\n])([\w-]{1,64}): ", r"[^\n]+"),
+        (r"([\w-]{1,64})[\"']?: ?(?!//|[0-9]{1,5}(?:/|$))", r"[^\n\"']+"),
+        (r"([\w.-]{1,64})\]? ?= ?", r"[^\s&\"']+"),
         (r"(--?[\w.-]{1,64}) {1,9}(?!--)", r"\S+"),
     ]
 ]
@@ -38,7 +42,7 @@ def mask(value: Any) -> Any:
 
 
 class Masker:
-    """Asks the project's DEFAULT_EXCEPTION_REPORTER_FILTER, once for each name."""
+    """Asks the project's DEFAULT_EXCEPTION_REPORTER_FILTER, of each name and each value."""
 
     def __init__(self) -> None:
         self._filter: Any = get_default_exception_reporter_filter()
@@ -48,23 +52,24 @@ class Masker:
         rest = _PLAIN_WORDS.sub("", name)
         return bool(_ALSO_SECRET.search(name) or self._filter.cleanse_setting(rest, "") != "")
 
-    def mask(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._mask_text(value)
+    def mask(self, value: Any, key: str = "") -> Any:
         if isinstance(value, list):
             return self._mask_list(value)
         if not isinstance(value, dict):
-            return value
+            value = self._filter.cleanse_setting(_PLAIN_WORDS.sub("", key), value)
+            return self._mask_text(value) if isinstance(value, str) else value
         # As in {"name": "Authorization", "value": ...}.
-        named = value.get("name", value.get("key"))
-        hidden = {"value"} if isinstance(named, str) and self._is_secret(named) else set()
+        names = [each for key, each in value.items() if key.lower() in ("name", "key")]
+        is_pair = any(isinstance(name, str) and self._is_secret(name) for name in names)
         return {
-            key: STARS if key in hidden or self._is_secret(key) else self.mask(each)
+            key: STARS
+            if self._is_secret(key) or (is_pair and key.lower() == "value")
+            else self.mask(each, key)
             for key, each in value.items()
         }
 
     def _mask_list(self, items: list[Any]) -> list[Any]:
-        masked = [self.mask(each) for each in items]
+        masked = [self._mask_item(each) for each in items]
         for place, (name, following) in enumerate(pairwise(items), 1):
             if isinstance(name, str) and not str(following).startswith("--"):
                 is_pair = len(items) == 2 and _FLAG.fullmatch(f"-{name}")
@@ -72,10 +77,14 @@ class Masker:
                     masked[place] = STARS
         return masked
 
+    def _mask_item(self, item: Any) -> Any:
+        flag = isinstance(item, str) and _WHOLE_ARGUMENT.match(item)
+        return flag[0] + STARS if flag and self._is_secret(flag[1]) else self.mask(item)
+
     def _mask_text(self, text: str) -> str:
         if not re.search("[:=-]", text):
             return text
-        text = _URL_PASSWORD.sub(rf"\1{STARS}", text)
+        text = _URL_PASSWORD.sub(rf"\1\2{STARS}", text)
         for names, values in _NAMED_VALUES:
             pieces, copied = [], 0
             for name in names.finditer(text):

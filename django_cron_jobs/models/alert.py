@@ -51,8 +51,10 @@ class Alert(models.Model):
         details = self.details or {}
         return details if details.get("raised_at") == str(self.raised_at) else {}
 
-    def names_told(self, unless_recorded: list[str]) -> set[str]:
-        return set(self._current.get("names", unless_recorded) if self.subjects else ())
+    @property
+    def names(self) -> list[str] | None:
+        """None if the first release has raised it, and so recorded only its subjects."""
+        return self._current.get("names") if self.subjects else []
 
     @property
     def unmailed(self) -> list[str]:

@@ -150,7 +150,10 @@ class JobSchedule(OptionColumns, TracksEdits):
 
         retimed = not stored or (stored.cron, stored.timezone) != (self.cron, self.timezone)
         if retimed and stored:
-            self.owed_since = self.owed_since and stored.account.arrears()
+            # A time that has not fired goes with its timetable, unless it is late already.
+            account, was_watched = stored.account, stored.is_watched and self.is_watched
+            owed = account.arrears() or account.late_since(clock.now())
+            self.owed_since = owed if was_watched else None
             self.timed_from = clock.now()
         if retimed or (stored and self.is_active and not stored.is_active):
             self.__dict__.update(armed(definition.timetable.next_after(_arming_time(stored))))

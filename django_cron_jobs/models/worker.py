@@ -111,8 +111,15 @@ class Worker(models.Model):
             },
         )
 
+    @property
+    def named_queues(self) -> list[str]:
+        return self.queues if isinstance(self.queues, list) else []
+
     def serves(self, queue: str) -> bool:
-        return not isinstance(self.queues, list) or not self.queues or queue in self.queues
+        return not self.named_queues or queue in self.named_queues
+
+    def has_handler(self, name: str) -> bool:
+        return isinstance(self.handlers, dict) and name in self.handlers
 
     def can_run(self, name: str, queue: str) -> bool:
-        return isinstance(self.handlers, dict) and name in self.handlers and self.serves(queue)
+        return self.has_handler(name) and self.serves(queue)

@@ -197,14 +197,14 @@ def _gaps_in_the_fleet(
 
 
 def _unknown_job_names(workers: Sequence[Worker]) -> set[str]:
-    known = {name for worker in workers for name in worker.handlers}
-    strange = set(stats.scheduled_job_names()) - known
-    scheduled = JobSchedule.objects.active().filter(job_name__in=strange)
+    in_use = stats.scheduled_job_names()
+    strange = [name for name in in_use if not any(each.has_handler(name) for each in workers)]
+    scheduled = JobSchedule.objects.active().filter(job_name__in=strange, finished=False)
     names = set(scheduled.values_list("job_name", flat=True))
     for queue, name in pending_lanes(Job.objects.all()):
         # A known name in a queue that nobody serves is that other problem.
         serving = [worker for worker in workers if worker.serves(queue)] or workers
-        if not any(name in worker.handlers for worker in serving):
+        if not any(worker.has_handler(name) for worker in serving):
             names.add(name)
     return names
 

@@ -52,7 +52,7 @@ def late() -> list[Late]:
     now, default = clock.now(), timedelta(seconds=conf.settings().succeed_within)
 
     def old_enough(column: str) -> Q:
-        by_default = Q(succeed_within=None, **{f"{column}__lt": now - default}) if default else Q()
+        by_default = Q(**{f"{column}__lt": now - default}) if default else Q()
         return Q(**{f"{column}__lt": now}) & (Q(succeed_within__gt=0) | by_default)
 
     watched = JobSchedule.objects.exclude(enabled=False, last_error="").filter(retired_at=None)
@@ -80,17 +80,23 @@ def explain(schedules: Sequence[JobSchedule]) -> Iterator[Lateness]:
     runs = stats.recent_runs(list(since), _RUNS_EXAMINED)
     for schedule, due in since.items():
         owed = [run for run in runs[schedule.pk] if run.created_at >= due]
-        yield Lateness(schedule, due, *_why(schedule, holders.get(guards[schedule]), owed))
+        yield Lateness(schedule, due, *_why(schedule, due, holders.get(guards[schedule]), owed))
 
 
-def _why(schedule: JobSchedule, holder: Job | None, runs: list[Job]) -> tuple[Cause, Job | None]:
+def _why(
+    schedule: JobSchedule, due: datetime, holder: Job | None, runs: list[Job]
+) -> tuple[Cause, Job | None]:
     if holder and holder.schedule_id != schedule.pk:
         return Cause.SKIPPED, holder
     active = holder or next((run for run in runs if run.status in ACTIVE), None)
     failed = [run for run in runs if run.status == Status.FAILED]
-    # A run that has only just fired says less than the failures before it.
-    if failed and not (active and clock.now() - active.created_at > schedule.account.allowance):
-        return Cause.FAILED, failed[-1]
+    allowance = schedule.account.allowance
+    # A run that has only just fired says less than the failures, or the outage, before it.
+    if not (active and clock.now() - active.created_at > allowance):
+        if failed:
+            return Cause.FAILED, failed[-1]
+        if active and active.created_at - due > allowance:
+            active = None
     if active and active.status == Status.PROCESSING:
         return Cause.HUNG, active
     if active:

@@ -27,7 +27,7 @@ class Collector:
             ("dead_letters", "Unresolved dead letters.", Job.objects.unresolved().count()),
         ]:
             yield _metric(name, meaning, [({}, value)])
-        yield from _of_queues({DEFAULT_QUEUE, *(name for w in workers for name in w.queues)})
+        yield from _of_queues({DEFAULT_QUEUE, *(name for w in workers for name in w.named_queues)})
         yield from _of_schedules()
 
 

@@ -129,6 +129,7 @@ def queues(workers: Sequence[Worker]) -> list[Queue]:
     pending = Job.objects.filter(status=Status.PENDING).values_list("queue", "run_at")
     fronts = _front_of_each_queue(pending.order_by("queue", *claimable.ORDER))
     starving, now = longest_wait(), clock.now()  # Low priorities can wait far behind the front.
+    fronts |= {name: [now] for name in starving.keys() - fronts.keys()}  # Beyond MOST_QUEUES.
     return [
         Queue(
             name,

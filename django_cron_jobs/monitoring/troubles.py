@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from datetime import datetime
 from typing import NamedTuple
 
 from ..core.text import clip, one_line
@@ -29,11 +30,18 @@ class Trouble(NamedTuple):
     subject: str = ""  # Stands for all its names. The first release expects that of dead letters.
     is_gradual: bool = False  # Those in it arrive over some seconds, so even its first mail waits.
 
+    def subjects_for(self, names: list[str]) -> list[str]:
+        return [self.subject] if self.subject and names else names
+
 
 def _find_dead_letters() -> list[str]:
-    if not health.has_too_many_dead_letters():
-        return []
+    return dead_letter_names() if health.has_too_many_dead_letters() else []
+
+
+def dead_letter_names(failed_by: datetime | None = None) -> list[str]:
     newest = stats.unresolved_dead_letters().reverse().values_list("name", flat=True)
+    if failed_by:
+        newest = newest.filter(finished_at__lte=failed_by)
     return sorted(set(newest[: stats.MOST_COUNTED]))
 
 

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ..core import conf
+from ..core.values import MAX_SECONDS
 from ..cron import Timetable
 from ..exceptions import InvalidScheduleError
 
@@ -35,13 +36,14 @@ class Account(NamedTuple):
 
     def arrears(self) -> datetime | None:
         """The same, if that time has fired. It is what `owed_since` should be."""
-        first = self.first_owed()
+        first = self.first_owed() if self.owed_since else None
         return first if first and (not self.next_run_at or first < self.next_run_at) else None
 
     @property
     def allowance(self) -> timedelta:
         own = self.succeed_within
-        return timedelta(seconds=conf.settings().succeed_within if own is None else own)
+        is_sound = isinstance(own, int | float) and 0 <= own <= MAX_SECONDS  # SQL can set any.
+        return timedelta(seconds=own or 0 if is_sound else conf.settings().succeed_within)
 
     def late_since(self, now: datetime) -> datetime | None:
         first = self.first_owed() if self.allowance else None

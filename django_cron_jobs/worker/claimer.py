@@ -53,8 +53,10 @@ class Claimer:
 
     def fill(self, due_by: datetime | None = None, *, at_once: bool = False) -> int | None:
         """Claim what there is room for. Returns how many, or None if there was no slot to fill."""
-        free = self._pool.capacity - self._pool.load
-        slots, room = max(0, free), free + self._prefetch.ahead()
+        free, ahead = self._pool.capacity - self._pool.load, self._prefetch.ahead()
+        if not ahead:  # A slot that was freed during this tick waits until its report is seen.
+            free -= self._pool.uncollected
+        slots, room = max(0, free), free + ahead
         if (
             room <= 0
             or not self._lease.is_valid

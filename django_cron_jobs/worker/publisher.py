@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from django import db
 
+from ..core.runs import News
 from ..models import Job
 from .pool.dispatcher import Dispatcher
 
@@ -18,6 +19,7 @@ class Publisher:
     def __init__(self, pool: Dispatcher) -> None:
         self._pool = pool
         self._due_at = 0.0
+        self._unwritten: dict[tuple[int, str], News] = {}
 
     @property
     def seconds_to_next(self) -> float:
@@ -26,7 +28,9 @@ class Publisher:
     def publish(self) -> None:
         if time.monotonic() >= self._due_at:
             self._due_at = time.monotonic() + _INTERVAL
-            if news := self._pool.take_news():
-                # It is only a preview. If the database cannot be used, the next step says so.
-                with suppress(db.Error):
-                    Job.objects.publish(news)
+            running, news = self._pool.running, self._unwritten | self._pool.take_news()
+            self._unwritten = {key: each for key, each in news.items() if key in running}
+            # It is only a preview. If the database cannot be used, the next step says so.
+            with suppress(db.Error):
+                for key in Job.objects.publish(dict(self._unwritten)):
+                    del self._unwritten[key]

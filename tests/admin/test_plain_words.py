@@ -17,6 +17,11 @@ def groups(operator):
     ("messages", "counts"),
     [
         (["402 declined", "503 unavailable", "402 declined"], [2, 1]),
+        (
+            ["gateway returned 402", "gateway returned 503", "<Response [402]>", "402", "503"],
+            [1] * 5,
+        ),
+        ([f"{'long ' * 30}timed out", f"{'long ' * 30}refused"], [1, 1]),
         (["status 402", "status 503"], [1, 1]),
         (["killed by SIGSEGV", "killed by SIGKILL"], [1, 1]),
         (["no order 17", "no order 4711", "no order 9f1c2e7a-1b2c-4d5e-8f90-a1b2c3d4e5f6"], [3]),

@@ -6,11 +6,13 @@ import pytest
 from django_cron_jobs.admin.jobs import search
 from django_cron_jobs.models import Job
 
-from .support import dead_letters, schedule
+from .support import ROOT, dead_letters, schedule
 
 PAYLOADS = {
     "number": {"customer_id": 4711},
     "text": {"order": {"customer_id": "4711"}},
+    "in words": {"subject": "Order #4711."},
+    "fraction": {"amount": 4711.05, "rate": 0.4711},
     "longer": {"customer_id": 47110},
     "other key": {"invoice_ids": [1, 4711]},
     "secret": {"password": "4711", "args": ["--token", "4711"], "url": "ftp://a:4711@example.com"},
@@ -21,7 +23,7 @@ PAYLOADS = {
 def test_a_job_is_found_by_a_value_in_its_payload(operator):
     names = {Job.objects.enqueue("echo", payload).pk: name for name, payload in PAYLOADS.items()}
     expected = {
-        "4711": {"number", "text", "other key"},
+        "4711": {"number", "text", "other key", "in words"},
         "customer_id=4711": {"number", "text"},
         " Customer_ID = 4711 ": {"number", "text"},
         '"customer_id": "4711"': {"number", "text"},
@@ -88,3 +90,10 @@ def test_a_schedule_is_found_by_its_zone_or_its_cron(operator):
 
     assert operator.open("jobschedule/?q=tokyo").listed == [tokyo]
     assert operator.open("jobschedule/?q=3+*+*+*+*").listed == [hourly]
+
+
+@pytest.mark.parametrize("lookup", ["payload__icontains", "declared__icontains"])
+def test_no_filter_gives_a_schedules_secret_away(operator, lookup):
+    schedule(payload={"password": "hunter2"})
+
+    assert operator.client.get(f"{ROOT}jobschedule/?{lookup}=hunt").status_code == 400

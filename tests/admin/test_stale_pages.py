@@ -3,6 +3,7 @@
 from django.contrib.sessions.models import Session
 
 from django_cron_jobs import testing
+from django_cron_jobs.admin.jobs import changelist
 from django_cron_jobs.models import Job, JobSchedule
 
 from .support import Page, dead_letters, declared, fresh, schedule
@@ -23,13 +24,34 @@ def test_select_all_leaves_out_what_failed_after_the_page_was_made(operator):
 
 
 def test_select_all_cancels_no_job_that_came_later(operator):
-    seen = Job.objects.enqueue("echo")
+    later, seen = Job.objects.enqueue("echo", delay=60), Job.objects.enqueue("echo")
     page = operator.open("job/?status=pending")
-    later = Job.objects.enqueue("echo")
+    Job.objects.promote_due(later.run_at)
 
     page.apply("cancel", seen, select_across=1)
 
     assert (fresh(seen).status, fresh(later).status) == ("cancelled", "pending")
+
+
+def test_a_row_that_was_shown_can_be_acted_on_after_the_table_has_grown(operator, monkeypatch):
+    monkeypatch.setattr(changelist, "STRETCH", 3)
+    oldest_shown = dead_letters(5)[2]
+    page = operator.open("job/?o=1")
+    dead_letters(2)
+
+    page.apply("replay", oldest_shown)
+
+    assert fresh(oldest_shown).status == "pending"
+
+
+def test_a_conflict_shows_where_two_long_values_differ(operator):
+    page = operator.look_at(schedule())
+    schedule(description="same " * 100 + "theirs")
+
+    error = page.press("Save", description="same " * 100 + "mine").errors["description"]
+
+    assert "theirs" in error
+    assert "mine" in error
 
 
 def test_undo_reopens_only_that_resolve(operator):

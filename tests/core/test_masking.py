@@ -13,6 +13,13 @@ from django_cron_jobs.core.masking import STARS, mask
         {"Authorization": "Bearer hunter2"},
         {"args": ["--api-key", "hunter2"]},
         {"args": ["--password=hunter2"]},
+        {"args": ["--password=a&b hunter2"]},
+        {"header": 'Cookie: a="b"; sid=hunter2'},
+        {"text": "password = hunter2"},
+        {"url": "https://example.com/?user[password]=hunter2"},
+        {"url": "https://hunter2@example.com/repo"},
+        {"url": "postgres://ada:a/hunter2@db.example/shop"},
+        {"headers": [{"Name": "Authorization", "Value": "hunter2"}]},
         {"args": "--password hunter2"},
         {"args": '--password "my hunter2"'},
         {"args": ["-H", "Authorization: Bearer hunter2"]},
@@ -39,7 +46,7 @@ def test_plain_words_show():
         "keywords": ["a", "b"],
         "passengers": 3,
         "args": ["--author", "Ada", "--verbosity=2"],
-        "url": "https://api.example.com:8443/v1?page=2",
+        "url": "https://api.example.com:8443/v1?page=2&to=ada@example.com",
     }
 
     assert mask(payload) == payload
@@ -47,7 +54,9 @@ def test_plain_words_show():
 
 class Stricter(SafeExceptionReporterFilter):
     def cleanse_setting(self, key, value):
-        return "hidden" if key == "iban" else super().cleanse_setting(key, value)
+        return (
+            "hidden" if key == "iban" or value == "sk_live" else super().cleanse_setting(key, value)
+        )
 
 
 def test_the_projects_filter_applies(monkeypatch):
@@ -56,3 +65,4 @@ def test_the_projects_filter_applies(monkeypatch):
     )
 
     assert mask({"iban": "DE89", "args": "iban=DE89"}) == {"iban": STARS, "args": f"iban={STARS}"}
+    assert mask({"account": ["sk_live"]}) == {"account": ["hidden"]}

@@ -125,6 +125,30 @@ def test_a_hundred_schedules_that_go_late_within_seconds_are_one_mail(listen):
     assert all(name in message.body for name in names)
 
 
+def test_what_clears_before_its_mail_has_gone_sends_none():
+    late_schedule("first")
+    assert len(review(is_leaving=True)) == 1
+    late_schedule("second")
+    review(after=60)
+
+    JobSchedule.objects.remove("second")
+
+    assert review(after=70) + review(after=120) == []
+
+
+def test_after_the_first_release_has_raised_it_only_a_later_name_is_new(listen):
+    heard = listen(signals.alert_raised)
+    rows.dead_letter("told", age=120)
+    Alert.objects.create(
+        kind="dead_letters", subjects=["dead letter queue"], raised_at=rows.ago(60)
+    )
+    rows.dead_letter("later")
+
+    review()
+
+    assert [each["names"] for each in heard] == [["later"]]
+
+
 def test_a_worker_that_leaves_sends_the_mail_that_was_gathering():
     late_schedule()
 

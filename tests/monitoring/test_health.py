@@ -6,6 +6,7 @@ from django.test.utils import CaptureQueriesContext
 from django_cron_jobs import health
 from django_cron_jobs.core import registry
 from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.monitoring import stats
 from tests import rows
 from tests.fleet import wait_for_status, wait_until
 
@@ -40,6 +41,7 @@ def paused_long_ago():
         ([rows.worker, rows.overdue_schedule], "down", ["overdue_schedules"]),
         ([lambda: rows.worker(stall="recording")], "down", ["stalled_workers"]),
         ([rows.worker, lambda: rows.worker(stall="children")], "degraded", ["stalled_workers"]),
+        ([lambda: rows.worker(handlers=5, queues=5), rows.schedule], "degraded", ["unknown_jobs"]),
         ([lambda: rows.worker(state="draining")], "degraded", ["draining"]),
         ([rows.worker, lambda: rows.worker(state="draining")], "ok", []),
         ([rows.worker, lambda: rows.schedule(job_name="gone")], "degraded", ["unknown_jobs"]),
@@ -75,6 +77,15 @@ def test_dead_letters_degrade_health_only_above_the_threshold(settings):
         statuses.append(health.status())
 
     assert statuses == ["ok", "ok", "degraded"]
+
+
+def test_a_queue_that_lags_is_named_however_many_come_before_it():
+    rows.worker()
+    for number in range(stats.MOST_QUEUES):
+        Job.objects.enqueue("echo", queue=f"busy-{number}")
+    Job.objects.enqueue("echo", queue="last", run_at=rows.ago(7200))
+
+    assert [problem.names for problem in health.check().problems] == [["last"]]
 
 
 def test_the_details_hold_what_an_operator_asks_first(admin_client):

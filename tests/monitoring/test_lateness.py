@@ -78,13 +78,14 @@ class Model:
             self.unmet = []
 
     def retime(self, draw):
-        row = stored()
+        row, was_late_since = stored(), self.late_since()
         before, row.cron = row.cron, draw.choice(["0 * * * *", "30 */4 * * *", "0 9 * * *"])
         row.missed_run_policy = draw.choice(["skip", "run-once"])
         row.allow_overlap = draw.random() < 0.3
         row.save()
         if row.cron != before:  # Of the old timetable, it keeps the oldest debt.
-            self.unmet = [due for due in self.unmet if due > self.covered][:1]
+            owed = [due for due in self.unmet if due > self.covered]
+            self.unmet = [*owed, *filter(None, [was_late_since])][:1]
 
     def tidy_up(self, draw):
         JobSchedule.objects.credit_successes()
@@ -153,6 +154,31 @@ def test_a_schedules_own_allowance_outranks_the_setting(clock, settings, setting
     clock.move_to(at("10:01"))
 
     assert bool(late_since()) == is_late
+
+
+def test_re_timing_during_an_outage_keeps_it_late_and_the_catch_up_is_not_blamed(clock):
+    upsert()
+    clock.shift(3 * DAY)
+    upsert(cron="0 8 * * *")
+    assert late_since() == at("09:00")
+
+    clock.shift(DAY)
+    JobSchedule.objects.fire_due()
+    Job.objects.claim("worker", 1)
+
+    assert [each.cause for each in lateness.explain([stored()])] == ["missed"]
+
+
+@pytest.mark.parametrize("damaged", [1e15, -5])
+def test_an_allowance_that_sql_has_damaged_is_as_good_as_none(clock, damaged):
+    upsert()
+    JobSchedule.objects.update(succeed_within=damaged)
+    JobSchedule.objects.fire_due(at("09:00"))
+    assert late_since() is None
+
+    clock.shift(2 * DAY)
+
+    assert late_since() == at("09:00")
 
 
 def test_a_bad_allowance_is_refused(db):

@@ -35,6 +35,7 @@ def test_receivers_and_log_handlers_that_wait_delay_no_heartbeat_and_no_timeout(
     Job.objects.enqueue("give_up", priority=1)
     timed = Job.objects.enqueue("gated", timeout=1, max_attempts=1)
     worker = fleet.start(concurrency=2, **SLOW)
+    wait_until(Job.objects.filter(name="echo").exists)  # Or the other worker might fire them.
     fleet.start("--queue=other", cron_jobs=SHORT_LEASE)
 
     wait_until(lambda: Job.objects.filter(status="completed").count() == 400)

@@ -1,13 +1,14 @@
 """What a running job prints, and how far it has come."""
 
 import pytest
+from django.db import transaction
 
 from django_cron_jobs import job, progress, testing
 from django_cron_jobs.models import Job
 from tests.fleet import wait_for_status, wait_until
 from tests.sandbox import ledger
 
-from .support import HANDLERS, SHORT_LEASE, keep_beating
+from .support import HANDLERS, SHORT_LEASE, keep_beating, on_a_server
 
 
 def wait_for_step(row, step):
@@ -31,6 +32,20 @@ def test_output_and_progress_are_written_when_they_change_and_only_then(fleet):
     ledger.open_gate("step-2")
     assert wait_for_status(row, "completed").live_output is None
     assert row.history.get().output.count("step") == 3
+
+
+@on_a_server
+def test_output_that_met_a_locked_row_is_written_afterwards(fleet, once_for_both):
+    row = Job.objects.enqueue("narrate")
+    worker = fleet.start(SANDBOX_IMPORTS=HANDLERS, cron_jobs=SHORT_LEASE)
+    wait_for_step(row, 0)
+
+    with transaction.atomic():
+        Job.objects.select_for_update().get()
+        ledger.open_gate("step-0")
+        keep_beating(worker, 2)
+
+    wait_for_step(row, 1)
 
 
 def test_what_was_printed_survives_a_killed_worker(fleet, once_for_both):

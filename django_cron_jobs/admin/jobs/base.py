@@ -19,7 +19,7 @@ from ...models import Job, JobSchedule
 from ...models.job import JobQuerySet
 from .. import display
 from ..base import BaseAdmin, is_themed
-from ..paging import BoundedPaginator
+from ..paging import BoundedPaginator, posted_floor
 from . import explanations, search
 from .timeline import timeline
 
@@ -42,12 +42,6 @@ class BaseJobAdmin(BaseAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
-        # A filter on a masked value would give it away, letter by letter.
-        masked = lookup.startswith(("payload", "result"))
-        has_nul = "\x00" in "".join(value)  # PostgreSQL would raise.
-        return not (masked or has_nul) and super().lookup_allowed(lookup, value, request)
-
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
         if not search_term.strip() or "\x00" in search_term:
             return queryset, False
@@ -56,9 +50,7 @@ class BaseJobAdmin(BaseAdmin):
         def in_text(jobs: JobQuerySet) -> Any:
             return by_django(request, jobs, search_term)[0]
 
-        floor = request.POST.get("floor", "")  # An action goes as far as its page's search did.
-        down_to = int(floor[:18]) if floor.isdecimal() else None
-        found = search.search(queryset, search_term, in_text, down_to=down_to)
+        found = search.search(queryset, search_term, in_text, down_to=posted_floor(request))
         vars(request)["job_search"] = found
         return queryset.with_ids(found.reasons), False
 

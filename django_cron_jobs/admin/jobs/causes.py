@@ -16,9 +16,10 @@ CAUSE = ("name", "error_type", "error_place")
 MAX_GROUPED = stats.MOST_COUNTED
 MAX_CAUSES = 25
 MAX_MESSAGES = 6  # Of one cause. The rarer ones share a group, or they could crowd out all others.
-_COMPARED = 200
+_COMPARED = 500
 _STATUS_OR_ID = re.compile(
-    r"((?:status|code|http|error|errno|signal)\W{1,3}[0-9]{1,3}\b)|\S+@\S+|(?<![\w-])[\w-]*[0-9][\w.-]*",
+    r"((?:^(?=[45][0-9]{2}$)|(?:status|code|http(?:/[0-9.]+)?|error|errno|signal|response|returned|answered)\W{1,3})"
+    r"[0-9]{1,3}\b)|\S+@\S+|(?<![\w-])[\w-]*[0-9][\w.-]*",
     re.IGNORECASE,
 )
 

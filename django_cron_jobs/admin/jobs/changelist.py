@@ -14,7 +14,7 @@ from django.http import HttpRequest
 from ...core.states import Status
 from ...db.dialects import dialect_of
 from ...models import Job
-from ..paging import STRETCH_VAR, BoundedList
+from ..paging import STRETCH_VAR, BoundedList, posted_floor
 from .filters import JobFilter
 
 STRETCH = 20_000
@@ -42,7 +42,8 @@ class JobList(BoundedList):
             jobs = jobs.filter(status__in=Status.values)  # Lets a queue filter use the index.
             order: list[Any] = [(F("id") + 0).desc()]  # + 0 stops a walk of the primary key.
         else:
-            self.floor = self._find_floor()
+            as_shown = posted_floor(request)
+            self.floor = self._find_floor() if as_shown is None else as_shown
             jobs = jobs.filter(id__gt=self.floor or 0)
             # To stop at the floor, MariaDB needs the filter as a range, and PostgreSQL needs =.
             if dialect_of(jobs.db).orders_by_fixed_columns:

@@ -134,7 +134,7 @@ class Wanted:
 
 
 def _has_word(text: str, word: str) -> bool:
-    return bool(re.search(rf"(?<![^\s=/?&]){re.escape(word)}(?![^\s/?&,])", text))
+    return bool(re.search(rf"(?<!\w)(?<![0-9]\.){re.escape(word)}(?!\w|\.0*[1-9])", text))
 
 
 def _plain(typed: str) -> str:

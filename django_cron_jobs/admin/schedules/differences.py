@@ -1,6 +1,7 @@
 """How a schedule differs from its declaration in code."""
 
 import json
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from django.utils.text import Truncator, capfirst
@@ -33,8 +34,7 @@ def differences(schedule: JobSchedule) -> list[Difference]:
         Difference(
             name,
             capfirst(getattr(JobSchedule, name).field.verbose_name),
-            briefly(name, declared[name]),
-            briefly(name, getattr(schedule, name)),
+            *contrast(name, declared[name], getattr(schedule, name)),
         )
         for name in edited_fields(declared, schedule.fields())
     ]
@@ -45,7 +45,16 @@ def fingerprint(schedule: JobSchedule) -> str:
     return digest({each.field: getattr(schedule, each.field) for each in differences(schedule)})
 
 
-def briefly(name: str, value: Any, *, reveal: bool = False) -> str:
+def contrast(name: str, one: Any, other: Any, *, reveal: bool = False) -> tuple[str, str]:
+    """Both values in brief, from just before where they first differ."""
+    texts = [_as_text(name, value, reveal) for value in (one, other)]
+    same = len(commonprefix(texts))  # noqa: RUF071 (these are no paths)
+    start = same - 40 if same > 150 else 0
+    first, second = (Truncator("…" * bool(start) + text[start : start + 201]) for text in texts)
+    return first.chars(200), second.chars(200)
+
+
+def _as_text(name: str, value: Any, reveal: bool) -> str:
     if value is None or value == "":
         return gettext("(not set)")
     if isinstance(value, float):
@@ -56,4 +65,4 @@ def briefly(name: str, value: Any, *, reveal: bool = False) -> str:
             if reveal
             else " ".join(display.masked_json(value).split())
         )
-    return Truncator(value[:201]).chars(200)
+    return str(value)

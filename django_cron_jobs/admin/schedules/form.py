@@ -15,7 +15,7 @@ from ...cron import Timetable
 from ...exceptions import InvalidInputError
 from ...models import JobSchedule
 from ...scheduling import definitions
-from .differences import briefly, differences
+from .differences import contrast, differences
 from .fields import (
     CODE,
     DurationField,
@@ -149,11 +149,8 @@ class ScheduleForm(_ModelForm):
             theirs, yours = getattr(self.instance, name), self.cleaned_data[name]
             if _digest(theirs) not in (self.shown[name], _digest(yours)):
                 self.shown[name] = _digest(theirs)
-                both = {
-                    "theirs": briefly(name, theirs, reveal=True),
-                    "yours": briefly(name, yours, reveal=True),
-                }
-                self.add_error(name, wording % both)
+                stored, typed = contrast(name, theirs, yours, reveal=True)
+                self.add_error(name, wording % {"theirs": stored, "yours": typed})
 
 
 def _digest(value: Any) -> str:

@@ -116,8 +116,8 @@ class Claiming(models.Manager["Job"]):
         with write_transaction(jobs.db):
             bulk.update(jobs, {job_id: {"started_at": at} for job_id, at in starts.items()})
 
-    def publish(self, news: Mapping[tuple[int, str], News]) -> None:
-        """Show what running jobs have printed, by their claims. It also survives their worker."""
+    def publish(self, news: Mapping[tuple[int, str], News]) -> Iterator[tuple[int, str]]:
+        """Store what running jobs have printed, by their claims. Yields those that it could."""
         jobs: Any = self.all()
         for keys in bulk.batches(news, lambda key: len(news[key].output)):
             with write_transaction(jobs.db):
@@ -128,6 +128,7 @@ class Claiming(models.Manager["Job"]):
                     for key in ours
                 }
                 bulk.update(jobs, rows)
+            yield from ours
 
 
 def as_claim(row: Mapping[str, Any]) -> Claim:

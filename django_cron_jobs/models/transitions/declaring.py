@@ -34,7 +34,9 @@ class Declaring(Firing):
                     )
 
     def retire(self, name: str) -> None:
-        if self.filter(name=name, retired_at=None).update(retired_at=clock.now(), next_run_at=None):
+        if self.filter(name=name, retired_at=None).update(
+            retired_at=clock.now(), next_run_at=None, owed_since=None
+        ):
             logger.info("Schedule %s is no longer declared in code, and is retired", name)
 
     def revive(self, name: str) -> None:

@@ -10,8 +10,8 @@
     const fields = [...(editor?.querySelectorAll("input:not([type=hidden], [type=submit]), select, textarea") ?? [])];
     const read = (field) => (field.type === "checkbox" ? field.checked : field.value);
     const asLoaded = fields.map(read);
-    const edits = () => fields.filter((field, place) => read(field) !== asLoaded[place]);
-    const hasUnsavedTyping = () => edits().length > 0 || Boolean(document.getElementById("cron-unsaved"));
+    const isEdited = (field, place) => read(field) !== asLoaded[place];
+    const hasUnsavedTyping = () => fields.some(isEdited) || Boolean(document.getElementById("cron-unsaved"));
     const texts = document.getElementById("cron-texts")?.dataset;
     let leavingUntil = 0;
 
@@ -31,7 +31,9 @@
         leavingUntil = Date.now() + 10000;
         if (event.target === editor) {
             // In case the login has expired, and the server has to send the form back empty.
-            const values = edits().map((field) => [field.name, read(field)]);
+            // With what the form first showed, so that a later save still sees a conflict.
+            const all = [...fields, ...editor.querySelectorAll("[name^=shown-]")];
+            const values = all.map((field) => [field.name, read(field)]);
             sessionStorage.setItem(DRAFT, JSON.stringify({ page: here, values }));
         } else if (event.target.method === "post") {
             const row = event.submitter?.closest(".cron-buttons[id]");
@@ -61,7 +63,7 @@
     const draft = take(DRAFT);
     if (draft && document.querySelector("#cron-tabs[data-not-done]")) {
         for (const [name, value] of draft.values) {
-            const field = editor.elements[name];
+            const field = editor.elements[name] ?? {};
             field[field.type === "checkbox" ? "checked" : "value"] = value;
         }
     }

@@ -73,6 +73,10 @@ class Dispatcher:
         return self._submitted - self._reported
 
     @property
+    def uncollected(self) -> int:
+        return len(self._reports)
+
+    @property
     def running(self) -> dict[tuple[int, str], datetime]:
         starts = [(slot.claim, slot.started_at) for slot in list(self._children.slots)]
         return {claim.key: at for claim, at in starts if claim and at}
