@@ -47,6 +47,8 @@ def select(table: models.QuerySet[Any], sql: str, parameters: Sequence[Any]) -> 
     connection = connections[table.db]
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
+        while cursor.description is None and cursor.nextset():  # Settings may come first.
+            pass
         names = [column[0] for column in cursor.description]
         rows = [dict(zip(names, values, strict=True)) for values in cursor.fetchall()]
     fields = {field.column: field for field in table.model._meta.concrete_fields}

@@ -117,4 +117,8 @@ class PostgreSQL(Dialect):
     def update_selected(self, table: str, assignments: str, select: str, returning: str) -> str:
         # With IN, the planner may run the subquery again and again, and lock more than its limit.
         ids = f"ARRAY(SELECT id FROM ({select}) AS selected)"
-        return f"UPDATE {table} SET {assignments} WHERE id = ANY({ids}) RETURNING {returning}"
+        update = f"UPDATE {table} SET {assignments} WHERE id = ANY({ids}) RETURNING {returning}"
+        if self.connection.features.uses_server_side_binding:  # It takes one statement at a time.
+            return update
+        # As in `limit_waits`. Sent together, they are one transaction and one round trip.
+        return f"SET LOCAL enable_sort = off; SET LOCAL jit = off; {update}"
