@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 from ..core import clock, conf
 from ..core.states import ACTIVE, Status
 from ..models import Job, JobSchedule
-from ..models.transitions import firing
+from ..models.transitions import firing_rows
 from ..scheduling.debts import Account
 from . import stats
 
@@ -74,7 +74,7 @@ def first_few(found: Sequence[Late]) -> list[Lateness]:
 def explain(schedules: Sequence[JobSchedule]) -> Iterator[Lateness]:
     """For those that are late, in two queries."""
     since = {each: due for each in schedules if (due := late_since(each))}
-    guards = {each: firing.guard_of(each) for each in since}
+    guards = {each: firing_rows.guard_of(each) for each in since}
     holding = Job.objects.filter(active_guard__in=set(filter(None, guards.values())))
     holders = {job.guard: job for job in holding.defer(*Job.LARGE_COLUMNS)}
     runs = stats.recent_runs(list(since), _RUNS_EXAMINED)
@@ -102,5 +102,5 @@ def _why(
     if active:
         return Cause.FAILED if active.last_error else Cause.WAITING, active
     skip = next((run for run in reversed(runs) if run.status == Status.SKIPPED), None)
-    is_overlap = skip and skip.last_error.startswith(firing.OVERLAP)
+    is_overlap = skip and skip.last_error.startswith(firing_rows.OVERLAP)
     return Cause.SKIPPED if is_overlap else Cause.MISSED, skip

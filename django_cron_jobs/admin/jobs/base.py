@@ -154,6 +154,7 @@ class BaseJobAdmin(BaseAdmin):
         newest = self.newest(jobs)
         count, blocked = jobs.replay_unblocked()
         replayed = [job for job in newest if job.pk not in blocked]
+        not_replayable = gettext("Nothing was replayed: only failed or cancelled jobs can be.")
         self.report(
             request,
             replayed,
@@ -162,11 +163,7 @@ class BaseJobAdmin(BaseAdmin):
             summary=ngettext(
                 "Replayed {count} job: {jobs}.", "Replayed {count} jobs: {jobs}.", count
             ),
-            otherwise=""
-            if blocked
-            else gettext(
-                "Nothing was replayed: only jobs that had failed or were cancelled can be."
-            ),
+            otherwise="" if blocked else not_replayable,
         )
         self._name_the_holders(request, blocked.values())
         self.warn_of_each(request, explanations.outdated_replays(replayed, self.access(request)))

@@ -12,7 +12,8 @@ from ...core.values import Duration
 from ...db.transactions import PrimaryQuerySet, write_transaction
 from ...scheduling.definitions import Definition
 from ..job import Job
-from .firing import refuse_while_loading, run_of
+from .firing import refuse_while_loading
+from .firing_rows import run_of
 
 if TYPE_CHECKING:
     from ..schedule import JobSchedule

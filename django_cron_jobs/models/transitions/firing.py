@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
 from django.apps import apps
 from django.core.exceptions import AppRegistryNotReady
@@ -17,27 +17,26 @@ from django.db.models import Value
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Coalesce
 
-from ...core import clock, conf, logs, options, registry
-from ...core.states import MissedRunPolicy, Status
+from ...core import clock, conf, logs
+from ...core.states import MissedRunPolicy
 from ...cron import Timetable
 from ...db.bulk import BATCH_SIZE, Row, batches
 from ...db.dialects import dialect_of
 from ...db.transactions import PrimaryQuerySet, write_transaction
 from ...exceptions import InvalidScheduleError
 from ...scheduling.debts import Account
-from ...scheduling.occurrences import Occurrence, occurrence
+from ...scheduling.occurrences import occurrence
 from ..fields import UTCDateTimeField
-from ..job import Job, JobQuerySet
-from . import events, guards
+from ..job import Job
+from . import events
 from .claiming import LARGE_AT_A_TIME
-from .enqueuing import new_job
+from .firing_rows import Due, rows_for
 
 if TYPE_CHECKING:
     from ..schedule import JobSchedule
 
 logger = logs.get_logger("schedules")
 
-OVERLAP = "Skipped to avoid an overlap"
 _DECLARED = ("declared", "declared_extra")
 
 
@@ -48,14 +47,15 @@ def _nothing() -> None:
     pass
 
 
-class Due(NamedTuple):
-    schedule: JobSchedule
-    occurrence: Occurrence
-
-
 def armed(next_run_at: datetime | None) -> Row:
     """The columns of a schedule that a worker, or `settle`, has just found to be sound."""
     return {"next_run_at": next_run_at, "finished": next_run_at is None, "last_error": ""}
+
+
+def _first_due(schedule: JobSchedule) -> datetime | None:
+    """Its `next_run_at`, unless that is from before the upgrade."""
+    timing = schedule.cron, schedule.timezone, None, schedule.next_run_at
+    return Account(*timing, owed_since=None, timed_from=schedule.timed_from).first_owed()
 
 
 def _unless_owing(due: datetime | None) -> Coalesce:
@@ -133,7 +133,7 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
         jobs = Job.objects.using(self.db)
         with write_transaction(self.db):  # This is transaction.atomic.
             won = self._swap(firings)
-            inserted = jobs.insert_many(_rows_for(won, jobs, now))
+            inserted = jobs.insert_many(rows_for(won, jobs, now))
         events.announce_firings(inserted)
         return len(won)
 
@@ -145,10 +145,7 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
         groups = defaultdict(list)
         for schedule, times in firings:
             if schedule.pk in free:
-                old, new = schedule.next_run_at, times.next_run_at
-                owed = Account(
-                    schedule.cron, schedule.timezone, None, old, None, schedule.timed_from
-                ).first_owed()
+                old, new, owed = schedule.next_run_at, times.next_run_at, _first_due(schedule)
                 groups[old, new, None if owed == new else owed].append(schedule.pk)
 
         token = secrets.token_hex(16)
@@ -224,73 +221,6 @@ def plan(due: Iterable[tuple[JobSchedule, Timetable]], now: datetime) -> list[Du
         grace = conf.settings().missed_run_grace if skips else None
         firings.append(Due(schedule, compute(timetable, schedule.next_run_at, now, grace)))
     return firings
-
-
-def _rows_for(firings: Sequence[Due], jobs: JobQuerySet, now: datetime) -> list[Row]:
-    runs = {
-        schedule.pk: run_of(schedule, now, run_for)
-        for schedule, (run_for, _, _) in firings
-        if run_for
-    }
-    holders = jobs.filter(active_guard__in=[run["guard"] for run in runs.values() if run["guard"]])
-    obstacles = {
-        guard: f"job {job_id} was still {status}"
-        for guard, job_id, status in holders.values_list("active_guard", "id", "status")
-    }
-    rows = []
-    for schedule, (run_for, missed, _) in firings:
-        if missed:
-            rows.append(_skip_of(schedule, now, *missed, _why_missed(*missed)))
-        if not run_for:
-            continue
-        run = runs[schedule.pk]
-        if obstacle := obstacles.get(run["guard"]):
-            reason = f"{OVERLAP}: {obstacle}."
-            rows.append(_skip_of(schedule, now, run_for, run_for, reason))
-            continue
-        rows.append(run)
-        if run["guard"]:
-            obstacles[run["guard"]] = f"schedule {schedule.name} had just fired with the same key"
-    return rows
-
-
-def run_of(schedule: JobSchedule, now: datetime, scheduled_for: datetime | None = None) -> Row:
-    chosen = options.set_on(schedule)
-    if schedule.job_name not in registry.handlers:
-        chosen = {"queue": schedule.handler_queue, "priority": schedule.handler_priority} | chosen
-    row = new_job(schedule.job_name, chosen, schedule.unique_key, scheduled_for or now, now)
-    origin = {
-        "schedule_id": schedule.pk,
-        "schedule_name": schedule.name,
-        "guard": guard_of(schedule),
-    }
-    return row | origin | {"payload": schedule.payload or {}, "scheduled_for": scheduled_for}
-
-
-def guard_of(schedule: JobSchedule) -> str | None:
-    own = None if schedule.allow_overlap else guards.for_schedule(schedule.name)
-    return guards.for_key(schedule.job_name, schedule.unique_key) or own
-
-
-def _skip_of(
-    schedule: JobSchedule, now: datetime, first: datetime, last: datetime, reason: str
-) -> Row:
-    """The record of the due times, from `first` to `last`, that did not run."""
-    return run_of(schedule, now, first) | {
-        "status": Status.SKIPPED,
-        "payload": {},
-        "guard": None,
-        "skipped_until": last,
-        "finished_at": now,
-        "last_error": reason,
-    }
-
-
-def _why_missed(first: datetime, last: datetime) -> str:
-    span = f"{first:%Y-%m-%d %H:%M:%S}"
-    if last != first:
-        span = f"from {span} to {last:%Y-%m-%d %H:%M:%S}"
-    return f"Missed {span} UTC: no worker fired it in time."
 
 
 def refuse_while_loading(method: str) -> None:

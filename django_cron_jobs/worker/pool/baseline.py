@@ -56,9 +56,8 @@ _UNRESTORABLE: dict[str, Callable[[], object]] = {
 class Baseline:
     def __init__(self) -> None:
         for alias in db.connections.settings.values():
-            alias["CONN_HEALTH_CHECKS"] = (
-                True  # Replaces a kept connection that has died meanwhile.
-            )
+            # Replaces a kept connection that has died meanwhile.
+            alias["CONN_HEALTH_CHECKS"] = True
         _reset_connections()
         self._opened: dict[Any, threading.Thread] = {}
         connection_created.connect(self._on_connect)

@@ -89,10 +89,8 @@ class Slot:
         self.claim = claim._replace(payload_json="")  # It may be large, and the job long.
         self.started_at, self._output = clock.now(), Output()
         self._progress, self.has_news = None, False
-        self.is_used, self._times_out_at = (
-            True,
-            time.monotonic() + (claim.options.timeout or math.inf),
-        )
+        self.is_used = True
+        self._times_out_at = time.monotonic() + (claim.options.timeout or math.inf)
         self.deadline = self._times_out_at
         if self.channel.unsent:
             self.deadline = min(self.deadline, time.monotonic() + _patience())
