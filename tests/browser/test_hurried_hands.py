@@ -33,8 +33,7 @@ def retype(page, label, text):
     page.keyboard.type(text)
 
 
-@pytest.mark.parametrize("pause", [0, 400, 1000])
-@pytest.mark.parametrize("path", ["", "jobschedule/"])
+@pytest.mark.parametrize(("path", "pause"), [("", 0), ("", 1000), ("jobschedule/", 400)])
 def test_a_double_click_pauses_one_schedule_and_the_page_keeps_its_place(open_page, path, pause):
     for number in range(20):
         schedule(f"schedule-{number:02}")

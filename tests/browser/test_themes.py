@@ -20,6 +20,7 @@ def accepts(port):
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
+@pytest.mark.any_database
 @pytest.mark.parametrize("theme", ["unfold", "jazzmin"])
 def test_every_page_and_action_works(open_page, fleet, theme, tmp_path):
     live_worker()
