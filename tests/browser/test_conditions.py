@@ -10,7 +10,7 @@ from ..admin.support import declared, every_page, fresh, live_worker
 
 BOXES_THAT_SCROLL = """[...document.querySelectorAll(".results, .cron-panel, tbody tr > *")]
     .filter((box) => box.scrollWidth > box.clientWidth + 1)
-    .map((box) => box.className || box.outerHTML)"""
+    .map((box) => box.outerHTML.slice(0, 200))"""
 
 
 @pytest.mark.parametrize("width", [375, 1025, 1280])
