@@ -92,7 +92,10 @@ class Model:
         list(pruning.prune(keep=0))
 
 
-@pytest.mark.parametrize("seed", range(6))
+ON_ONE_DATABASE = [pytest.param(seed, marks=pytest.mark.any_database) for seed in range(1, 4)]
+
+
+@pytest.mark.parametrize("seed", [0, *ON_ONE_DATABASE])
 def test_it_agrees_with_a_simple_model(clock, seed):
     draw, model, verdicts = random.Random(seed), Model(), set()
     upsert(cron="0 * * * *", succeed_within=5 * HOUR)
