@@ -106,7 +106,8 @@ def test_it_agrees_with_a_simple_model(clock, seed):
         clock.shift(draw.choice([1, 60, 1200, 7000]))
         step = draw.choice([*common * 5, *rare, model.tidy_up, model.tidy_up])
         step(draw)
-        assert (since := late_since()) == model.late_since(), (number, step.__name__)
+        since = late_since()
+        assert since == model.late_since(), (number, step.__name__)
         verdicts.add(bool(since))
 
     assert verdicts == {True, False}
