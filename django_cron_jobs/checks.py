@@ -12,6 +12,7 @@ from django.db import connections, router
 from django.utils.module_loading import import_string
 
 from .core import clock, conf, registry
+from .core.limits import Limit
 from .db.dialects import dialect_of
 from .exceptions import did_you_mean
 from .handlers import discovery
@@ -108,6 +109,34 @@ def check_decorators(**kwargs: Any) -> list[CheckMessage]:
         if type(handler) is registry.Handler
         and discovery.is_wrapped_in_its_module(handler.function)
     ]
+
+
+@checks.register(_TAG)
+def check_limits(**kwargs: Any) -> list[CheckMessage]:
+    messages: list[CheckMessage] = []
+    first_users: dict[str, tuple[str, Limit]] = {}
+    for name, limit in registry.limits().items():
+        first_user, first = first_users.setdefault(limit.name, (name, limit))
+        if limit != first:
+            messages.append(
+                Error(
+                    f"The limit {limit.name!r} is defined twice: as {first} for {first_user}, "
+                    f"and as {limit} for {name}.",
+                    hint="Define it once and import it, or give each its own name.",
+                    id="django_cron_jobs.E007",
+                )
+            )
+        parameters = registry.handlers[name].signature.parameters
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        if limit.per and limit.per not in parameters and not takes_any:
+            messages.append(
+                Warning(
+                    f"The limit {limit.name!r} is per {limit.per!r}, which {name} does not take.",
+                    hint="All such jobs share one key." + did_you_mean(limit.per, parameters),
+                    id="django_cron_jobs.W007",
+                )
+            )
+    return messages
 
 
 @checks.register(_TAG)

@@ -1,6 +1,6 @@
 """Fire schedules and run jobs inside a test: in its process and its transaction, with no worker.
 
-Timeouts are not enforced here, because there is no process to kill.
+Timeouts are not enforced here, because there is no process to kill. Pauses and rates hold.
 """
 
 from __future__ import annotations
@@ -21,15 +21,16 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from .core import clock, logs, registry
 from .core.meters import Meter
 from .core.output import Output
-from .core.runs import Claim, Verdict
-from .core.states import Status
-from .core.values import MAX_INTEGER
+from .core.runs import Claim, Report, Verdict
+from .core.states import Outcome, Status
 from .db.bulk import batches
 from .exceptions import InvalidScheduleError, did_you_mean
 from .handlers import discovery, execution
+from .maintenance import expiry
 from .maintenance.rescue import UnknownJobs
 from .models import Job, JobSchedule, Worker
-from .models.transitions.claimable import Claimable
+from .models.transitions.claimable import ORDER, Claimable
+from .monitoring import holds
 
 __all__ = ["TickReport", "drain", "load_schedules", "tick"]
 
@@ -45,6 +46,8 @@ class TickReport:
     completed: int = 0
     retried: int = 0
     failed: int = 0
+    snoozed: int = 0
+    expired: int = 0
 
     @classmethod
     def of(cls, claimed: int, verdicts: Sequence[Verdict]) -> TickReport:
@@ -53,6 +56,8 @@ class TickReport:
             completed=sum(verdict.status == Status.COMPLETED for verdict in verdicts),
             retried=sum(verdict.is_retry for verdict in verdicts),
             failed=sum(verdict.status == Status.FAILED for verdict in verdicts),
+            snoozed=sum(verdict.report.outcome == Outcome.SNOOZED for verdict in verdicts),
+            expired=sum(verdict.status == Status.SKIPPED for verdict in verdicts),
         )
 
     def __add__(self, other: TickReport) -> TickReport:
@@ -105,16 +110,20 @@ def _clock_stopped_at(now: datetime | None) -> AbstractContextManager[object]:
 def _run_due_jobs(raise_errors: bool) -> TickReport:
     while Job.objects.promote_due(clock.now()):
         pass
-    pending = Job.objects.front(Claimable(), MAX_INTEGER)
-    ids = [row["id"] for row in pending if discovery.find_handler(row["name"])]
     worker, total = Worker.for_this_process(concurrency=1), TickReport()
-    for job_id in ids:  # Claimed one at a time, because a job may cancel the next.
-        for claim in Job.objects.claim(worker.name, 1, Claimable(ids=[job_id])):
-            total += TickReport.of(1, _run(claim, raise_errors))
+    while expired := expiry.expire_batch(clock.now()):
+        total += TickReport.of(0, expired)
+    pending = Job.objects.filter(status=Status.PENDING).defer(*Job.LARGE_COLUMNS).order_by(*ORDER)
+    for job in pending:  # Claimed one at a time, because a job may cancel or hold the next.
+        if discovery.find_handler(job.name) and not holds.why_held(job, registry.limits()):
+            for claim in Job.objects.claim(worker.name, 1, Claimable(ids=[job.pk])):
+                total += TickReport.of(1, _run(claim, raise_errors))
     return total + TickReport.of(0, UnknownJobs(worker).review(clock.now()))
 
 
 def _run(claim: Claim, raise_errors: bool) -> list[Verdict]:
+    if claim.has_expired(clock.now()):
+        return Job.objects.finish([Report(claim, clock.now())])
     output = Output()
     with _with_a_childs_console(output):
         report, error = copy_context().run(

@@ -17,6 +17,10 @@ _trigger = route(POST=Operation(views.trigger_schedule, "change_jobschedule"))
 _jobs = route(GET=Operation(views.list_jobs, "view_job", views.JOB_FILTERS + paging.PARAMETERS))
 _job = route(GET=Operation(views.show_job, "view_job"))
 _cancel = route(POST=Operation(views.cancel_job, "change_job"))
+_reschedule = route(POST=Operation(views.reschedule_job, "change_job", fields=("run_at", "delay")))
+_queues = route(GET=Operation(views.list_queues, "view_job"))
+_pause = route(POST=Operation(views.pause_queues, "pause_queue", fields=("queues", "all", "until")))
+_resume = route(POST=Operation(views.resume_queues, "pause_queue", fields=("queues", "all")))
 _dlq = route(GET=Operation(views.list_dead_letters, "view_deadletter", paging.PARAMETERS))
 _replay = route(POST=Operation(views.replay_dead_letter, "change_deadletter"))
 _resolve = route(POST=Operation(views.resolve_dead_letter, "change_deadletter"))
@@ -32,9 +36,13 @@ urlpatterns = [
     path("jobs/", _jobs, name="jobs"),
     path("jobs/<int:job_id>/", _job, name="job"),
     path("jobs/<int:job_id>/cancel/", _cancel, name="cancel"),
+    path("jobs/<int:job_id>/reschedule/", _reschedule, name="reschedule"),
+    path("queues/", _queues, name="queues"),
+    path("queues/pause/", _pause, name="pause"),
+    path("queues/resume/", _resume, name="resume"),
     path("dlq/", _dlq, name="dlq"),
     path("dlq/<int:job_id>/replay/", _replay, name="replay"),
     path("dlq/<int:job_id>/resolve/", _resolve, name="resolve"),
     # Otherwise a slip gets the project's HTML page, or APPEND_SLASH's redirect.
-    re_path(r"^(?:schedules|jobs|dlq)(?:/|\Z)", views.unknown_route),
+    re_path(r"^(?:schedules|jobs|queues|dlq)(?:/|\Z)", views.unknown_route),
 ]

@@ -69,6 +69,12 @@ class Access:
         self.jobs = Section(site, request, Job)
         self.dead_letters = Section(site, request, DeadLetter)
 
+    @cached_property
+    def can_pause_queues(self) -> bool:
+        return self.jobs.can_view and self.jobs.request.user.has_perm(
+            "django_cron_jobs.pause_queue"
+        )
+
     @classmethod
     def of(cls, request: HttpRequest) -> Access:
         """For the site that is answering `request`."""

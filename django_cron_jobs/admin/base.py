@@ -8,7 +8,9 @@ from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model
+from django.forms import BaseForm
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
@@ -39,12 +41,14 @@ class BaseAdmin(ModelAdmin):
     # Actions that also have a URL of their own, for a button on one row, or on a group of them.
     buttons: tuple[str, ...] = ()
     group_buttons: tuple[str, ...] = ()
+    views: dict[str, str] = {}  # The routes of other pages, by their methods' names less "_view".
 
     def get_urls(self) -> list[URLPattern]:
+        views = {"not_done": "not-done/", **self.views}.items()
         routes = [
             *(self.post_route(f"<int:pk>/{name}/", name) for name in self.buttons),
             *(self.post_route(f"group/{name}/", f"{name}_group") for name in self.group_buttons),
-            self.route("not-done/", "not_done", self.not_done_view),
+            *(self.route(route, name, getattr(self, f"{name}_view")) for name, route in views),
             *super().get_urls(),
         ]
         for route in routes:
@@ -53,7 +57,9 @@ class BaseAdmin(ModelAdmin):
 
     def route(self, route: str, name: str, view: pages.View) -> URLPattern:
         name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
-        return path(route, self.admin_site.admin_view(view), name=name)
+        guarded: Any = self.admin_site.admin_view(view)
+        guarded.model_admin = self  # As Django's own views have it.
+        return path(route, guarded, name=name)
 
     def post_route(self, route: str, action_name: str) -> URLPattern:
         """A URL that applies an action to the row it names, or to every row if it names none."""
@@ -102,6 +108,16 @@ class BaseAdmin(ModelAdmin):
         if origin.startswith("/") and url_has_allowed_host_and_scheme(origin, allowed_hosts=None):
             return HttpResponseRedirect(origin)
         return HttpResponseRedirect(self.access(request).dashboard_url)
+
+    def form_page(
+        self, request: HttpRequest, title: str, form: BaseForm, button: str, **more: Any
+    ) -> HttpResponse:
+        """A page that asks a question or two before an action."""
+        request.current_app = self.admin_site.name
+        context = self.admin_site.each_context(request) | more
+        context |= {"opts": self.opts, "title": title, "form": form, "button": button}
+        context["back"] = self.go_back(request)["Location"]
+        return TemplateResponse(request, "django_cron_jobs/form.html", context)
 
     def access(self, request: HttpRequest) -> Access:
         return Access(self.admin_site, request)

@@ -17,6 +17,7 @@ from . import display
 from .access import Access, Section
 from .base import is_themed
 from .dashboard.page import dashboard
+from .jobs.pausing import in_words
 from .schedules.recent_runs import first_due
 
 register = template.Library()
@@ -32,6 +33,7 @@ register.filter("masked_json", display.masked_json)
 register.filter("reveal", display.reveal, is_safe=True)
 register.filter("progress", display.progress)
 register.filter("without_colours", without_colours)
+register.filter("pause_in_words", in_words)
 register.filter("link", Section.link)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from ..core import clock
 from ..core.masking import mask
 from ..core.options import STORED
-from ..models import Job, JobAttempt, JobSchedule, Worker
-from ..monitoring import health, lateness, stats
+from ..models import Job, JobAttempt, JobSchedule, QueuePause, Worker
+from ..monitoring import backlogs, health, holds, lateness, stats
 
 Document = dict[str, Any]
 
@@ -50,7 +50,44 @@ def job_in_full(row: Job) -> Document:
         "payload": mask(row.payload),
         "result": mask(row.result),
         "history": history,
+        "held": held(why) if (why := holds.why_held(row)) else None,
         "output": row.live_output if row.status == Job.Status.PROCESSING else None,
+    }
+
+
+def held(why: holds.Held) -> Document:
+    return {
+        "by": "limit" if why.limit else "pause",
+        "limit": why.limit and why.limit.name,
+        "key": why.key,
+        "queue": why.pause and (why.pause.queue or None),
+        "until": _plain(why.until),
+        "message": f"Held {why}.",
+    }
+
+
+def queue(row: backlogs.Queue) -> Document:
+    return _pick(row, "name", "lag", "served", "paused") | _count("depth", row.depth)
+
+
+def pause(row: QueuePause) -> Document:
+    return {"queue": row.queue or None, "all": not row.queue, "until": _plain(row.until)}
+
+
+def queues() -> Document:
+    workers = stats.live_workers()
+    return {
+        "queues": [queue(each) for each in backlogs.queues(workers)],
+        "pauses": [pause(each) for each in QueuePause.objects.standing()],
+        "limits": [
+            {
+                **use.limit.as_json(),
+                "running_now": use.running,
+                **_count("started", use.started),
+                **_count("waiting", use.waiting),
+            }
+            for use in backlogs.limit_uses(workers)
+        ],
     }
 
 
@@ -78,11 +115,8 @@ def health_report(report: health.Checkup) -> Document:
         **_count("schedules", report.schedule_count),
         "next_schedule": _pick(upcoming, "name", "next_run_at") if upcoming else None,
         "dead_letters": dead_letter_stats(report.dead_letters),
-        "queue_lag": max((queue.lag for queue in report.queues), default=0),
-        "queues": [
-            _pick(queue, "name", "lag", "served") | _count("depth", queue.depth)
-            for queue in report.queues
-        ],
+        "queue_lag": max((each.lag for each in report.queues), default=0),
+        "queues": [queue(each) for each in report.queues],
     }
 
 

@@ -1,5 +1,6 @@
 """The operations. urls.py gives each its path and its permission."""
 
+from datetime import datetime
 from importlib.util import find_spec
 
 from django import db
@@ -9,8 +10,9 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from ..core import logs, values
 from ..core.states import Status
+from ..cron import instants
 from ..exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
-from ..models import DeadLetter, Job, JobSchedule
+from ..models import DeadLetter, Job, JobSchedule, QueuePause
 from ..monitoring import health, stats
 from . import access, documents, lookups, paging
 from .errors import Refusal
@@ -111,6 +113,52 @@ def cancel_job(call: Call, job_id: int) -> JsonResponse:
         raise Refusal(409, f"Job {job_id} has ended: it is {job.status}.", job=documents.job(job))
     _add_to_history(call, job, "Cancelled")
     return JsonResponse(documents.job(job))
+
+
+def reschedule_job(call: Call, job_id: int) -> JsonResponse:
+    job = lookups.job(job_id)
+    if not job.reschedule(_instant(call, "run_at"), delay=call.body.get("delay")):
+        refusal = f"Job {job_id} is not waiting: it is {job.status}."
+        raise Refusal(409, refusal, job=documents.job(job))
+    _add_to_history(call, job, "Rescheduled")
+    return JsonResponse(documents.job(job))
+
+
+def list_queues(call: Call) -> JsonResponse:
+    return JsonResponse(documents.queues())
+
+
+def pause_queues(call: Call) -> JsonResponse:
+    names, everything = _chosen_queues(call)
+    for pause in QueuePause.objects.pause(
+        names, everything=everything, until=_instant(call, "until")
+    ):
+        _add_to_history(call, pause, "Paused")
+    return _standing_pauses()
+
+
+def resume_queues(call: Call) -> JsonResponse:
+    names, everything = _chosen_queues(call)
+    for pause in QueuePause.objects.resume(names, everything=everything):
+        _add_to_history(call, pause, "Resumed")
+    return _standing_pauses()
+
+
+def _chosen_queues(call: Call) -> tuple[list[str], bool]:
+    names = call.body.get("queues", [])
+    if not isinstance(names, list):
+        raise InvalidInputError("queues", 'it must be a list, such as ["mail"].')
+    return names, call.body.get("all", False)
+
+
+def _standing_pauses() -> JsonResponse:
+    return JsonResponse(
+        {"pauses": [documents.pause(each) for each in QueuePause.objects.standing()]}
+    )
+
+
+def _instant(call: Call, field: str) -> datetime | None:
+    return None if call.body.get(field) is None else instants.parse(field, call.body[field], None)
 
 
 def list_dead_letters(call: Call) -> JsonResponse:

@@ -16,9 +16,9 @@ from django.utils.json import normalize_json
 
 from .. import signals
 from ..core import clock, payloads, registry
+from ..core.retries import Snooze
 from ..core.runs import Claim, Run
 from ..core.states import Status
-from ..exceptions import PermanentError
 from ..handlers import execution
 from . import results
 from .errors import WORKER_CAUSES, StoredError, UnstorableResult
@@ -44,6 +44,10 @@ class TaskHandler(registry.Handler):
         args, kwargs = results.as_arguments(payload)
         self.signature.bind(*args, **(kwargs if isinstance(payload, dict) else payload))
 
+    def by_name(self, payload: Any) -> Any:
+        args, kwargs = results.as_arguments(payload)
+        return dict(zip(self.signature.parameters, args, strict=False)) | kwargs
+
     def call(self, claim: Claim) -> Any:
         payload = claim.read_payload()
         sender, result = type(task_backends[self.alias]), self._running(claim, payload)
@@ -53,8 +57,10 @@ class TaskHandler(registry.Handler):
             context = [TaskContext(task_result=result)] if self.task.takes_context else []
             returned = self.function(*context, *result.args, **result.kwargs)
             value = _as_json(execution.awaiting(returned))
+        except Snooze:
+            raise
         except BaseException as error:
-            if claim.spent >= claim.options.max_attempts or isinstance(error, PermanentError):
+            if claim.spent >= claim.options.max_attempts or not self.retries(error):
                 details = "".join(traceback.format_exception(error))
                 result.errors.append(StoredError.of(execution.error_type(error), details))
                 # Inside `except`, because receivers look at sys.exc_info().

@@ -109,7 +109,13 @@ def _errors(job: Job, attempts: list[JobAttempt]) -> list[TaskError]:
     # A job can also end between attempts, or without one.
     if job.status in (Status.CANCELLED, Status.SKIPPED):
         if not causes or causes[-1][0] != "Cancelled":
-            causes.append(("Cancelled", f"Cancelled: the job was {job.status} before it ran"))
+            why = job.last_error if job.status == Status.SKIPPED else ""
+            causes.append(
+                (
+                    "Cancelled",
+                    f"Cancelled: the job was {job.status} before it ran. {why}".strip(". "),
+                )
+            )
     elif job.status == Status.FAILED and job.error_type == "UnknownJob":
         causes.append((job.error_type, job.last_error))
     return [StoredError.of(*cause) for cause in causes]

@@ -4,7 +4,7 @@ from argparse import REMAINDER, SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any
 
-from . import arguments, dead_letters, jobs, probe, schedules
+from . import arguments, dead_letters, jobs, probe, queues, schedules
 from .console import Console
 
 Action = Callable[[Console, Namespace], None]
@@ -49,6 +49,13 @@ def add_subcommands(parser: ArgumentParser) -> None:
     upcoming.add_argument("cron", help="In quotes, such as '0 3 * * *'.")
     upcoming.add_argument("--timezone", default="UTC", metavar="ZONE", help="Default: UTC.")
     upcoming.add_argument("--count", type=arguments.how_many, default=5, help="Default: 5.")
+
+    add("queues", queues.list_all, "Show what waits in each queue, the pauses and the limits.")
+    pause = add("pause", queues.pause, "Start no more jobs from some queues.")
+    pause.add_argument("--until", metavar="WHEN", help="Such as 2h or '2027-01-15 09:30'.")
+    for chooser in pause, add("resume", queues.resume, "Lift the pause of some queues."):
+        chooser.add_argument("--queue", action="append", default=[], help="May be repeated.")
+        chooser.add_argument("--all", action="store_true", help="Every queue, future ones too.")
 
     dlq = add("dlq", dead_letters.list_unresolved, "List the newest unresolved dead letters.")
     dlq.add_argument("--limit", type=arguments.how_many, default=50, help="Default: 50.")

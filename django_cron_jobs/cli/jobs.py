@@ -12,7 +12,7 @@ from ..core.states import ACTIVE, Status
 from ..core.text import clip
 from ..maintenance import pruning
 from ..models import Job, JobAttempt, JobSchedule
-from ..monitoring import stats
+from ..monitoring import holds, stats
 from .console import Console, Exit, span
 
 _POLL_INTERVAL = 0.2
@@ -25,6 +25,11 @@ def show(console: Console, job: Job) -> None:
         [
             ("Job", job),
             ("Status", f"{job.status}, resolved" if job.resolved_at else job.status),
+            *(
+                [("Held", held["message"].removeprefix("Held "))]
+                if (held := document["held"])
+                else []
+            ),
             ("Schedule", job.schedule_name or None),
             ("Queue", job.queue),
             ("Due", job.run_at),
@@ -54,7 +59,9 @@ def trigger(console: Console, options: Namespace) -> None:
     if options.timeout is not None and not options.wait:
         raise Exit.BAD_INPUT.because("--timeout limits --wait, so it needs that too.")
     job = JobSchedule.objects.trigger(lookups.schedule(options.name).name)
-    if not any(worker.serves(job.queue) for worker in stats.live_workers()):
+    if held := holds.why_held(job):
+        console.note(f"Job {job.pk} is held {held}.")
+    elif not any(worker.serves(job.queue) for worker in stats.live_workers()):
         console.note(f"No live worker serves the queue {job.queue}, so job {job.pk} has to wait.")
     if not options.wait:
         console.document(documents.job(job))

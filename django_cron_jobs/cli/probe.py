@@ -10,6 +10,7 @@ from ..core import clock
 from ..db.dialects import dialect_of
 from ..models import Worker
 from ..monitoring import health, stats
+from . import queues
 from .console import Console, Exit, span
 
 
@@ -44,10 +45,10 @@ def _describe(console: Console, report: health.Checkup) -> None:
     rows += [("Problem", problem) for problem in report.problems]
     for worker in report.workers:
         uptime = span((clock.now() - worker.started_at).total_seconds())
-        queues = ", ".join(worker.queues) or "every queue"
-        rows.append(("Worker", f"{worker.name}: {worker.state}, up for {uptime}, on {queues}"))
+        served = ", ".join(worker.queues) or "every queue"
+        rows.append(("Worker", f"{worker.name}: {worker.state}, up for {uptime}, on {served}"))
     for queue in report.queues:
-        rows.append(("Queue", f"{queue.name}: {queue.depth} due, {span(queue.lag)} behind"))
+        rows.append(("Queue", queues.in_words(queue)))
     if report.dead_letters:
         rows.append(("Dead letters", f"{report.dead_letters.unresolved} unresolved"))
         rows += [("Handlers", report.handler_count), ("Schedules", report.schedule_count)]

@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 from django.conf import settings
 from django.utils import timezone
 
-from ..cron.timetable import EARLIEST
 from ..exceptions import InvalidInputError
 
+# The first instant that every zone's clocks can show, with a day to spare.
+EARLIEST = datetime(1, 1, 3, tzinfo=UTC)
 _END = datetime(9999, 12, 30, tzinfo=UTC)  # From here on, some zones have no such date.
 
 # Added to the monotonic clock, so that a jump of the host's own time changes nothing.
@@ -56,3 +57,9 @@ def to_utc(field: str, value: object) -> datetime:
     if not EARLIEST <= instant < _END:
         raise InvalidInputError(field, f"{value} is not between 0001-01-03 and 9999-12-29 UTC.")
     return instant.astimezone(UTC)
+
+
+def in_the_future(field: str, value: object) -> datetime:
+    if (instant := to_utc(field, value)) <= now():
+        raise InvalidInputError(field, f"{instant:%Y-%m-%d %H:%M:%S} UTC is in the past.")
+    return instant

@@ -44,7 +44,6 @@ _OPTIONS = [(name, Any, _key(o.default, o.clean)) for name, o in OPTIONS.items()
 class Settings(make_dataclass("OptionDefaults", _OPTIONS, frozen=True)):  # type: ignore[misc]
     """One attribute for each key of CRON_JOBS. Durations are in seconds."""
 
-    max_retry_delay: float = _key(3600.0, values.seconds)
     poll_interval: float = _key(1.0, values.seconds, minimum=0.001)
     worker_timeout: float = _key(30.0, values.seconds, minimum=0.5)
     shutdown_grace: float = _key(25.0, values.seconds)

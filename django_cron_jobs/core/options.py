@@ -5,16 +5,30 @@ Validation, inheritance, the settings, the form, the API and the tasks backend a
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from django.utils.translation import gettext_lazy as _
 
 from ..exceptions import InvalidInputError, did_you_mean
-from . import values
+from . import limits, values
+from .limits import Limit
+from .text import abridged
 from .values import Duration
 
 DEFAULT_QUEUE = "default"
+
+
+Exceptions = type[BaseException] | tuple[type[BaseException], ...]
+
+
+def _exceptions(option: str, value: Any) -> Exceptions:
+    classes = tuple(value) if isinstance(value, tuple | list) else (value,)
+    for each in classes:
+        if not (isinstance(each, type) and issubclass(each, BaseException)):
+            raise InvalidInputError(option, f"{abridged(each)} is not an exception class.")
+    return classes
 
 
 @dataclass(frozen=True)
@@ -39,7 +53,13 @@ OPTIONS = {
     "timeout": _with_setting(
         _("timeout"), values.seconds, 3600.0, _("Such as 90s or 1h30m; 0 is no limit.")
     ),
+    "start_within": Option(
+        _("start within"), values.seconds, 0.0, _("Skip a job that has not begun by then.")
+    ),
+    "max_retry_delay": _with_setting(_("max retry delay"), values.seconds, 3600.0, scope="handler"),
     "fresh_process": Option(_("fresh process"), values.boolean, False, scope="handler"),
+    "retry_on": Option(_("retry on"), _exceptions, BaseException, scope="handler"),
+    "limit": Option(_("limit"), limits.clean, None, scope="handler"),
 }
 STORED = [name for name, each in OPTIONS.items() if each.scope != "handler"]
 OVERRIDABLE = [name for name, each in OPTIONS.items() if each.scope == "claim"]
@@ -54,20 +74,32 @@ class Options(TypedDict, total=False):
     max_attempts: int | None
     retry_delay: Duration | None
     timeout: Duration | None
+    start_within: Duration | None
+
+
+class EnqueueOptions(Options, total=False):
+    run_at: datetime | None
+    delay: Duration | None
+    unique_key: str | None
 
 
 class HandlerOptions(Options, total=False):
+    max_retry_delay: Duration | None
     fresh_process: bool | None
+    retry_on: Exceptions | None
+    limit: Limit | None
 
 
 class Resolved(NamedTuple):
-    """OPTIONS as they apply to one job."""
+    """OPTIONS as they apply to one job, less the objects that only its handler can hold."""
 
     queue: str
     priority: int
     max_attempts: int
     retry_delay: float
     timeout: float
+    start_within: float
+    max_retry_delay: float
     fresh_process: bool
 
 

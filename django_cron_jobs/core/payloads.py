@@ -8,6 +8,7 @@ from typing import Any
 from django.db.models import Model
 
 from ..exceptions import InvalidInputError
+from . import payload_types
 from .text import UNSTORABLE, abridged
 
 Payload = dict[str, Any]
@@ -15,27 +16,38 @@ Payload = dict[str, Any]
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 30  # MariaDB's JSON check gives up at 32.
 _MAX_INTEGER_BITS = 14_000  # Python reads and writes no integer of over 4,300 digits.
+_ENCODER = json.JSONEncoder(default=lambda value: payload_types.to_text(value)[0])
 
 
 def clean(payload: object) -> Payload:
-    """A private copy of `payload`, as the handler will receive it."""
-    if payload is None:
-        return {}
-    if not isinstance(payload, dict):
-        raise InvalidInputError(
-            "payload", f"{abridged(payload)} is not a dict of the handler's keyword arguments."
-        )
-    copy: Payload = plain_json("payload", payload)
+    """A private copy of a payload of plain JSON, such as a schedule's."""
+    copy: Payload = plain_json("payload", _as_dict(payload))
     return copy
 
 
+def clean_with_types(payload: object) -> tuple[Payload, dict[str, Any] | None]:
+    """The same for a job's, and the tree of the types that are stored as strings in it."""
+    walk = _Walk("payload", takes_types=True)
+    return walk.copy(_as_dict(payload)), walk.tags or None
+
+
 def plain_json(field: str, value: object) -> Any:
-    walk = _Walk(field)
-    walk.check(value, ())
-    encoded = json.dumps(value)
-    if len(encoded) > MAX_BYTES:
-        raise walk.too_large()
-    return json.loads(encoded)
+    return _Walk(field).copy(value)
+
+
+def _as_dict(payload: object) -> Payload:
+    if not isinstance(payload, dict | None):
+        raise InvalidInputError(
+            "payload", f"{abridged(payload)} is not a dict of the handler's keyword arguments."
+        )
+    return payload or {}
+
+
+def read_json(stored: str) -> Any:
+    try:
+        return json.loads(stored)
+    except (ValueError, RecursionError):
+        return stored  # Only SQL can have stored it. As text, it fits no handler.
 
 
 def canonical(value: object) -> str:
@@ -46,9 +58,17 @@ def canonical(value: object) -> str:
 class _Walk:
     """Visits each value, and stops as soon as a limit is passed."""
 
-    def __init__(self, field: str) -> None:
-        self.field = field
+    def __init__(self, field: str, *, takes_types: bool = False) -> None:
+        self.field, self.takes_types = field, takes_types
         self.room = MAX_BYTES
+        self.tags: dict[str, Any] = {}
+
+    def copy(self, value: object) -> Any:
+        self.check(value, ())
+        encoded = _ENCODER.encode(value)
+        if len(encoded) > MAX_BYTES:
+            raise self.too_large()
+        return json.loads(encoded)
 
     def check(self, value: object, path: tuple[str | int, ...]) -> None:
         self.room -= 2
@@ -60,8 +80,21 @@ class _Walk:
             raise self.too_large()
         if isinstance(value, dict | list | tuple):
             self.check_container(value, path)
+        elif self.takes_types and isinstance(value, payload_types.TYPES):
+            self.tag(value, path)
         elif problem := _problem_with(value):
             raise self.refuse(path, problem)
+
+    def tag(self, value: object, path: tuple[str | int, ...]) -> None:
+        try:
+            text, tag = payload_types.to_text(value)
+        except ValueError as error:
+            raise self.refuse(path, str(error)) from None
+        self.room -= len(text)
+        branch = self.tags
+        for step in path[:-1]:
+            branch = branch.setdefault(str(step) if isinstance(step, int) else step, {})
+        branch[str(path[-1]) if isinstance(path[-1], int) else path[-1]] = tag
 
     def check_container(self, container: Any, path: tuple[str | int, ...]) -> None:
         if len(path) >= MAX_DEPTH:

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from ..exceptions import PermanentError
-from . import conf, options
-from .payloads import Payload
+from ..exceptions import PermanentError, RetryableError
+from . import conf, options, payload_types
+from .limits import Limit
+from .payloads import Payload, read_json
 from .runs import Claim
 
 if TYPE_CHECKING:
@@ -36,6 +37,18 @@ class Handler:
         line = getattr(getattr(function, "__code__", None), "co_firstlineno", "?")
         return f"{function.__module__}.{function.__qualname__} (line {line})"
 
+    @property
+    def limit(self) -> Limit | None:
+        return self.options.get("limit")
+
+    def retries(self, error: BaseException) -> bool:
+        chosen = RetryableError, self.options.get("retry_on", BaseException)
+        return isinstance(error, chosen) and not isinstance(error, PermanentError)
+
+    def by_name(self, payload: Any) -> Any:
+        """The arguments in a stored payload, each under its parameter's name."""
+        return payload
+
     def misfit(self, payload: Payload) -> str | None:
         """Why the handler cannot be called with `payload`, if it cannot."""
         try:
@@ -56,8 +69,11 @@ class Handler:
             raise PermanentError(misfit)
 
     def call(self, claim: Claim) -> Any:
-        self.require_fit(payload := claim.read_payload())
-        return self.function(**payload)
+        self.require_fit(arguments := self.arguments(claim))
+        return self.function(**arguments)
+
+    def arguments(self, claim: Claim) -> Any:
+        return payload_types.restore(claim.read_payload(), read_json(claim.types_json or "null"))
 
 
 handlers: dict[str, Handler] = {}
@@ -86,4 +102,19 @@ def resolve_options(job_name: str, given: Mapping[str, Any] | None = None) -> op
     """The options for a job: those `given`, then its handler's, then the settings."""
     handler = handlers.get(job_name)
     own = handler.options if handler else {}
-    return options.Resolved(**{**conf.settings().option_defaults, **own, **(given or {})})
+    merged = {**conf.settings().option_defaults, **own, **(given or {})}
+    return options.Resolved._make([merged[name] for name in options.Resolved._fields])
+
+
+def limit_of(job_name: str) -> Limit | None:
+    return handler.limit if (handler := handlers.get(job_name)) else None
+
+
+def limits() -> dict[str, Limit]:
+    """By job name."""
+    return {name: handler.limit for name, handler in handlers.items() if handler.limit}
+
+
+def key_of(limit: Limit, job_name: str, payload: Any) -> str | None:
+    handler = handlers.get(job_name)
+    return limit.key_in(handler.by_name(payload) if handler else payload)

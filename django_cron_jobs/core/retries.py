@@ -3,11 +3,20 @@
 import random
 from datetime import timedelta
 
-from . import conf
+from . import values
+from .options import Resolved
 from .runs import Report, Verdict
 from .states import Outcome, Status
 
 JITTER = 0.1
+
+
+class Snooze(Exception):
+    """Raise in a handler to run again after `delay`, without spending an attempt."""
+
+    def __init__(self, delay: values.Duration) -> None:
+        super().__init__(delay)
+        self.delay = values.seconds("Snooze delay", delay)
 
 
 def judge(report: Report, *, cancel_requested: bool) -> Verdict:
@@ -18,6 +27,11 @@ def judge(report: Report, *, cancel_requested: bool) -> Verdict:
         return Verdict(report, Status.COMPLETED)
     if cancel_requested:
         return Verdict(report, Status.CANCELLED, refund=unstarted)
+    if report.snooze is not None:
+        again_at = report.finished_at + timedelta(seconds=report.snooze)
+        return Verdict(report, Status.SCHEDULED, refund=True, retry_at=again_at)
+    if unstarted and claim.has_expired(report.finished_at):
+        return Verdict(report, Status.SKIPPED, refund=True)
     if failure and failure.permanent:
         return Verdict(report, Status.FAILED, refund=unstarted)
     if unstarted or (report.outcome == Outcome.INTERRUPTED and claim.options.max_attempts > 1):
@@ -30,12 +44,12 @@ def judge(report: Report, *, cancel_requested: bool) -> Verdict:
 
     delay = failure.retry_after if failure else None
     if delay is None:
-        delay = backoff(claim.options.retry_delay, claim.spent)
+        delay = backoff(claim.options, claim.spent)
     return Verdict(report, Status.SCHEDULED, retry_at=report.finished_at + timedelta(seconds=delay))
 
 
-def backoff(first_delay: float, failures: int) -> float:
+def backoff(options: Resolved, failures: int) -> float:
     """Seconds to wait after this many failures. The cap never shortens the first delay."""
-    cap = max(conf.settings().max_retry_delay, first_delay)
-    doubled = first_delay * 2.0 ** min(failures - 1, 64)
+    cap = max(options.max_retry_delay, options.retry_delay)
+    doubled = options.retry_delay * 2.0 ** min(failures - 1, 64)
     return min(doubled, cap) * (1 + random.uniform(0, JITTER))

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from .durations import spell
 from .options import Resolved
+from .payloads import read_json
 from .states import WAITING, Outcome, Status
 from .text import abridged, clip, to_ascii
 
 MAX_SUMMARY_LENGTH = 2000
 MAX_TRACEBACK_LENGTH = 32_000
+EXPIRED = "Expired"
 _SHORT = 1000
 _SHORTENED = "[Stored shorter, because the database refused it whole.]"
 
@@ -45,6 +47,7 @@ class Claim(NamedTuple):
     worker: str
     name: str
     payload_json: str  # Only the child parses it, which can take twenty times the memory.
+    types_json: str | None
     options: Resolved
     attempt: int
     attempts_before_replay: int
@@ -52,15 +55,20 @@ class Claim(NamedTuple):
     run_at: datetime
     schedule_name: str
     scheduled_for: datetime | None
+    expires_at: datetime | None  # By `start_within`, if it has never begun.
     # Whether it may be claimed ahead of a free slot. If the worker dies, nobody knows whether such
     # a job began, so it is run again. That is safe only once, and only if it may run twice.
     may_wait: bool
 
     def read_payload(self) -> Any:
-        try:
-            return json.loads(self.payload_json)
-        except (ValueError, RecursionError):
-            return self.payload_json  # Only SQL can have stored it. As text, it fits no handler.
+        return read_json(self.payload_json)
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
+
+    @property
+    def why_expired(self) -> str:
+        return f"{EXPIRED}: it had not started within {spell(self.options.start_within)}."
 
     @property
     def key(self) -> tuple[int, str]:
@@ -117,6 +125,7 @@ class Report:
     result: Any = None
     failure: Failure | None = None
     progress: dict[str, Any] | None = None
+    snooze: float | None = None  # The seconds after which the handler wants to run again.
     output: str = ""
 
     def ending(self) -> tuple[Any, ...]:
@@ -128,6 +137,7 @@ class Report:
             self.result,
             self.failure,
             self.progress,
+            self.snooze,
         )
 
     def in_ascii(self) -> Report:

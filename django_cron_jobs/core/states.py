@@ -27,6 +27,7 @@ class Outcome(TextChoices):
     LOST = "lost", _("Worker lost")
     INTERRUPTED = "interrupted", _("Interrupted")
     CANCELLED = "cancelled", _("Cancelled")
+    SNOOZED = "snoozed", _("Snoozed")
 
 
 class MissedRunPolicy(TextChoices):

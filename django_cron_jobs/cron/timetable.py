@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
+from django_cron_jobs.core.clock import EARLIEST
 from django_cron_jobs.cron.expression import MAX_EXPRESSION_LENGTH, Expression, read_expression
 from django_cron_jobs.cron.text import require_text
 from django_cron_jobs.cron.zones import (
@@ -23,9 +24,6 @@ from django_cron_jobs.cron.zones import (
     wall_time,
 )
 from django_cron_jobs.exceptions import InvalidScheduleError
-
-# The first instant that every zone's clocks can show, with a day to spare.
-EARLIEST = datetime(1, 1, 3, tzinfo=UTC)
 
 # By this year every zone is on its standing rule, so what never fires from here on is a mistake.
 SETTLED_YEAR = 2100

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from difflib import get_close_matches
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
@@ -60,7 +60,7 @@ def wall_time(instant: datetime, zone: ZoneInfo) -> datetime:
     return instant.astimezone(zone).replace(tzinfo=None, fold=0)
 
 
-def readings(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
+def readings(wall: datetime, zone: tzinfo) -> tuple[datetime, datetime]:
     """The UTC instants that `wall` names by the offsets before and after a change of the clocks.
 
     They are equal for an ordinary time, ascending for a repeated one, and descending for a
@@ -72,7 +72,7 @@ def readings(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
     )
 
 
-def clock_change(start: datetime, end: datetime, zone: ZoneInfo) -> datetime:
+def clock_change(start: datetime, end: datetime, zone: tzinfo) -> datetime:
     """The first instant of the new offset, given an instant on each side of the change."""
     old_offset = start.astimezone(zone).utcoffset()
 

@@ -188,7 +188,7 @@ def _cells(field: Any, values: Iterable[Any], connection: BaseDatabaseWrapper) -
 def _cell(field: Any, value: Any, connection: BaseDatabaseWrapper) -> Cell:
     """Users' text is always bound. Only times, numbers and statuses are written into the SQL."""
     if isinstance(value, datetime):
-        return f"'{dialect_of(connection).to_column(value)}'", ()
+        return dialect_of(connection).literal(value), ()
     if field.choices and isinstance(value, Status | Outcome):
         return f"'{value.value}'", ()
     match prepared := field.get_db_prep_save(value, connection):

@@ -7,7 +7,7 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NoReturn, Unpack
+from typing import Any, NoReturn, Unpack
 
 from django.core.management import (
     CommandParser,
@@ -20,6 +20,7 @@ from ..core import options, registry, values
 from ..core.masking import mask
 from ..core.options import OPTIONS, HandlerOptions
 from ..core.payloads import Payload
+from ..core.runs import Claim
 from ..core.text import abridged
 from . import decorators
 from .decorators import JobFunction
@@ -57,6 +58,9 @@ class CommandHandler(registry.Handler):
     @property
     def origin(self) -> str:
         return f"the management command {self.name}"
+
+    def arguments(self, claim: Claim) -> Any:
+        return claim.read_payload()  # A command line is text, so a date stays as it is stored.
 
     def usage(self) -> str:
         """The command line, with the command's own arguments if it can be loaded here."""

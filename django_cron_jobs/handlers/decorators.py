@@ -5,13 +5,13 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
+from asgiref.sync import sync_to_async
+
 from ..core import options, registry, values
-from ..core.options import OPTIONS, HandlerOptions, Options
+from ..core.options import OPTIONS, EnqueueOptions, HandlerOptions
 from ..core.payloads import Payload
-from ..core.values import Duration
 from ..exceptions import InvalidInputError
 
 if TYPE_CHECKING:
@@ -19,12 +19,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
-
-
-class EnqueueOptions(Options, total=False):
-    run_at: datetime | None
-    delay: Duration | None
-    unique_key: str | None
 
 
 @dataclass(frozen=True)
@@ -47,6 +41,12 @@ class Enqueuer(Generic[P]):
 
         return Job.objects.enqueue_many(self.handler.name, payloads, **self.options)
 
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        return await sync_to_async(lambda: self.enqueue(*args, **kwargs))()
+
+    async def aenqueue_many(self, payloads: Iterable[Payload]) -> list[Job]:
+        return await sync_to_async(self.enqueue_many)(payloads)
+
     def _payload(self, args: tuple[Any, ...], kwargs: Payload) -> Payload:
         if not args:
             return kwargs
@@ -57,11 +57,13 @@ class Enqueuer(Generic[P]):
 
 
 class JobFunction(Protocol[P, R_co]):
-    """A handler as `@job` returns it: the function itself, with three more attributes."""
+    """A handler as `@job` returns it: the function itself, with the methods that enqueue it."""
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job: ...
     def enqueue_many(self, payloads: Iterable[Payload]) -> list[Job]: ...
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job: ...
+    async def aenqueue_many(self, payloads: Iterable[Payload]) -> list[Job]: ...
     def using(self, **options: Unpack[EnqueueOptions]) -> Enqueuer[P]: ...
 
 
@@ -93,6 +95,6 @@ def publish(handler: registry.Handler) -> JobFunction[..., Any]:
     """Register a handler, and give its function the methods that enqueue it."""
     registry.register(handler)
     enqueuer: Enqueuer[...] = Enqueuer(handler)
-    for method in (enqueuer.enqueue, enqueuer.enqueue_many, enqueuer.using):
-        setattr(handler.function, method.__name__, method)
+    for method in "enqueue", "enqueue_many", "aenqueue", "aenqueue_many", "using":
+        setattr(handler.function, method, getattr(enqueuer, method))
     return cast("JobFunction[..., Any]", handler.function)

@@ -16,10 +16,11 @@ from asgiref.sync import async_to_sync
 from .. import signals
 from ..core import clock, logs, payloads, registry, values
 from ..core.meters import Meter, current_meter
+from ..core.retries import Snooze
 from ..core.runs import Claim, Failure, Report, Run, current_run
 from ..core.states import Outcome
 from ..core.text import abridged, clip
-from ..exceptions import InvalidInputError, JobStopped, PermanentError, RetryableError
+from ..exceptions import InvalidInputError, JobStopped, RetryableError
 from . import discovery
 
 logger = logs.get_logger("handlers")
@@ -53,19 +54,20 @@ def execute(
     claim: Claim, meter: Meter, around: AbstractContextManager[None] = _NOTHING
 ) -> tuple[Report, BaseException | None]:
     """Run a claimed job. Call it in a context of its own. Also returns what the handler raised."""
-    run, started_at = claim.run, clock.now()
+    run, started_at, raised = claim.run, clock.now(), None
     current_run.set(run)
     current_meter.set(meter)
     try:
         signals.job_started.send_robust(Run, run=run)
         with around:
             returned = _call(claim)
+    except Snooze as snooze:
+        report = Report(claim, clock.now(), Outcome.SNOOZED, started_at, snooze=snooze.delay)
     except (Exception, SystemExit, asyncio.CancelledError, JobStopped) as error:
-        report = Report(claim, clock.now(), Outcome.FAILED, started_at, None, _describe(error))
-        raised: BaseException | None = error
+        failure, raised = _describe(error, registry.handlers.get(claim.name)), error
+        report = Report(claim, clock.now(), Outcome.FAILED, started_at, None, failure)
     else:
         report = Report(claim, clock.now(), Outcome.COMPLETED, started_at, _storable(returned))
-        raised = None
     report.progress = meter.read()
     return report, raised
 
@@ -122,7 +124,7 @@ def _storable(result: object) -> Any:
         return f"<{type(result).__name__}>"
 
 
-def _describe(error: BaseException) -> Failure:
+def _describe(error: BaseException, handler: registry.Handler | None) -> Failure:
     report = traceback.TracebackException.from_exception(error)
     frames = report.stack
     while frames and frames[0].filename.startswith(OWN_FOLDER):
@@ -132,7 +134,7 @@ def _describe(error: BaseException) -> Failure:
         message=_describe_exit(error) if isinstance(error, SystemExit) else str(report),
         place=clip(_place(frames), _MAX_CAUSE_LENGTH),
         traceback="".join(report.format()),
-        permanent=isinstance(error, PermanentError),
+        permanent=bool(handler and not handler.retries(error)),
         retry_after=_chosen_delay(error),
     )
 

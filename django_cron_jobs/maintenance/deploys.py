@@ -13,6 +13,7 @@ from ..db.bulk import batches
 from ..models import JobSchedule, Worker
 from ..models.worker import WorkerQuerySet
 from ..scheduling.definitions import read_declared, version
+from . import holds
 
 
 def reconcile(fleet: WorkerQuerySet, between_steps: Callable[[], None] = lambda: None) -> None:
@@ -37,6 +38,8 @@ def reconcile(fleet: WorkerQuerySet, between_steps: Callable[[], None] = lambda:
     for step in steps:
         between_steps()
         step()
+    for _ in holds.release_outdated(fleet.only("limits")):
+        between_steps()
 
 
 def write_after_migrate(using: str, plan: object = None, **kwargs: Any) -> None:

@@ -11,12 +11,14 @@ from ..core import clock, conf
 from ..core.states import FINISHED, Status
 from ..db.bulk import BATCH_SIZE
 from ..db.transactions import write_transaction
-from ..models import Bookmark, HourlyTally, Job, JobSchedule, ScheduleStats, Worker
+from ..models import Bookmark, HourlyTally, Job, JobSchedule, ScheduleStats, Start, Worker
+from . import holds
 
 KEPT_RUNS = 50
 _KEEP_TALLIES = timedelta(days=2)
 _KEEP_STOPPED_WORKERS = timedelta(hours=1)
 _KEEP_LOST_WORKERS = timedelta(days=1)
+_SLOWEST_CLAIM = timedelta(minutes=1)  # One that is under way may still count an older start.
 _IDS_PER_PAGE = 20_000  # As far as one statement looks for a page of jobs that need no attention.
 _NEEDS_NO_ATTENTION = Q(status__in=FINISHED) & ~Q(status=Status.FAILED, resolved_at=None)
 
@@ -28,7 +30,7 @@ def prune(keep: float | None = None, *, patience: float = math.inf) -> Iterator[
     """
     now = clock.now()
     cutoff = now - timedelta(seconds=conf.settings().keep_finished if keep is None else keep)
-    _prune_bookkeeping(now)
+    yield from _prune_bookkeeping(now)
     bookmark = Bookmark.objects.filter(name="pruning")
     after = 0 if patience == math.inf else bookmark.values_list("job_id", flat=True).first() or 0
     if after:
@@ -79,10 +81,15 @@ def _oldest_kept_runs(schedule_ids: Sequence[int]) -> dict[int | None, int]:
     return {pk: job_id or 0 for pk, job_id in schedules.values_list("pk", last_kept)}
 
 
-def _prune_bookkeeping(now: datetime) -> None:
+def _prune_bookkeeping(now: datetime) -> Iterator[int]:
     Worker.objects.filter(
         Q(state=Worker.State.STOPPED, expires_at__lt=now - _KEEP_STOPPED_WORKERS)
         | Q(state=Worker.State.LOST, expires_at__lt=now - _KEEP_LOST_WORKERS)
     ).delete()
     HourlyTally.objects.filter(hour__lt=now - _KEEP_TALLIES).delete()
     ScheduleStats.objects.exclude(pk__in=JobSchedule.objects.values("pk")).delete()
+    spent = Start.objects.filter(counts_until__lt=now - _SLOWEST_CLAIM)
+    while ids := list(spent.values_list("id", flat=True)[:BATCH_SIZE]):
+        Start.objects.with_ids(ids).delete()
+        yield 0
+    yield from holds.release_strays()

@@ -9,14 +9,15 @@ from ..core import conf, logs
 from ..core.runs import Claim, Failure, Report, Verdict
 from ..core.states import Outcome, Status
 from ..db.bulk import BATCH_SIZE, Row
-from ..models import Job, Worker
+from ..models import Job, QueuePause, Worker
 from ..models.job import JobQuerySet
-from ..models.transitions.claimable import Claimable, Lane, pending_lanes
-from ..models.transitions.claiming import as_claim
+from ..models.pause import Pauses
+from ..models.transitions.claim_rows import as_claim
+from ..models.transitions.claimable import ORDER_COLUMNS, Claimable, Lane, pending_lanes
 
 logger = logs.get_logger("worker")
 
-_AGE_COLUMNS = ("id", "priority", "run_at", "created_at")
+_AGE_COLUMNS = ("queue", "created_at", *ORDER_COLUMNS)
 
 
 def declare_lost(names: Sequence[str], now: datetime) -> None:
@@ -61,6 +62,8 @@ class UnknownJobs:
         grace = conf.settings().unknown_job_grace
         lanes = pending_lanes(Job.objects.all(), self._worker.queues)
         strange = [lane for lane in lanes if lane.name not in self._worker.handlers]
+        pauses = Pauses(QueuePause.objects.all() if strange else ())
+        strange = [lane for lane in strange if not pauses.on(lane.queue)]
         unserved = _unserved(strange, Worker.objects.holding_lease())
         names = {lane.name for lane in unserved}
         for name in names - self._warned:
@@ -70,7 +73,11 @@ class UnknownJobs:
         since = now - timedelta(seconds=grace)
         given_up = _unserved(unserved, Worker.objects.filter(expires_at__gt=since)) * give_up
         front = Claimable().fronts_of(Job.objects.all(), given_up, _AGE_COLUMNS, BATCH_SIZE)
-        expired = [row["id"] for row in front if max(row["run_at"], row["created_at"]) <= since]
+        expired = [
+            row["id"]
+            for row in front
+            if pauses.waiting_since(row["queue"], max(row["run_at"], row["created_at"])) <= since
+        ]
         return self._abandon(expired, now) if expired else []
 
     def _abandon(self, ids: Sequence[int], now: datetime) -> list[Verdict]:

@@ -20,10 +20,89 @@ class Migration(migrations.Migration):
                 "default_permissions": (),
             },
         ),
+        migrations.CreateModel(
+            name="Hold",
+            fields=[
+                ("id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("queue", django_cron_jobs.models.fields.NameField(max_length=200)),
+                ("name", django_cron_jobs.models.fields.NameField(max_length=200)),
+                ("bucket", models.BigIntegerField()),
+                ("rule", models.BigIntegerField()),
+                ("opens_at", django_cron_jobs.models.fields.UTCDateTimeField()),
+                ("priority", models.IntegerField()),
+                ("run_at", django_cron_jobs.models.fields.UTCDateTimeField()),
+                ("job_id", models.BigIntegerField()),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="QueuePause",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "queue",
+                    django_cron_jobs.models.fields.NameField(
+                        blank=True, max_length=200, unique=True, verbose_name="queue"
+                    ),
+                ),
+                (
+                    "until",
+                    django_cron_jobs.models.fields.UTCDateTimeField(
+                        null=True, verbose_name="until"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "queue pause",
+                "verbose_name_plural": "queue pauses",
+                "permissions": [("pause_queue", "Can pause and resume queues")],
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Start",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("limit", django_cron_jobs.models.fields.NameField(max_length=200)),
+                ("bucket", models.BigIntegerField()),
+                ("at", django_cron_jobs.models.fields.UTCDateTimeField()),
+                ("counts_until", django_cron_jobs.models.fields.UTCDateTimeField()),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Turnstile",
+            fields=[
+                ("id", models.IntegerField(primary_key=True, serialize=False)),
+                ("turn", models.BigIntegerField(default=0)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
         migrations.AddField(
             model_name="alert",
             name="details",
             field=django_cron_jobs.models.fields.ExactJSONField(null=True),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="bucket",
+            field=models.BigIntegerField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="job",
@@ -32,10 +111,25 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="job",
+            name="never_expires",
+            field=models.BooleanField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="payload_types",
+            field=django_cron_jobs.models.fields.ExactJSONField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="job",
             name="progress",
             field=django_cron_jobs.models.fields.ExactJSONField(
                 editable=False, null=True, verbose_name="progress"
             ),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="start_within",
+            field=models.FloatField(blank=True, null=True, verbose_name="start within"),
         ),
         migrations.AddField(
             model_name="jobschedule",
@@ -46,6 +140,11 @@ class Migration(migrations.Migration):
             model_name="jobschedule",
             name="owed_since",
             field=django_cron_jobs.models.fields.UTCDateTimeField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
+            name="start_within",
+            field=models.FloatField(blank=True, null=True, verbose_name="start within"),
         ),
         migrations.AddField(
             model_name="jobschedule",
@@ -78,6 +177,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="worker",
+            name="limits",
+            field=django_cron_jobs.models.fields.ExactJSONField(null=True),
+        ),
+        migrations.AddField(
+            model_name="worker",
             name="stall",
             field=models.CharField(
                 choices=[
@@ -90,6 +194,24 @@ class Migration(migrations.Migration):
                 null=True,
             ),
         ),
+        migrations.AlterField(
+            model_name="jobattempt",
+            name="outcome",
+            field=models.CharField(
+                choices=[
+                    ("completed", "Completed"),
+                    ("failed", "Failed"),
+                    ("timeout", "Timed out"),
+                    ("crashed", "Crashed"),
+                    ("lost", "Worker lost"),
+                    ("interrupted", "Interrupted"),
+                    ("cancelled", "Cancelled"),
+                    ("snoozed", "Snoozed"),
+                ],
+                max_length=16,
+                verbose_name="outcome",
+            ),
+        ),
         migrations.AddIndex(
             model_name="job",
             index=models.Index(
@@ -99,8 +221,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="job",
             index=models.Index(
-                fields=["status", "queue", "name", "-priority", "run_at", "id"],
+                fields=["status", "queue", "name", "bucket", "-priority", "run_at", "id"],
                 name="cron_jobs_job_lane",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=django_cron_jobs.models.fields.SparseIndex(
+                fields=["status", "start_within"], name="cron_jobs_job_expiring"
             ),
         ),
         migrations.AddIndex(
@@ -110,5 +238,24 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="jobschedule",
             index=models.Index(fields=["job_name"], name="cron_jobs_schedule_job"),
+        ),
+        migrations.AddIndex(
+            model_name="hold",
+            index=models.Index(
+                fields=["queue", "name", "opens_at", "-priority", "run_at", "job_id"],
+                name="cron_jobs_hold_order",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="hold",
+            index=models.Index(fields=["bucket"], name="cron_jobs_hold_bucket"),
+        ),
+        migrations.AddIndex(
+            model_name="start",
+            index=models.Index(fields=["bucket", "at"], name="cron_jobs_start_bucket"),
+        ),
+        migrations.AddIndex(
+            model_name="start",
+            index=models.Index(fields=["counts_until"], name="cron_jobs_start_end"),
         ),
     ]

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Iterable
 
 from django.db import models
@@ -10,10 +11,12 @@ from ..db import bulk
 from ..db.transactions import PrimaryQuerySet
 from .fields import NameField, ProseField, UTCDateTimeField
 
+KEPT_SNOOZES = 10  # A job may snooze for ever.
+
 
 class JobAttemptQuerySet(PrimaryQuerySet["JobAttempt"]):
     def record(self, reports: Iterable[Report]) -> None:
-        rows = [
+        rows: list[bulk.Row] = [
             {
                 "job_id": report.claim.job_id,
                 "number": report.claim.attempt,
@@ -31,6 +34,15 @@ class JobAttemptQuerySet(PrimaryQuerySet["JobAttempt"]):
         ]
         if rows:
             bulk.insert(self, rows)
+        if snoozed := [row["job_id"] for row in rows if row["outcome"] == states.Outcome.SNOOZED]:
+            self.filter(job_id__in=snoozed, outcome=states.Outcome.SNOOZED)._keep_newest()
+
+    def _keep_newest(self) -> None:
+        by_job = defaultdict(list)
+        for pk, job_id in self.order_by("id").values_list("id", "job_id"):
+            by_job[job_id].append(pk)
+        older = [pk for ids in by_job.values() for pk in ids[:-KEPT_SNOOZES]]
+        self.whole_table().with_ids(older).delete()
 
 
 class JobAttempt(models.Model):

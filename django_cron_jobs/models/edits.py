@@ -43,7 +43,7 @@ class TracksEdits(models.Model):
         }
 
 
-_JSON = {"payload", "result", "progress", "declared", "declared_extra"}
+_JSON = {"payload", "payload_types", "result", "progress", "declared", "declared_extra"}
 
 
 def _fingerprint(value: object) -> int:

@@ -1,4 +1,4 @@
-"""Fields that behave alike on every database, whatever its collation or USE_TZ say."""
+"""Fields and an index that behave alike on every database, whatever its collation or USE_TZ."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -97,3 +97,18 @@ class ExactJSONField(models.JSONField):
         if encoder := dialect_of(connection).json_encoder:
             return connection.ops.adapt_json_value(value, encoder)
         return super().get_db_prep_value(value, connection, prepared)
+
+
+class SparseIndex(models.Index):
+    """Leaves out the rows whose last column is empty, where the database can.
+
+    Given a `condition`, Django would create no index at all on MySQL.
+    """
+
+    def create_sql(self, model: Any, schema_editor: Any, *args: Any, **kwargs: Any) -> Any:
+        is_filled = models.Q((f"{self.fields[-1]}__isnull", False))
+        can_leave_out = schema_editor.connection.features.supports_partial_indexes
+        index = models.Index(
+            fields=self.fields, name=self.name, condition=is_filled if can_leave_out else None
+        )
+        return index.create_sql(model, schema_editor, *args, **kwargs)

@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import Any, ClassVar
 
 from django.core.checks import CheckMessage
@@ -7,10 +8,10 @@ from django.utils.translation import gettext_lazy as _
 from ..core import clock, states
 from ..core.options import DEFAULT_QUEUE
 from ..core.text import one_line
-from ..core.values import MAX_NAME_LENGTH
+from ..core.values import MAX_NAME_LENGTH, Duration
 from ..db.dialects import dialect_of
 from .edits import TracksEdits
-from .fields import ExactJSONField, KeyField, NameField, ProseField, UTCDateTimeField
+from .fields import ExactJSONField, KeyField, NameField, ProseField, SparseIndex, UTCDateTimeField
 from .options import OptionColumns
 from .transitions import claimable, claiming
 from .transitions.enqueuing import Enqueuing
@@ -33,10 +34,11 @@ class Job(OptionColumns, TracksEdits):
     """One piece of work. Its state changes only through the methods in transitions/."""
 
     Status = states.Status
-    LARGE_COLUMNS = ("payload", "result", "live_output")
+    LARGE_COLUMNS = ("payload", "payload_types", "result", "live_output")
 
     name = NameField(_("name"), max_length=MAX_NAME_LENGTH)
     payload = ExactJSONField(_("payload"), default=dict, blank=True)
+    payload_types = ExactJSONField(null=True, editable=False)  # See core/payload_types.py.
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.PENDING)
     queue = NameField(_("queue"), max_length=MAX_NAME_LENGTH, default=DEFAULT_QUEUE)
     priority = models.IntegerField(_("priority"), default=0)
@@ -75,6 +77,10 @@ class Job(OptionColumns, TracksEdits):
     worker = NameField(_("worker"), max_length=MAX_NAME_LENGTH, blank=True)
     token = models.CharField(max_length=32, blank=True, editable=False)
     cancel_requested = models.BooleanField(_("cancel requested"), default=False)
+    # Under a limit, what a running job counts against, and what a pending one is parked for.
+    bucket = models.BigIntegerField(null=True, editable=False)
+    # It has begun or been replayed, which `attempts` does not show after a refund.
+    never_expires = models.BooleanField(null=True, editable=False)
 
     # Both are of the latest attempt. Its output is here only until the attempt has a row.
     progress = ExactJSONField(_("progress"), null=True, editable=False)
@@ -105,11 +111,13 @@ class Job(OptionColumns, TracksEdits):
                 fields=["status", "queue", *claimable.ORDER], name=claimable.INDEX_BY_QUEUE
             ),
             models.Index(
-                fields=["status", "queue", "name", *claimable.ORDER], name=claimable.INDEX_BY_LANE
+                fields=["status", "queue", "name", "bucket", *claimable.ORDER],
+                name=claimable.INDEX_BY_LANE,
             ),
             models.Index(fields=["status", "run_at", "id"], name="cron_jobs_job_due"),
             models.Index(fields=["schedule", "id"], name="cron_jobs_job_runs"),
             models.Index(fields=["name", "id"], name="cron_jobs_job_name"),
+            SparseIndex(fields=["status", "start_within"], name="cron_jobs_job_expiring"),
             models.Index(
                 fields=["status", "resolved_at", "finished_at"], name="cron_jobs_job_dead"
             ),
@@ -151,6 +159,10 @@ class Job(OptionColumns, TracksEdits):
     def cancel(self) -> bool:
         """Cancel a waiting job, or have its worker kill a running one."""
         return self._apply(JobQuerySet.cancel)
+
+    def reschedule(self, run_at: datetime | None = None, *, delay: Duration | None = None) -> bool:
+        """Move a waiting job to another time, or to now."""
+        return self._apply(lambda jobs: jobs.reschedule(run_at, delay=delay))
 
     def _apply(self, transition: Any) -> bool:
         alias = router.db_for_write(Job, instance=self)

@@ -15,6 +15,7 @@ class OptionColumns(models.Model):
     max_attempts = models.PositiveIntegerField(**optional("max_attempts"))
     retry_delay = models.FloatField(**optional("retry_delay"))
     timeout = models.FloatField(**optional("timeout"))
+    start_within = models.FloatField(**optional("start_within"))
 
     class Meta:
         abstract = True

@@ -11,6 +11,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from ..core import clock, conf, registry
+from ..core.limits import Limit
 from ..core.values import MAX_NAME_LENGTH
 from ..db.transactions import PrimaryQuerySet
 from ..scheduling.definitions import version
@@ -79,6 +80,7 @@ class Worker(models.Model):
     queues = ExactJSONField(_("queues"), default=list)  # Empty means every queue.
     # {job name: max_attempts}. Whoever rescues this worker's jobs may not have their handlers.
     handlers = ExactJSONField(default=dict)
+    limits = ExactJSONField(null=True)  # {job name: Limit's arguments}
     declarations = ExactJSONField(default=dict)  # {schedule name: digest}
     started_at = UTCDateTimeField(_("started at"))
     heartbeat_at = UTCDateTimeField(_("last seen"))
@@ -106,6 +108,7 @@ class Worker(models.Model):
             handlers={
                 name: registry.resolve_options(name).max_attempts for name in registry.handlers
             },
+            limits={name: limit.as_json() for name, limit in registry.limits().items()},
             declarations={
                 name: version(each.fields) for name, each in registry.declarations.items()
             },
@@ -114,6 +117,10 @@ class Worker(models.Model):
     @property
     def named_queues(self) -> list[str]:
         return self.queues if isinstance(self.queues, list) else []
+
+    @property
+    def limits_by_job(self) -> dict[str, Limit]:
+        return {name: Limit(**arguments) for name, arguments in (self.limits or {}).items()}
 
     def serves(self, queue: str) -> bool:
         return not self.named_queues or queue in self.named_queues

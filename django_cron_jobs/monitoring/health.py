@@ -12,9 +12,11 @@ from django import db
 from django.db.models import QuerySet
 
 from ..core import conf, registry
+from ..db.dialects import dialect_of
 from ..models import Job, JobSchedule, Worker
+from ..models.pause import PausedQueues
 from ..models.transitions.claimable import pending_lanes
-from . import lateness, schedule_states, stats
+from . import backlogs, lateness, schedule_states, stats
 
 
 class Health(StrEnum):
@@ -69,7 +71,7 @@ class Problem:
     count: stats.Count | None = None
     schedules: Sequence[JobSchedule] = ()  # The first few.
     late: Sequence[lateness.Late] = ()
-    queues: Sequence[stats.Queue] = ()
+    queues: Sequence[backlogs.Queue] = ()
     workers: Sequence[Worker] = ()
     job_names: Sequence[str] = ()
     is_everywhere: bool = False  # It holds for every worker.
@@ -107,7 +109,7 @@ class Checkup:
 
     problems: Sequence[Problem]  # The worst first.
     workers: Sequence[Worker] = ()
-    queues: Sequence[stats.Queue] = ()
+    queues: Sequence[backlogs.Queue] = ()
     dead_letters: stats.DeadLetters | None = None
     schedule_count: stats.Count | None = None
     next_schedule: JobSchedule | None = None
@@ -122,7 +124,7 @@ def status() -> Health:
     """What `check().status` would be, for less: nothing is counted, and one problem is enough."""
     try:
         workers = stats.live_workers()
-        worst = next(_problems(workers, cache(partial(stats.queues, workers))), None)
+        worst = next(_problems(workers, cache(partial(backlogs.queues, workers))), None)
     except db.Error:
         return Health.DOWN
     return worst.status if worst else Health.OK
@@ -131,7 +133,7 @@ def status() -> Health:
 def check() -> Checkup:
     try:
         workers = stats.live_workers()
-        queues = stats.queues(workers)
+        queues = backlogs.queues(workers)
         return Checkup(
             [problem.in_full() for problem in _problems(workers, lambda: queues)],
             workers,
@@ -149,7 +151,7 @@ def unreachable(error: db.Error) -> Checkup:
 
 
 def _problems(
-    workers: Sequence[Worker], queues: Callable[[], Sequence[stats.Queue]]
+    workers: Sequence[Worker], queues: Callable[[], Sequence[backlogs.Queue]]
 ) -> Iterator[Problem]:
     """The one list of what can be wrong, the worst first. Each is looked for only when asked."""
     # With no working worker, overdue schedules and waiting queues are only that problem again.
@@ -179,7 +181,7 @@ def _problems(
 
 
 def _gaps_in_the_fleet(
-    workers: Sequence[Worker], queues: Callable[[], Sequence[stats.Queue]]
+    workers: Sequence[Worker], queues: Callable[[], Sequence[backlogs.Queue]]
 ) -> Iterator[Problem]:
     running = [worker for worker in workers if worker.state == Worker.State.RUNNING]
     if not running:
@@ -191,8 +193,8 @@ def _gaps_in_the_fleet(
         first = names[: stats.MOST_NAMED]
         yield Problem(Kind.UNKNOWN_JOBS, stats.Count(len(names)), job_names=first)
     tolerated = conf.settings().max_queue_lag
-    if tolerated and any(lag > tolerated for lag in stats.longest_wait().values()):
-        lagging = [queue for queue in queues() if queue.lag > tolerated]
+    may_lag = tolerated and backlogs.longest_wait() > tolerated
+    if may_lag and (lagging := [queue for queue in queues() if queue.lag > tolerated]):
         yield Problem(Kind.LAGGING_QUEUES, stats.Count(len(lagging)), queues=lagging)
 
 
@@ -201,10 +203,11 @@ def _unknown_job_names(workers: Sequence[Worker]) -> set[str]:
     strange = [name for name in in_use if not any(each.has_handler(name) for each in workers)]
     scheduled = JobSchedule.objects.active().filter(job_name__in=strange, finished=False)
     names = set(scheduled.values_list("job_name", flat=True))
+    paused = cache(partial(PausedQueues.read, dialect_of(scheduled.db)))
     for queue, name in pending_lanes(Job.objects.all()):
         # A known name in a queue that nobody serves is that other problem.
         serving = [worker for worker in workers if worker.serves(queue)] or workers
-        if not any(worker.has_handler(name) for worker in serving):
+        if not any(worker.has_handler(name) for worker in serving) and not paused().covers(queue):
             names.add(name)
     return names
 

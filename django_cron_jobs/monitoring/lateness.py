@@ -8,6 +8,7 @@ from django.db.models import Q, TextChoices
 from django.utils.translation import gettext_lazy as _
 
 from ..core import clock, conf
+from ..core.runs import EXPIRED
 from ..core.states import ACTIVE, Status
 from ..models import Job, JobSchedule
 from ..models.transitions import firing_rows
@@ -21,6 +22,7 @@ class Cause(TextChoices):
     FAILED = "failed", _("its job failed")
     HUNG = "hung", _("its job is still running")
     WAITING = "waiting", _("its job is still waiting")
+    EXPIRED = "expired", _("its job did not start in time")
     MISSED = "missed", _("no worker fired it")
     SKIPPED = "skipped", _("it was skipped for another job")
 
@@ -102,5 +104,5 @@ def _why(
     if active:
         return Cause.FAILED if active.last_error else Cause.WAITING, active
     skip = next((run for run in reversed(runs) if run.status == Status.SKIPPED), None)
-    is_overlap = skip and skip.last_error.startswith(firing_rows.OVERLAP)
-    return Cause.SKIPPED if is_overlap else Cause.MISSED, skip
+    causes = {firing_rows.OVERLAP: Cause.SKIPPED, EXPIRED: Cause.EXPIRED}
+    return causes.get(skip.last_error.partition(":")[0] if skip else "", Cause.MISSED), skip

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Count, Min
+from django.db.models import Count, Min, Q
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
 from ..core import clock
 from ..core.options import DEFAULT_QUEUE
 from ..core.states import Status
-from ..models import Job, JobSchedule
+from ..models import Job, JobSchedule, QueuePause
+from ..models.pause import EVERY_QUEUE, Pauses
 from . import lateness, stats
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -38,17 +39,27 @@ def render() -> bytes:
 
 
 def _of_queues(even_if_empty: set[str]) -> Iterator[Metric]:
+    pauses, now, is_ready = Pauses(QueuePause.objects.all()), clock.now(), Q(bucket=None)
     pending = Job.objects.filter(status=Status.PENDING).values_list("queue")
-    rows, now = pending.annotate(depth=Count("*"), oldest=Min("run_at")), clock.now()
-    queues = dict.fromkeys(even_if_empty, (0, 0.0)) | {
-        name: (depth, max(0, (now - oldest).total_seconds())) for name, depth, oldest in rows
-    }
+    counted = pending.annotate(
+        total=Count("*"), ready=Count("id", filter=is_ready), oldest=Min("run_at", filter=is_ready)
+    )
+    found = {name: figures for name, *figures in counted}
+    rows = []
+    for name in sorted({*even_if_empty, *found, *(each.queue for each in pauses)} - {EVERY_QUEUE}):
+        total, ready, oldest = found.get(name, (0, 0, None))
+        is_paused = bool(pauses.on(name))
+        lag = (now - pauses.waiting_since(name, oldest or now)).total_seconds()
+        depth = 0 if is_paused else ready
+        rows.append(({"queue": name}, depth, max(0, lag), total - depth, is_paused))
     meanings = {
-        "queue_depth": "Jobs that are due, and wait for a slot.",
-        "queue_lag_seconds": "For how long the oldest of them has been due.",
+        "depth": "Jobs that are due, and wait for a slot.",
+        "lag_seconds": "For how long the oldest of them has waited.",
+        "held": "Jobs that are due, and wait for a limit or a pause.",
+        "paused": "1 while it is paused.",
     }
-    for place, (name, meaning) in enumerate(meanings.items()):
-        yield _metric(name, meaning, [({"queue": q}, queues[q][place]) for q in sorted(queues)])
+    for place, (name, meaning) in enumerate(meanings.items(), 1):
+        yield _metric(f"queue_{name}", meaning, [(row[0], row[place]) for row in rows])
 
 
 def _of_schedules() -> Iterator[Metric]:

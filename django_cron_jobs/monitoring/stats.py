@@ -8,21 +8,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 from django.db.models import QuerySet
 
-from ..core import clock
 from ..core.states import Status
 from ..db.dialects import dialect_of
 from ..models import Job, JobSchedule, Worker
-from ..models.transitions import claimable
 
 MOST_COUNTED = 10_000
-MOST_COUNTED_PER_QUEUE = 1000
-MOST_QUEUES = 50
 MOST_NAMED = 10
 
 # A range, and not =, keeps schedule_id in the sort order. Otherwise planners may walk the
@@ -55,14 +49,6 @@ class Count:
 
     def __str__(self) -> str:
         return f"{self.value:,}{'+' if self.capped else ''}"
-
-
-@dataclass(frozen=True)
-class Queue:
-    name: str
-    depth: Count  # Jobs that are due and wait for a slot.
-    lag: float  # For how many seconds the oldest of them has been due.
-    served: bool
 
 
 @dataclass(frozen=True)
@@ -122,42 +108,3 @@ def dead_letters() -> DeadLetters:
     oldest_id, oldest_at = unresolved.values_list("id", "finished_at").first() or (None, None)
     total = count(Job.objects.filter(status=Status.FAILED).order_by("run_at"))
     return DeadLetters(total, count(unresolved), oldest_id, oldest_at)
-
-
-def queues(workers: Sequence[Worker]) -> list[Queue]:
-    """The queues that have due jobs. It takes two queries, and up to two for each deep queue."""
-    pending = Job.objects.filter(status=Status.PENDING).values_list("queue", "run_at")
-    fronts = _front_of_each_queue(pending.order_by("queue", *claimable.ORDER))
-    starving, now = longest_wait(), clock.now()  # Low priorities can wait far behind the front.
-    fronts |= {name: [now] for name in starving.keys() - fronts.keys()}  # Beyond MOST_QUEUES.
-    return [
-        Queue(
-            name,
-            Count.up_to(MOST_COUNTED_PER_QUEUE, len(due_times)),
-            max(0, starving.get(name, 0), (now - min(due_times)).total_seconds()),
-            any(worker.state == Worker.State.RUNNING and worker.serves(name) for worker in workers),
-        )
-        for name, due_times in fronts.items()
-    ]
-
-
-def longest_wait() -> dict[str, float]:
-    """The queue of the oldest pending job, if there is one, with the seconds since it was due."""
-    oldest = Job.objects.filter(status=Status.PENDING).order_by("run_at")[:1]
-    rows = oldest.values_list("queue", "run_at")
-    return {queue: (clock.now() - run_at).total_seconds() for queue, run_at in rows}
-
-
-def _front_of_each_queue(in_line: QuerySet[Job, Any]) -> dict[str, list[datetime]]:
-    fronts: dict[str, list[datetime]] = {}
-    rest, page_size = in_line, MOST_COUNTED_PER_QUEUE + 1
-    while len(fronts) < MOST_QUEUES:
-        page = list(rest[:page_size])
-        for name, rows in groupby(page, itemgetter(0)):
-            fronts[name] = [run_at for _, run_at in rows]
-        if len(page) < page_size:
-            break
-        first, last = page[0][0], page[-1][0]
-        # A page that ends partway into a queue's share is followed by one that starts with it.
-        rest = in_line.filter(queue__gt=last) if first == last else in_line.filter(queue__gte=last)
-    return dict(list(fronts.items())[:MOST_QUEUES])

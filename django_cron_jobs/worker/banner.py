@@ -5,7 +5,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, router
 
 from ..core.text import one_line
 from ..exceptions import InvalidScheduleError
-from ..models import JobSchedule, Worker
+from ..models import JobSchedule, QueuePause, Worker
 from ..monitoring.schedule_states import State, state_of
 
 _MOST_LISTED = 50
@@ -28,6 +28,7 @@ def describe(worker: Worker, start_method: str) -> str:
         f"Processes  {start_method}",
         f"Database   {_database()}",
         f"Queues     {', '.join(worker.queues) or 'all'}",
+        *(f"Paused     {pause}" for pause in QueuePause.objects.standing()),
         f"Alerts     {'logged and mailed' if settings.ADMINS else 'only logged: ADMINS is empty'}",
         f"Handlers   {', '.join(handlers[:_MOST_LISTED]) or 'none'}{_rest(len(handlers))}",
         f"Schedules  {len(listed) or 'none'}{_rest(schedules.count())}",

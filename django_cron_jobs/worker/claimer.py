@@ -14,8 +14,10 @@ from ..core.states import Outcome
 from ..db.dialects import dialect_of
 from ..maintenance import rescue
 from ..models import Job
+from ..models.pause import PausedQueues
+from ..models.transitions.claim_rows import BUDGET
 from ..models.transitions.claimable import Claimable
-from ..models.transitions.claiming import BUDGET
+from ..models.transitions.limiting import Outlook
 from .completer import Completer
 from .lease import Lease
 from .pool.dispatcher import Dispatcher
@@ -27,7 +29,7 @@ _MOST_EXPECTED = 16
 class Claimer:
     def __init__(self, lease: Lease, pool: Dispatcher, completer: Completer) -> None:
         self.was_notified = False  # The database has told us of a new job.
-        self.ran_out_of_budget = False  # The last claim left slots free, for lack of bytes.
+        self._outlook = Outlook()
         self._knows_of_more = False  # The last claim got all that it asked for.
         self._lease, self._pool, self._completer = lease, pool, completer
         self._name = lease.worker.name
@@ -35,9 +37,18 @@ class Claimer:
         self._prefetch = Prefetch(lease.worker.handlers)
         self._audited_at = -math.inf
 
+    @property
+    def is_unsettled(self) -> bool:
+        return self._outlook.is_unsettled
+
+    def seconds_to_next_look(self) -> float:
+        """If this tick's claims have left a slot free for a reason that ends by itself."""
+        instant = self._outlook.look_again_at
+        return (instant - clock.now()).total_seconds() if instant else math.inf
+
     def observe(self, reports: Sequence[Report]) -> None:
         self._prefetch.observe(reports)
-        self.ran_out_of_budget = False
+        self._outlook.is_unsettled, self._outlook.look_again_at = False, None
         if any(report.outcome != Outcome.COMPLETED for report in reports):
             self._knows_of_more = False  # Once it is recorded, that job may be first in line again.
 
@@ -66,14 +77,16 @@ class Claimer:
             return None
         name, among = self._name, self._claimable
         among.due_by = due_by
-        claim = partial(Job.objects.claim, name, among=among, slow=self._prefetch.slow)
+        slow, outlook = self._prefetch.slow, self._outlook
+        claim = partial(Job.objects.claim, name, among=among, slow=slow, outlook=outlook)
         if at_once and slots and not among.is_obstructed:
             # Without this, commit to handler takes 1.34 times as long.
             room, claims = slots, self._run(partial(Job.objects.claim_at_once, name, slots, among))
         else:
             claims = self._run(partial(claim, slots, ahead=room - slots))
         is_heavy = sum(len(claim.payload_json) for claim in claims) > BUDGET
-        self.ran_out_of_budget = is_heavy and len(claims) < slots
+        if is_heavy and len(claims) < slots:
+            outlook.look_again(clock.now())
         self._knows_of_more = is_heavy or len(claims) == room
         if slots and len(claims) == room and (burst := self._prefetch.burst_after(claims)):
             self._knows_of_more = len(self._run(partial(claim, 0, ahead=burst))) == burst
@@ -90,6 +103,12 @@ class Claimer:
         self._completer.held.update(claim.key for claim in claims)
         self._pool.submit(claims, self._lease.valid_until)
         return claims
+
+    def recall_paused(self) -> None:
+        """Give back what was claimed ahead from queues that have been paused since."""
+        if self._pool.load > len(self._pool.running):
+            paused = PausedQueues.read(dialect_of(Job.objects.all().db))
+            self._pool.recall(lambda claim: paused.covers(claim.options.queue))
 
     def audit(self) -> None:
         """Compare the jobs that we hold with those that the database says we hold."""

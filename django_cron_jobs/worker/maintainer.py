@@ -7,7 +7,7 @@ from datetime import datetime
 
 from ..core import clock, conf
 from ..db.bulk import BATCH_SIZE
-from ..maintenance import deploys, pruning, rescue
+from ..maintenance import deploys, expiry, pruning, rescue
 from ..models import JobSchedule, Worker
 from ..monitoring import alerts
 from .lease import Lease
@@ -26,11 +26,12 @@ class Maintainer:
         self._credited_at: datetime | None = None
         self._fleet_as_reconciled: object = None
         self._pruning: Iterator[int] | None = None
-        self._prune_at = 0.0
+        self._prune_at = self._expire_at = 0.0
+        self._is_expiring = False
 
     @property
-    def is_pruning(self) -> bool:
-        return self._pruning is not None
+    def has_more_batches(self) -> bool:
+        return self._pruning is not None or self._is_expiring
 
     def review(self) -> None:
         """Once for each heartbeat. Leases are judged as of then, when the database was working."""
@@ -60,6 +61,14 @@ class Maintainer:
             and JobSchedule.objects.credit_successes() < BATCH_SIZE
         ):
             self._credited_at = self._lease.last_heartbeat
+
+    def expire(self, has_pending_jobs: bool) -> None:
+        """Once a poll, or less often if a large backlog makes the search slow."""
+        self._is_expiring = False
+        if has_pending_jobs and (began := time.monotonic()) >= self._expire_at:
+            self._is_expiring = len(expiry.expire_batch(clock.now())) == BATCH_SIZE
+            pause = max(conf.settings().poll_interval, 20 * (time.monotonic() - began))
+            self._expire_at = began if self._is_expiring else began + pause
 
     def wait_for_mail(self, seconds: float) -> None:
         """Before leaving. A mail that takes longer is sent again by a later worker."""

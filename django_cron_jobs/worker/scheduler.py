@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..core import background, clock
 from ..db.dialects import dialect_of
 from ..models import Job, JobSchedule
+from ..models.pause import paused_queues_sql
 
 _SHORTEST_PAUSE_IN_A_RACE = 0.02
 
@@ -22,7 +23,8 @@ _POLL = f"""SELECT
     (SELECT next_run_at {_ACTIVE} AND next_run_at < '9999-01-01' ORDER BY next_run_at LIMIT 1),
     ({_SOONEST.format("scheduled")}),
     ({_SOONEST.format("pending")}),
-    (SELECT id {_ACTIVE} AND next_run_at IS NULL AND NOT finished LIMIT 1)"""
+    (SELECT id {_ACTIVE} AND next_run_at IS NULL AND NOT finished LIMIT 1),
+    EXISTS({{paused_queues}})"""
 
 
 class Poll(NamedTuple):
@@ -32,6 +34,7 @@ class Poll(NamedTuple):
     next_scheduled_job: datetime | None = None
     has_pending_jobs: bool = False
     has_unarmed_schedules: bool = False
+    has_paused_queues: bool = False
 
 
 class Scheduler:
@@ -47,9 +50,12 @@ class Scheduler:
 
     def poll(self) -> None:
         dialect = dialect_of(Job.objects.all().db)
-        [(*times, pending, unarmed)] = dialect.execute(_POLL)
+        sql = _POLL.format(paused_queues=paused_queues_sql(dialect))
+        [(*times, pending, unarmed, paused)] = dialect.execute(sql)
         firing, scheduled = (each and dialect.from_column(each) for each in times)
-        self.last_poll = Poll(firing, scheduled, pending is not None, unarmed is not None)
+        self.last_poll = Poll(
+            firing, scheduled, pending is not None, unarmed is not None, bool(paused)
+        )
         self.has_made_work = False
 
     def fire(self) -> None:

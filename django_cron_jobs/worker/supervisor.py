@@ -103,7 +103,7 @@ class Supervisor:
                 return
             if not (self.database.is_failing or background.is_behind()):
                 next_due = self.scheduler.seconds_to_next_due()
-                pause = 0 if self.claimer.ran_out_of_budget else min(pause, next_due)
+                pause = min(pause, next_due, self.claimer.seconds_to_next_look())
             self.alarm.sleep(pause)
 
     def tick(self) -> float:
@@ -118,6 +118,7 @@ class Supervisor:
             self.scheduler.fire_once if self.once else self.scheduler.fire,
             self.scheduler.promote,
             self.claim,
+            lambda: self.maintainer.expire(self.scheduler.last_poll.has_pending_jobs),
             self.publisher.publish,
             self.pinger.ping,
             self.maintainer.credit_successes,
@@ -132,9 +133,13 @@ class Supervisor:
 
     def claim(self) -> None:
         scheduler = self.scheduler
+        if scheduler.last_poll.has_paused_queues:
+            self.claimer.recall_paused()
         may_find_work = scheduler.last_poll.has_pending_jobs or scheduler.has_made_work
         found_none = not may_find_work or self.claimer.fill(scheduler.stopped_at) == 0
-        self.found_no_work = found_none and not scheduler.has_made_work
+        self.found_no_work = found_none and not (
+            scheduler.has_made_work or self.claimer.is_unsettled
+        )
 
     def drain(self) -> None:
         """Keep the lease until our jobs have ended and, if the grace allows, are on record."""
@@ -200,7 +205,7 @@ class Supervisor:
         )
         is_batching = (
             self.pool.load > self.pool.capacity
-            or self.maintainer.is_pruning
+            or self.maintainer.has_more_batches
             or background.is_behind()
         )
         return min(pause, _BATCHING_PAUSE) if is_batching else pause
@@ -214,7 +219,9 @@ class Supervisor:
         return not (self.stop_requests.count or self.pool.trouble)
 
     def has_nothing_left(self) -> bool:
-        is_busy = self.completer.held or self.maintainer.is_pruning or self.maintainer.suspects
+        is_busy = (
+            self.completer.held or self.maintainer.has_more_batches or self.maintainer.suspects
+        )
         is_behind = self.scheduler.is_firing_once or self.database.is_failing
         return self.found_no_work and not (is_busy or is_behind or self.pinger.awaits_first_turn)
 

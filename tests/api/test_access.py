@@ -22,10 +22,19 @@ ROUTES = [
     ("GET", "jobs/", "view_job", 200),
     ("GET", "jobs/{job}/", "view_job", 200),
     ("POST", "jobs/{job}/cancel/", "change_job", 200),
+    ("POST", "jobs/{job}/reschedule/", "change_job", 200),
+    ("GET", "queues/", "view_job", 200),
+    ("POST", "queues/pause/", "pause_queue", 200),
+    ("POST", "queues/resume/", "pause_queue", 200),
     ("GET", "dlq/", "view_deadletter", 200),
     ("POST", "dlq/{letter}/replay/", "change_deadletter", 200),
     ("POST", "dlq/{letter}/resolve/", "change_deadletter", 200),
 ]
+BODIES = {
+    "schedules/nightly/": '{"enabled": false}',
+    "queues/pause/": '{"all": true}',
+    "queues/resume/": '{"all": true}',
+}
 EVERY_PERMISSION = {permission for _, _, permission, _ in ROUTES}
 VIEW_ONLY = {permission for permission in EVERY_PERMISSION if permission.startswith("view_")}
 TRIGGER = "/cron/schedules/nightly/trigger/"
@@ -54,7 +63,7 @@ def test_each_route_needs_staff_with_its_permission(
     def status_for(user):
         if user:
             client.force_login(user)
-        body = '{"enabled": false}' if method == "PATCH" else ""
+        body = BODIES.get(path, "") if method != "GET" else ""
         response = client.generic(method, f"/cron/{path.format(**ids)}", body, "application/json")
         is_json = (path, response.status_code) != ("metrics/", 200)
         assert (response["Content-Type"] == "application/json") == is_json

@@ -268,3 +268,40 @@ def test_actions_work_without_the_admin(api):
         api("POST", "schedules/nightly/trigger/", status=202)
 
     assert not LogEntry.objects.exists()
+
+
+def test_queues_are_paused_and_resumed_and_a_held_job_says_why(api):
+    held = Job.objects.enqueue("echo", queue="mail")
+    pause = {"queue": "mail", "all": False, "until": "2099-01-01T00:00:00Z"}
+
+    body = {"queues": ["mail"], "until": "2099-01-01T01:00+01:00"}
+    assert api("POST", "queues/pause/", body) == {"pauses": [pause]}
+
+    assert [(each["name"], each["paused"]) for each in api("GET", "queues/")["queues"]] == [("mail", True)]
+    why = api("GET", f"jobs/{held.pk}/")["held"]
+    assert (why["by"], why["queue"], why["until"]) == ("pause", "mail", pause["until"])
+    assert api("POST", "queues/resume/", {"queues": ["mail"]}) == {"pauses": []}
+    assert api("GET", f"jobs/{held.pk}/")["held"] is None
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ({}, "either the names of queues, or all"),
+        ({"queues": "mail"}, "must be a list"),
+        ({"all": "yes"}, "not True or False"),
+        ({"all": True, "until": "2099-01-01 09:00"}, "needs an offset"),
+        ({"all": True, "until": "2001-01-01T09:00Z"}, "in the past"),
+    ],
+)
+def test_a_bad_pause_names_its_cause(api, body, cause):
+    assert cause in api("POST", "queues/pause/", body, status=400)["error"]
+
+
+def test_only_a_waiting_job_is_rescheduled(api):
+    path = f"jobs/{Job.objects.enqueue('echo').pk}/reschedule/"
+    assert api("POST", path, {"run_at": "2099-01-01T00:00Z"})["run_at"] == "2099-01-01T00:00:00Z"
+    assert api("POST", path, {"delay": 60})["status"] == "scheduled"
+    assert api("POST", path)["status"] == "pending"
+    testing.drain()
+    assert "it is completed" in api("POST", path, status=409)["error"]

@@ -311,3 +311,19 @@ def test_a_running_job_shows_its_progress_and_what_it_has_printed():
     assert "green\n" in shown.out
     assert "[32m" not in shown.out
     assert jobs("show", str(job.pk), "--json").json["progress"] == progress
+
+
+@time_machine.travel("2027-01-04 12:00Z", tick=False)
+def test_pause_and_resume_say_what_they_did_and_what_they_did_not():
+    held = Job.objects.enqueue("echo", queue="mail")
+
+    paused = jobs("pause", "--queue", "mail", "--queue", "mial", "--until", "2h")
+    assert "Paused queue mail until Mon 2027-01-04 08:00:00 CST." in paused.out
+    assert "Nothing is known to use the queue 'mial'. Did you mean 'mail'?" in paused.err
+    assert "mail: 1 due, paused" in jobs("queues").out
+    assert "by the pause of queue mail" in jobs("show", held.pk).out
+    assert jobs("pause", "--all", "--json").json["pauses"][0]["all"]
+    assert jobs("resume", "--queue", "mail").status == 3
+    assert jobs("resume", "--all").out == "Resumed every queue.\nResumed queue mial.\n"
+    assert "was not paused" in jobs("resume", "--queue", "mail").out
+    assert {jobs(*each).status for each in (["pause"], ["pause", "--all", "--until", "2001-01-01"])} == {2}

@@ -11,7 +11,8 @@ from django_cron_jobs.scheduling import definitions
 
 def test_the_types_list_exactly_the_options():
     assert list(Options.__annotations__) == STORED
-    assert list(HandlerOptions.__annotations__) == list(Resolved._fields) == list(OPTIONS)
+    assert list(HandlerOptions.__annotations__) == [*Resolved._fields, "retry_on", "limit"]
+    assert list(HandlerOptions.__annotations__) == list(OPTIONS)
 
 
 @pytest.mark.parametrize("name", STORED)

@@ -6,7 +6,7 @@ from django.test.utils import CaptureQueriesContext
 from django_cron_jobs import health
 from django_cron_jobs.core import registry
 from django_cron_jobs.models import Job, JobSchedule
-from django_cron_jobs.monitoring import stats
+from django_cron_jobs.monitoring import backlogs
 from tests import rows
 from tests.fleet import wait_for_status, wait_until
 
@@ -81,7 +81,7 @@ def test_dead_letters_degrade_health_only_above_the_threshold(settings):
 
 def test_a_queue_that_lags_is_named_however_many_come_before_it():
     rows.worker()
-    for number in range(stats.MOST_QUEUES):
+    for number in range(backlogs.MOST_QUEUES):
         Job.objects.enqueue("echo", queue=f"busy-{number}")
     Job.objects.enqueue("echo", queue="last", run_at=rows.ago(7200))
 

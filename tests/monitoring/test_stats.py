@@ -5,7 +5,7 @@ import pytest
 
 from django_cron_jobs import testing
 from django_cron_jobs.models import Job, JobSchedule
-from django_cron_jobs.monitoring import schedule_states, stats
+from django_cron_jobs.monitoring import backlogs, schedule_states, stats
 from tests import rows
 
 pytestmark = pytest.mark.django_db
@@ -20,7 +20,7 @@ def test_a_count_stops_at_its_cap_and_says_so():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_queues_agree_with_counting_every_job(seed, monkeypatch):
-    monkeypatch.setattr(stats, "MOST_COUNTED_PER_QUEUE", 4)
+    monkeypatch.setattr(backlogs, "MOST_COUNTED", 4)
     chance = random.Random(seed)
     jobs = Job.objects.bulk_create(
         Job(
@@ -36,7 +36,7 @@ def test_queues_agree_with_counting_every_job(seed, monkeypatch):
     pending = [job for job in jobs if job.status == "pending"]
     depths = Counter(job.queue for job in pending)
 
-    queues = stats.queues([])
+    queues = backlogs.queues([])
 
     assert {queue.name: queue.depth for queue in queues} == {
         name: stats.Count(min(depth, 4), depth > 4) for name, depth in depths.items()
@@ -49,7 +49,7 @@ def test_shallow_queues_take_two_queries_however_many_there_are(django_assert_nu
     Job.objects.bulk_create(Job(name="echo", queue=f"queue-{number}") for number in range(80))
 
     with django_assert_num_queries(2):
-        assert len(stats.queues([])) == stats.MOST_QUEUES
+        assert len(backlogs.queues([])) == backlogs.MOST_QUEUES
 
 
 def test_a_queue_is_served_only_by_a_worker_that_still_claims_from_it():
@@ -59,7 +59,7 @@ def test_a_queue_is_served_only_by_a_worker_that_still_claims_from_it():
     rows.worker("reports", state="draining")
     rows.worker("video", silent_for=60)
 
-    queues = stats.queues(stats.live_workers())
+    queues = backlogs.queues(stats.live_workers())
 
     assert [queue.name for queue in queues if queue.served] == ["mail"]
 

@@ -99,7 +99,8 @@ def check_that_it_is_whole():
 
 def check_that_it_has_every_state():
     assert {job.status for job in Job.objects.all()} == set(Job.Status.values)
-    assert {each.outcome for each in JobAttempt.objects.all()} == set(JobAttempt.Outcome.values)
+    outcomes = {each.outcome for each in JobAttempt.objects.all()}
+    assert outcomes == set(JobAttempt.Outcome.values) - {"snoozed"}
 
 
 def check_that_its_guards_hold():

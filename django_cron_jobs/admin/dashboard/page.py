@@ -5,8 +5,8 @@ from typing import Any
 
 from ...core import clock
 from ...core.states import Status
-from ...models import Job, JobSchedule
-from ...monitoring import health, lateness, schedule_states, stats
+from ...models import Job, JobSchedule, QueuePause
+from ...monitoring import backlogs, health, lateness, schedule_states, stats
 from .. import display
 from ..access import Access
 from ..schedules.rows import LARGE_COLUMNS, ScheduleRow, why_late
@@ -44,6 +44,7 @@ def dashboard(access: Access) -> dict[str, Any]:
         alerts["unserved"] = problems.get(health.Kind.UNSERVED_QUEUES)
         alerts["unknown"] = problems.get(health.Kind.UNKNOWN_JOBS)
         alerts["lagging"] = problems.get(health.Kind.LAGGING_QUEUES)
+        alerts["pauses"] = list(QueuePause.objects.standing())
         context |= _work(access, report) | {"chart": charts.outcomes()}
     if access.dead_letters.can_view and report.dead_letters:
         alerts["dead_letters"] = report.dead_letters.unresolved
@@ -91,4 +92,5 @@ def _work(access: Access, report: health.Checkup) -> dict[str, Any]:
             (queue, access.jobs.list_url(status=Status.PENDING, queue=queue.name))
             for queue in report.queues
         ],
+        "limits": backlogs.limit_uses(report.workers),
     }

@@ -104,6 +104,7 @@ class BaseJobAdmin(BaseAdmin):
         unresolved = job.status == Status.FAILED and job.resolved_at is None
         offers = [
             (own, "replay", gettext("Replay"), can_change and job.status in REPLAYABLE),
+            (own, "run_now", gettext("Run now"), can_change and job.status == Status.SCHEDULED),
             (own, "cancel", gettext("Cancel"), can_change and job.status in ACTIVE),
             (
                 access.dead_letters,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
@@ -10,14 +10,18 @@ from ...core import options, registry
 from ...core.options import Resolved
 from ...core.states import WAITING
 from ...models import Job, JobSchedule, Worker
+from ...monitoring import holds
 from .. import display
 from ..access import Access, Section
+from .pausing import in_words
 
 _REPLAYS_COMPARED = 5  # Each comparison loads two payloads.
 
 
 def no_taker(job: Job) -> str:
-    """Why no live worker will run this job, if none will."""
+    """Why no live worker will run this job now, if none will."""
+    if held := holds.why_held(job):
+        return why_held(held)
     workers = list(Worker.objects.alive().filter(state=Worker.State.RUNNING).defer("declarations"))
     serving = [worker for worker in workers if worker.serves(job.queue)]
     if not workers:
@@ -29,6 +33,22 @@ def no_taker(job: Job) -> str:
         wording = _("No worker on its queue has a job named {name}. Restart them if it is new.")
         return format_html(wording, name=_code(job.name))
     return ""
+
+
+def why_held(held: holds.Held) -> str:
+    if held.pause:
+        return format_html("{} {}", _("It is held."), in_words(held.pause))
+    assert held.limit
+    wording = _("It is held by the limit {name}: {rule}.")
+    sentences: list[str] = [format_html(wording, name=_code(held.limit.name), rule=held.limit)]
+    if held.key is not None:
+        sentences.append(format_html(_("Its key is {key}."), key=_code(held.key)))
+    elif held.limit.per:
+        sentences.append(_("It has no such key, so it counts with all others that have none."))
+    if held.until:
+        wording = _("The next start is allowed {when}.")
+        sentences.append(format_html(wording, when=display.relative(held.until)))
+    return format_html_join(" ", "{}", zip(sentences))
 
 
 def while_it_waits(job: Job, reason: str, jobs: Section) -> str:
@@ -64,7 +84,7 @@ def standing(job: Job) -> str:
     elif job.status == Job.Status.PROCESSING:
         wording = _("Attempt {spent} of {most}.")
     elif job.status in WAITING:
-        wording = _("Attempt {next} of {most} starts when a worker has a free slot.")
+        wording = _("Attempt {next} of {most} starts when a worker can take it.")
         if job.status == Job.Status.SCHEDULED:
             wording = _("Attempt {next} of {most} is due {when}.")
     elif job.status == Job.Status.FAILED and spent:

@@ -4,7 +4,6 @@ from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
@@ -16,11 +15,13 @@ from . import explanations
 from .base import BaseJobAdmin
 from .changelist import JobList
 from .filters import DayFilter, NameFilter, QueueFilter, ScheduleFilter, StatusFilter
+from .pausing import QueuePausing
 
 
-class JobAdmin(BaseJobAdmin):
-    actions = ["replay", "cancel"]
+class JobAdmin(BaseJobAdmin, QueuePausing):
+    actions = ["replay", "cancel", "run_now"]
     buttons = tuple(actions)
+    views = {"is_waiting": "<int:pk>/is-waiting/", **QueuePausing.views}
     list_display = ["job", "state", "source", "due", "took"]
     list_filter = [StatusFilter, NameFilter, QueueFilter, ScheduleFilter, DayFilter]
 
@@ -71,20 +72,25 @@ class JobAdmin(BaseJobAdmin):
             ),
         )
 
-    def get_urls(self) -> list[URLPattern]:
-        return [
-            self.route("<int:pk>/is-waiting/", "is_waiting", self.is_waiting_view),
-            *super().get_urls(),
-        ]
+    @admin.action(description=_("Run selected scheduled jobs now"), permissions=["change"])
+    def run_now(self, request: HttpRequest, jobs: JobQuerySet) -> None:
+        jobs = jobs.filter(status=Status.SCHEDULED)  # A pending job would lose its place in line.
+        newest = self.newest(jobs)
+        count = jobs.reschedule()
+        self.report(
+            request,
+            newest,
+            count,
+            entry=gettext("Moved to now."),
+            summary=ngettext(
+                "Moved {count} job to now: {jobs}.", "Moved {count} jobs to now: {jobs}.", count
+            ),
+            otherwise=gettext("Only jobs that are not yet due can be moved to now."),
+        )
 
     def is_waiting_view(self, request: HttpRequest, pk: int) -> HttpResponse:
         """200 while no worker would take the job, and 204 from then on."""
         if not self.has_view_or_change_permission(request):
             raise PermissionDenied
-        job = (
-            self.get_queryset(request)
-            .filter(pk=pk, status__in=WAITING)
-            .only("name", "queue")
-            .first()
-        )
+        job = self.get_queryset(request).filter(pk=pk, status__in=WAITING).first()
         return HttpResponse(status=200 if job and explanations.no_taker(job) else 204)

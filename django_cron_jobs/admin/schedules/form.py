@@ -15,8 +15,7 @@ from ...cron import Timetable
 from ...exceptions import InvalidInputError
 from ...models import JobSchedule
 from ...scheduling import definitions
-from .differences import contrast, differences
-from .fields import (
+from ..fields import (
     CODE,
     DurationField,
     PayloadField,
@@ -24,6 +23,7 @@ from .fields import (
     as_validation_error,
     quoted_by_mistake,
 )
+from .differences import contrast, differences
 
 if TYPE_CHECKING:
     _ModelForm = forms.ModelForm[JobSchedule]

@@ -6,7 +6,6 @@ from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
 from django.db import router
 from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -72,6 +71,7 @@ def _folded(*fields: str) -> Any:
 
 class JobScheduleAdmin(ScheduleActions):
     form = ScheduleForm
+    views = {"preview": "preview/"}
     list_display = ["name", "timing", "next_run", "results", "controls"]
     list_filter = [StateFilter]
     list_per_page = 25
@@ -139,9 +139,6 @@ class JobScheduleAdmin(ScheduleActions):
     def next_runs(self, schedule: JobSchedule) -> str:
         runs = preview.next_runs(schedule.cron, schedule.timezone)
         return format_html('<div id="cron-preview" aria-live="polite">{}</div>', runs)
-
-    def get_urls(self) -> list[URLPattern]:
-        return [self.route("preview/", "preview", self.preview_view), *super().get_urls()]
 
     def preview_view(self, request: HttpRequest) -> HttpResponse:
         if not (self.has_view_or_change_permission(request) or self.has_add_permission(request)):

@@ -17,10 +17,11 @@ class Dialect:
     json_column: str | None = None  # None for Django's choice.
     json_encoder: Any = None
     # Not Django's Now(): on MySQL that is in the connection's zone, which Django never sets.
-    epoch_seconds: str
+    now: str
+    epoch_seconds: str  # Of the time for which {} stands.
     force_index = ""  # Follows a table's name. {} stands for the index.
     most_parameters = 65_535
-    payload_if_small = "CASE WHEN LENGTH(payload) <= 8192 THEN payload END"
+    has_small_payload = "LENGTH(payload) <= 8192"
     skip_locked = " FOR UPDATE SKIP LOCKED"
 
     def __init__(self, connection: Any) -> None:
@@ -45,7 +46,7 @@ class Dialect:
         self.connection.close()
 
     def read_clock(self) -> float:
-        return float(self.execute(f"SELECT {self.epoch_seconds}")[0][0])
+        return float(self.execute(f"SELECT {self.epoch_seconds.format(self.now)}")[0][0])
 
     def distinct(self, table: str, column: str) -> list[Any]:
         """An indexed column's values, by leaping from each to the next."""
@@ -62,6 +63,12 @@ class Dialect:
     def to_column(self, instant: datetime) -> datetime:
         """The column holds wall time, which for us is always UTC's."""
         return instant.astimezone(UTC).replace(tzinfo=None)
+
+    def literal(self, instant: datetime) -> str:
+        return f"'{self.to_column(instant)}'"
+
+    def if_payload_is_small(self, column: str) -> str:
+        return f"CASE WHEN {self.has_small_payload} THEN {column} END"
 
     def from_column(self, value: Any) -> datetime:
         return value.replace(tzinfo=UTC)  # type: ignore[no-any-return]

@@ -20,7 +20,8 @@ class MySQL(Dialect):
     locks_duplicates = True
     # MySQL's own JSON type rounds floats and large integers, and overflows sort buffers.
     json_column = "longtext"
-    epoch_seconds = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
+    now = "UTC_TIMESTAMP(6)"
+    epoch_seconds = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {}) / 1e6"
     # Left to itself it may sort instead, and a locking read that sorts locks every candidate.
     force_index = " FORCE INDEX ({})"
 

@@ -34,13 +34,11 @@ class ExactFloatEncoder(json.JSONEncoder):
 
 
 class PostgreSQL(Dialect):
-    epoch_seconds = "EXTRACT(EPOCH FROM clock_timestamp())"
+    now = "clock_timestamp()"
+    epoch_seconds = "EXTRACT(EPOCH FROM {})"
     json_encoder = ExactFloatEncoder
     # Neither function reads a value that is stored apart from its row.
-    payload_if_small = (
-        "CASE WHEN pg_column_size(payload) <= 8192 AND pg_column_compression(payload) IS NULL "
-        "THEN payload END"
-    )
+    has_small_payload = "pg_column_size(payload) <= 8192 AND pg_column_compression(payload) IS NULL"
 
     @property
     def can_listen(self) -> bool:  # type: ignore[override]

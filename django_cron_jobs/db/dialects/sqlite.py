@@ -8,7 +8,8 @@ _PATIENCE_MS = 60_000  # Waiters are not served in order, so 5 s is soon over am
 
 class SQLite(Dialect):
     has_server = False
-    epoch_seconds = "(julianday('now') - 2440587.5) * 86400"
+    now = "'now'"
+    epoch_seconds = "(julianday({}) - 2440587.5) * 86400"
     force_index = " INDEXED BY {}"
     skip_locked = ""
 

@@ -38,6 +38,7 @@ class Editing(PrimaryQuerySet["JobSchedule"]):
         max_attempts: int | None = None,
         retry_delay: Duration | None = None,
         timeout: Duration | None = None,
+        start_within: Duration | None = None,
         succeed_within: Duration | None = None,
     ) -> JobSchedule:
         """Create or update a schedule. While apps are loading, declare it and run no query."""

@@ -1,4 +1,4 @@
-"""Adding jobs, inside the caller's transaction."""
+"""Adding jobs and moving them in time, inside the caller's transaction."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any, Unpack
 
+from asgiref.sync import sync_to_async
 from django.db import models
 
 from ...core import clock, logs, options, payloads, registry, values
-from ...core.options import Options
+from ...core.options import EnqueueOptions, Options
 from ...core.runs import current_job
-from ...core.states import Status
+from ...core.states import WAITING, Status
 from ...core.values import Duration
 from ...db import bulk
 from ...db.bulk import Row, batches
-from ...db.transactions import PrimaryQuerySet, write_transaction
+from ...db.dialects import dialect_of
+from ...db.transactions import PrimaryQuerySet, despite_deadlocks, write_transaction
 from ...exceptions import InvalidInputError, JobConflict
 from . import guards
 
@@ -36,8 +38,7 @@ def new_job(
         "name": name,
         "queue": resolved.queue,
         "priority": resolved.priority,
-        "status": Status.SCHEDULED if due > now else Status.PENDING,
-        "run_at": due,
+        **_due_columns(due, now),
         "created_at": now,
         "unique_key": unique_key,
         "guard": guards.for_key(name, unique_key),
@@ -57,7 +58,7 @@ class Enqueuing(PrimaryQuerySet["Job"]):
     ) -> Job:
         """Add a job. If its unique key is taken, return the holder with `created` false."""
         columns = _checked_job(name, run_at, delay, unique_key, options)
-        row = columns | {"payload": payloads.clean(payload)}
+        row = columns | _payload_columns(payload)
         _warn_of_misfits([row])
         try:
             return self.insert(row)
@@ -85,10 +86,34 @@ class Enqueuing(PrimaryQuerySet["Job"]):
         if unique_key is not None:
             raise InvalidInputError("unique_key", "many jobs cannot share one. Use enqueue().")
         columns = _checked_job(name, run_at, delay, None, options)
-        rows = [columns | {"payload": payloads.clean(each)} for each in payload_list]
+        rows = [columns | _payload_columns(each) for each in payload_list]
         _warn_of_misfits(rows)
         with write_transaction(self.db):
             return self.insert_many(rows)
+
+    async def aenqueue(
+        self, name: str, payload: payloads.Payload | None = None, **options: Unpack[EnqueueOptions]
+    ) -> Job:
+        return await sync_to_async(self.enqueue)(name, payload, **options)
+
+    async def aenqueue_many(
+        self,
+        name: str,
+        payload_list: Iterable[payloads.Payload],
+        /,
+        **options: Unpack[EnqueueOptions],
+    ) -> list[Job]:
+        return await sync_to_async(self.enqueue_many)(name, payload_list, **options)
+
+    def reschedule(self, run_at: datetime | None = None, *, delay: Duration | None = None) -> int:
+        """Move the waiting jobs to another time, or to now. Returns how many."""
+        now = clock.now()
+        changes = _due_columns(_due_time(run_at, delay, now), now) | {"bucket": None}
+        moved = despite_deadlocks(
+            self.db, lambda: self.filter(status__in=WAITING).update(**changes)
+        )
+        dialect_of(self.db).notify()
+        return moved
 
     def insert(self, row: Row) -> Job:
         """Save a new job, or raise JobConflict."""
@@ -112,15 +137,25 @@ def _checked_job(
     name: object, run_at: object, delay: object, unique_key: object, given: Mapping[str, object]
 ) -> Row:
     job_name, key = values.name("name", name), values.unique_key(unique_key)
-    chosen = options.clean(given)
-    due = now = clock.now()
+    chosen, now = options.clean(given), clock.now()
+    return new_job(job_name, chosen, key, _due_time(run_at, delay, now), now)
+
+
+def _due_time(run_at: object, delay: object, now: datetime) -> datetime:
     if run_at is not None and delay is not None:
         raise InvalidInputError("delay", "give run_at or delay, not both.")
     if run_at is not None:
-        due = clock.to_utc("run_at", run_at)
-    elif delay is not None:
-        due += timedelta(seconds=values.seconds("delay", delay))
-    return new_job(job_name, chosen, key, due, now)
+        return clock.to_utc("run_at", run_at)
+    return now if delay is None else now + timedelta(seconds=values.seconds("delay", delay))
+
+
+def _due_columns(due: datetime, now: datetime) -> Row:
+    return {"status": Status.SCHEDULED if due > now else Status.PENDING, "run_at": due}
+
+
+def _payload_columns(payload: object) -> Row:
+    plain, types = payloads.clean_with_types(payload)
+    return {"payload": plain, "payload_types": types}
 
 
 def _warn_of_misfits(rows: Sequence[Row]) -> None:

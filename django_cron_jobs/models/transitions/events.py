@@ -48,9 +48,13 @@ def _announce_firing(job: Job) -> None:
 
 def _log(verdict: Verdict) -> None:
     report, claim = verdict.report, verdict.report.claim
+    if verdict.status == Status.SKIPPED:
+        words = claim.name, claim.job_id, claim.why_expired
+        logger.warning("Job %s #%s is skipped. %s", *words, extra=logs.about(claim))
+        return
     if not (report.outcome or report.failure):
         return  # It never reached its handler.
-    level = _LEVELS.get(verdict.status, logging.WARNING)
+    level = _LEVELS.get(verdict.status, logging.WARNING if report.failure else logging.INFO)
     if not logger.isEnabledFor(level):
         return
     lateness = (report.started_at - claim.run_at).total_seconds() if report.started_at else None
@@ -60,12 +64,14 @@ def _log(verdict: Verdict) -> None:
         "outcome": str(report.outcome or verdict.status),
         "status": str(verdict.status),
     }
-    words = claim.name, claim.job_id, claim.attempt, _in_words(verdict)
-    logger.log(level, "Job %s #%s attempt %s %s", *words, extra=fields)
+    subject = claim.name, claim.job_id, claim.attempt
+    logger.log(level, "Job %s #%s attempt %s %s", *subject, _in_words(verdict), extra=fields)
 
 
 def _in_words(verdict: Verdict) -> str:
     report = verdict.report
+    if verdict.retry_at and report.snooze is not None:
+        return f"snoozed for {report.snooze:g} s"
     if report.failure is None:
         return f"{verdict.status} in {report.duration or 0:.3f} s"
     if verdict.status == Status.FAILED:

@@ -1,8 +1,9 @@
-"""How a job ends, or goes back to wait: by a report, a rescue or a cancel, always in `_apply`."""
+"""How a job ends, or goes back to wait: by a report, a rescue, a cancel or its expiry."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
@@ -17,7 +18,7 @@ from ...db.transactions import PrimaryQuerySet, despite_deadlocks, write_transac
 from ..attempt import JobAttempt
 from ..counters import HourlyTally, ScheduleStats
 from . import events
-from .claiming import CLAIM_COLUMNS, as_claim
+from .claim_rows import CLAIM_COLUMNS, as_claim
 from .owing import excusing_schedules
 
 if TYPE_CHECKING:
@@ -90,6 +91,16 @@ class Finishing(PrimaryQuerySet["Job"]):
         events.announce_verdicts(verdicts)
         return count
 
+    def expire(self, now: datetime) -> list[Verdict]:
+        """pending -> skipped, for those of these jobs whose `start_within` has run out."""
+        with write_transaction(self.db):
+            rows = self.filter(status=Status.PENDING, attempts=0).lock_unless_busy().as_they_stand()
+            reports = [
+                Report(claim, now) for claim in map(as_claim, rows) if claim.has_expired(now)
+            ]
+            verdicts = self._apply([(None, Verdict(each, Status.SKIPPED)) for each in reports])
+        return events.announce_verdicts(verdicts)
+
     def _apply(self, judged: Sequence[tuple[int | None, Verdict]]) -> list[Verdict]:
         """Write verdicts, given with their schedules' ids, to locked jobs and to the counters."""
         verdicts = [verdict for _, verdict in judged]
@@ -102,7 +113,8 @@ class Finishing(PrimaryQuerySet["Job"]):
 
 def _changes(verdict: Verdict) -> Row:
     report, failure = verdict.report, verdict.report.failure
-    changes: Row = {"status": verdict.status, "started_at": report.started_at, "live_output": None}
+    changes: Row = {"status": verdict.status, "started_at": report.started_at}
+    changes |= {"live_output": None, "bucket": None}
     if report.progress:
         changes["progress"] = report.progress
     if verdict.status in FINISHED:
@@ -111,8 +123,12 @@ def _changes(verdict: Verdict) -> Row:
         changes["run_at"] = verdict.retry_at
     if verdict.refund:
         changes["attempts"] = max(0, report.claim.attempt - 1)
+    if verdict.refund and report.started_at:
+        changes["never_expires"] = True
     if verdict.status == Status.COMPLETED:
         changes.update(result=report.result, last_error="", error_type="", error_place="")
+    elif verdict.status == Status.SKIPPED:
+        changes["last_error"] = report.claim.why_expired
     elif failure:
         changes.update(
             last_error=failure.summary, error_type=failure.type, error_place=failure.place

@@ -29,7 +29,7 @@ from ...scheduling.occurrences import occurrence
 from ..fields import UTCDateTimeField
 from ..job import Job
 from . import events
-from .claiming import LARGE_AT_A_TIME
+from .claim_rows import LARGE_AT_A_TIME
 from .firing_rows import Due, rows_for
 
 if TYPE_CHECKING:
@@ -100,7 +100,9 @@ class Firing(PrimaryQuerySet["JobSchedule"]):
     def _first_batch(self) -> list[JobSchedule]:
         """As many as fit one transaction: few, if their payloads are large."""
         small = RawSQL(
-            dialect_of(self.db).payload_if_small, (), self.model._meta.get_field("payload")
+            dialect_of(self.db).if_payload_is_small("payload"),
+            (),
+            self.model._meta.get_field("payload"),
         )
         batch, large = [], 0
         for schedule in self.defer("payload", *_DECLARED).annotate(small=small)[:BATCH_SIZE]:

@@ -75,6 +75,8 @@ class Replaying(PrimaryQuerySet["Job"]):
             run_at=clock.now(),
             attempts_before_replay=F("attempts"),
             cancel_requested=False,
+            never_expires=True,
+            bucket=None,
             finished_at=None,
             resolved_at=None,
         )

@@ -124,6 +124,10 @@ class Dispatcher:
     def cancel(self, keys: Collection[tuple[int, str]], why: str) -> None:
         self._order(self._cancel, keys, why)
 
+    def recall(self, is_chosen: Callable[[Claim], bool]) -> None:
+        """Report these unstarted, if they are still waiting for a slot."""
+        self._order(self._recall, is_chosen)
+
     def wind_down(self, deadline: float) -> None:
         """Start nothing more, and interrupt what still runs at `deadline`."""
         self._stop_at = min(self._stop_at, deadline)
@@ -149,9 +153,12 @@ class Dispatcher:
         finally:
             self._wake()
 
-    def _cancel(self, keys: Collection[tuple[int, str]], why: str) -> None:
+    def _recall(self, is_chosen: Callable[[Claim], bool]) -> None:
         for queue in self._backlog, self._awaiting_new_children:
-            self._hand_back(queue.remove_if(lambda claim, _: claim.key in keys))
+            self._hand_back(queue.remove_if(lambda claim, _: is_chosen(claim)))
+
+    def _cancel(self, keys: Collection[tuple[int, str]], why: str) -> None:
+        self._recall(lambda claim: claim.key in keys)
         for slot in self._children.slots:
             if slot.claim and slot.claim.key in keys:
                 slot.stop(Stop("cancelled", Outcome.CANCELLED, "Cancelled", why))
@@ -198,7 +205,10 @@ class Dispatcher:
             self._wake()
 
     def _start_first(self, queue: Backlog, idle: list[Slot]) -> bool:
-        """Returns whether one of the idle children suited the job."""
+        """Returns False if the job has to go on waiting, as none of the idle children suits it."""
+        if queue.first.expires_at and queue.first.has_expired(clock.now()):
+            self._hand_back([queue.take()])
+            return True
         slot = next((each for each in idle if each.suits(queue.first)), None)
         if slot:
             idle.remove(slot)

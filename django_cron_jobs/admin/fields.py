@@ -4,16 +4,20 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 from django import forms
+from django.utils import timezone
 from django.utils.translation import gettext
 
-from ...core import durations, payloads, registry
-from ...exceptions import InvalidInputError
-from ...handlers.commands import CommandHandler
+from ..core import clock, durations, payloads, registry
+from ..cron import instants
+from ..exceptions import InvalidInputError
+from ..handlers.commands import CommandHandler
 
 _MAX_INDENTED = 10_000
+_TEXT = forms.TextInput({"class": "vTextField", "autocomplete": "off"})
 _SHORT_TEXT = forms.TextInput({"class": "vTextField cron-short"})
 CODE = {"class": "vTextField cron-code", "spellcheck": "false"}
 
@@ -39,6 +43,24 @@ class DurationField(forms.Field):
     def to_python(self, value: Any) -> float | None:
         with as_validation_error():
             return durations.parse("duration", value) if (value or "").strip() else None
+
+
+class DeadlineField(forms.Field):
+    """A time to come, in the current zone, or a duration from now."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        help_text = gettext("Such as 2h, 3d or 2027-01-15 09:30 (%(zone)s).")
+        help_text %= {"zone": timezone.get_current_timezone_name()}
+        if not kwargs.get("required", True):
+            help_text += " " + gettext("Leave empty to pause until somebody resumes it.")
+        super().__init__(label=gettext("Until"), widget=_TEXT, help_text=help_text, **kwargs)
+
+    def to_python(self, value: Any) -> datetime | None:
+        if not (value or "").strip():
+            return None
+        with as_validation_error():
+            until = instants.parse_deadline("until", value, timezone.get_current_timezone())
+            return clock.in_the_future("until", until)
 
 
 class WholeNumberField(forms.IntegerField):

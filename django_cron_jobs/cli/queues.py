@@ -1,0 +1,70 @@
+"""queues, pause and resume."""
+
+from argparse import Namespace
+
+from django.utils import timezone
+
+from ..api import documents
+from ..core.text import tidy
+from ..cron import instants
+from ..exceptions import did_you_mean
+from ..models import QueuePause
+from ..models.pause import EVERY_QUEUE
+from ..monitoring import backlogs, stats
+from .console import Console, Exit, span
+
+
+def list_all(console: Console, options: Namespace) -> None:
+    if options.json:
+        console.document(documents.queues())
+        return
+    workers = stats.live_workers()
+    rows = [("Paused", _with_its_end(pause)) for pause in QueuePause.objects.standing()]
+    rows += [("Queue", in_words(queue)) for queue in backlogs.queues(workers)]
+    for use in backlogs.limit_uses(workers):
+        figures = f"{use.running} running, {use.waiting} waiting"
+        rows.append(("Limit", f"{use.limit.name} ({use.limit}): {figures}"))
+    console.table(rows or [("No job is waiting, and no queue is paused.",)])
+
+
+def pause(console: Console, options: Namespace) -> None:
+    names, known, zone = _chosen(options), backlogs.queue_names(), timezone.get_current_timezone()
+    until = (
+        None if options.until is None else instants.parse_deadline("--until", options.until, zone)
+    )
+    for each in QueuePause.objects.pause(names, everything=options.all, until=until):
+        console.line(f"Paused {_with_its_end(each)}. Running jobs will finish.")
+    for name in sorted(set(names) - known):
+        console.note(f"Nothing is known to use the queue {name!r}.{did_you_mean(name, known)}")
+    console.document({"pauses": [documents.pause(each) for each in QueuePause.objects.standing()]})
+
+
+def resume(console: Console, options: Namespace) -> None:
+    names = _chosen(options)
+    lifted = QueuePause.objects.resume(names, everything=options.all)
+    standing = {each.queue: each for each in QueuePause.objects.standing()}
+    console.document({"pauses": [documents.pause(each) for each in standing.values()]})
+    if EVERY_QUEUE in standing:
+        raise Exit.REFUSED.because("Every queue is still paused. Only resume --all lifts that.")
+    for each in lifted:
+        console.line(f"Resumed {each}.")
+    for name in sorted(set(names) - {each.queue for each in lifted}):
+        console.line(f"The queue {name!r} was not paused.{did_you_mean(name, standing)}")
+    if not (names or lifted):
+        console.line("No queue was paused.")
+
+
+def in_words(queue: backlogs.Queue) -> str:
+    state = "paused" if queue.paused else f"{span(queue.lag)} behind"
+    return f"{queue.name}: {queue.depth} due, {state}"
+
+
+def _chosen(options: Namespace) -> list[str]:
+    if bool(options.queue) == options.all:
+        raise Exit.BAD_INPUT.because("Give either --queue NAME or --all.")
+    return [tidy(name) for name in options.queue]
+
+
+def _with_its_end(pause: QueuePause) -> str:
+    end = pause.until and f"{timezone.localtime(pause.until):%a %Y-%m-%d %H:%M:%S %Z}"
+    return f"{pause} until {end or 'it is resumed'}"

@@ -1,0 +1,72 @@
+"""Single points in time as people type them, for every form field, flag and request."""
+
+import re
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from django.utils.dateparse import parse_datetime
+
+from ..core import clock, durations, values
+from ..core.text import abridged
+from ..exceptions import InvalidInputError
+from .text import tidy
+from .zones import clock_change, readings
+
+_LONGEST = 100
+_DATE = re.compile(r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}")
+
+
+def parse(field: str, typed: object, zone: tzinfo | None, *, is_end: bool = False) -> datetime:
+    """In `zone`, unless it has an offset. A date alone is that day's start, or its last second."""
+    written = read(field, typed, is_end=is_end)
+    if not (written.tzinfo or zone):
+        raise InvalidInputError(field, f"{abridged(typed)} needs an offset, such as Z or +01:00.")
+    clock.to_utc(field, written.replace(tzinfo=written.tzinfo or UTC))  # Is it in the calendar?
+    return in_zone(written, zone or UTC)
+
+
+def parse_deadline(field: str, typed: object, zone: tzinfo | None) -> datetime:
+    """The same, or a duration from now, such as 2h."""
+    text = tidy(values.text(field, typed, max_length=_LONGEST)).lower()
+    if _DATE.match(text):
+        return parse(field, text, zone)
+    try:
+        seconds = durations.parse(field, re.sub("^(in|for) ", "", text))
+    except InvalidInputError:
+        seconds = None
+    if seconds is None or not re.search("[a-z]", text):  # 18:00:00 could be a time of day.
+        raise InvalidInputError(
+            field, f"{abridged(typed)} is not like 2027-01-15 09:30, nor like 90m or 2h."
+        )
+    return clock.now() + timedelta(seconds=values.seconds(field, seconds))
+
+
+def read(field: str, typed: object, *, is_end: bool = False) -> datetime:
+    """As it is written, so perhaps naive."""
+    text = tidy(values.text(field, typed, max_length=_LONGEST)).upper()
+    text = re.sub(r" ?(UTC|GMT)$", "Z", re.sub(r",? (AT )?(?=[0-9]{1,2}:)", " ", text))
+    if _DATE.fullmatch(text):
+        text += " 23:59:59" if is_end else " 00:00"
+    try:
+        written = parse_datetime(text) if _DATE.match(text) else None
+    except ValueError as error:
+        raise InvalidInputError(field, f"{abridged(typed)} does not exist: {error}.") from None
+    if written is None:
+        raise InvalidInputError(
+            field, f"{abridged(typed)} is not a date and time such as 2027-01-15 09:30."
+        )
+    return written
+
+
+def in_zone(written: datetime, zone: tzinfo) -> datetime:
+    """As with cron's fixed times: the first pass of a repeated hour, the end of a skipped one."""
+    if written.tzinfo:
+        return written.astimezone(UTC)
+    first_pass, second_pass = readings(written, zone)
+    return first_pass if first_pass <= second_pass else clock_change(second_pass, first_pass, zone)
+
+
+def spell(instant: datetime, zone: tzinfo) -> str:
+    """A form that `parse` reads back as exactly the same."""
+    local = instant.astimezone(zone)
+    plain = local if local.fold else local.replace(tzinfo=None)
+    return plain.isoformat(" ", "auto" if local.second or local.microsecond else "minutes")

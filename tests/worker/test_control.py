@@ -1,0 +1,98 @@
+"""Limits, pauses, snoozes and expiry under real workers."""
+
+from collections import Counter
+from datetime import date, timedelta
+from operator import sub
+
+import pytest
+from django.db import connection
+
+from django_cron_jobs import queues
+from django_cron_jobs.models import Job, Start
+from django_cron_jobs.monitoring import holds
+from tests.fleet import wait_for_status, wait_until
+from tests.sandbox import ledger
+from tests.worker.support import outcomes, with_options
+
+pytestmark = pytest.mark.usefixtures("once_for_both")
+LIMITED = {"SANDBOX_IMPORTS": ["tests.worker.limited"]}
+
+
+def test_three_workers_never_exceed_a_limit(fleet):
+    # One of them from snapshots, which can lack the others' latest claims.
+    stricter = {"isolation_level": "repeatable read"} if connection.vendor == "mysql" else {}
+    for options in {}, {}, stricter:
+        fleet.start(concurrency=3, database=with_options(**options), **LIMITED)
+    for worker in fleet.processes:
+        worker.wait_until_started()
+    for name in "charge", "refund":
+        Job.objects.enqueue_many(name, [{"account": 1}, {"account": "1"}, {"account": 2}, {}] * 8)
+    Job.objects.enqueue_many("text", [{}] * 50)
+
+    wait_until(lambda: not Job.objects.exclude(status="completed").exists(), "every job")
+
+    running, peaks = Counter(), Counter()
+    for entry in ledger.read():
+        key = str(entry["account"])
+        running[key] += 1 if entry["event"] == "began" else -1
+        peaks[key] = max(peaks[key], running[key])
+    assert max(peaks.values()) == 2
+    assert len(ledger.read("ended")) == 64
+    assert set(Job.objects.values_list("attempts", flat=True)) == {1}
+    starts = sorted(Start.objects.values_list("at", flat=True))
+    assert len(starts) == 50
+    assert min(map(sub, starts[10:], starts)) >= timedelta(seconds=0.3)
+
+
+def test_a_worker_says_why_a_job_is_held_and_lets_it_expire(fleet):
+    fleet.start(**LIMITED).wait_until_started()
+    first = wait_for_status(Job.objects.enqueue("hourly", start_within=0), "completed")
+    stale, patient = Job.objects.enqueue("hourly"), Job.objects.enqueue("hourly", start_within=0)
+    wait_for_status(stale, "skipped")
+    held = holds.why_held(patient)
+    assert held.limit.name == "hourly"
+    assert timedelta(minutes=59) < held.until - first.created_at < timedelta(minutes=61)
+
+
+def test_once_waits_for_no_pause_and_no_rate_but_runs_all_else(fleet):
+    queues.pause("mail")
+    Job.objects.enqueue("echo", queue="mail")
+    Job.objects.enqueue(
+        "echo", run_at=Job.objects.get().run_at - timedelta(hours=1), start_within=9
+    )
+    Job.objects.enqueue_many("hourly", [{}] * 700, start_within=0, priority=1)
+    Job.objects.enqueue_many("charge", [{}] * 4)
+
+    assert "Paused     queue mail" in fleet.run_once(concurrency=3, **LIMITED).output
+
+    assert Counter(Job.objects.values_list("name", "status")) == {
+        ("echo", "pending"): 1,
+        ("echo", "skipped"): 1,
+        ("hourly", "completed"): 1,
+        ("hourly", "pending"): 699,
+        ("charge", "completed"): 4,
+    }
+
+
+def test_a_pause_lets_a_running_job_finish_and_takes_back_those_claimed_ahead(fleet):
+    worker = fleet.start(SANDBOX_IMPORTS=["tests.worker.quirks.patient_backlog"])
+    ledger.open_gate("open")
+    gates = ["open"] * 30 + ["gate"] + ["open"] * 30
+    jobs = Job.objects.enqueue_many("gated", [{"gate": gate} for gate in gates])
+    wait_until(lambda: Job.objects.filter(id__gt=jobs[30].pk, status="processing").exists())
+    wait_until(lambda: ledger.read("started", jobs[30]))
+
+    queues.pause("default")
+    wait_until(lambda: Job.objects.filter(status="pending", attempts=0).count() == 30)
+    ledger.open_gate()
+    wait_for_status(jobs[30], "completed")
+    assert worker.stop() == 0
+
+    assert len(ledger.read("started")) == 31
+
+
+def test_a_job_snoozes_and_gets_its_types_each_time(fleet):
+    fleet.start(**LIMITED)
+    export = wait_for_status(Job.objects.enqueue("export", {"due": date.today()}), "completed")
+    assert (export.attempts, outcomes(export)) == (1, ["snoozed", "snoozed", "completed"])
+    assert [entry["type"] for entry in ledger.read()] == ["date"] * 3
