@@ -277,7 +277,9 @@ def test_queues_are_paused_and_resumed_and_a_held_job_says_why(api):
     body = {"queues": ["mail"], "until": "2099-01-01T01:00+01:00"}
     assert api("POST", "queues/pause/", body) == {"pauses": [pause]}
 
-    assert [(each["name"], each["paused"]) for each in api("GET", "queues/")["queues"]] == [("mail", True)]
+    assert [(each["name"], each["paused"]) for each in api("GET", "queues/")["queues"]] == [
+        ("mail", True)
+    ]
     why = api("GET", f"jobs/{held.pk}/")["held"]
     assert (why["by"], why["queue"], why["until"]) == ("pause", "mail", pause["until"])
     assert api("POST", "queues/resume/", {"queues": ["mail"]}) == {"pauses": []}

@@ -326,4 +326,6 @@ def test_pause_and_resume_say_what_they_did_and_what_they_did_not():
     assert jobs("resume", "--queue", "mail").status == 3
     assert jobs("resume", "--all").out == "Resumed every queue.\nResumed queue mial.\n"
     assert "was not paused" in jobs("resume", "--queue", "mail").out
-    assert {jobs(*each).status for each in (["pause"], ["pause", "--all", "--until", "2001-01-01"])} == {2}
+    assert {
+        jobs(*each).status for each in (["pause"], ["pause", "--all", "--until", "2001-01-01"])
+    } == {2}

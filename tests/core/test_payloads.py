@@ -1,7 +1,8 @@
 import datetime
-import decimal
 import random
 import struct
+from fractions import Fraction
+from pathlib import PurePosixPath
 
 import pytest
 from django.contrib.auth.models import User
@@ -70,10 +71,10 @@ def billion_laughs():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: {"when": datetime.date.today()}, "payload['when'] is a date, which is not JSON"),
+        (lambda: {"path": PurePosixPath()}, "payload['path'] is a PurePosixPath, which is not"),
         (lambda: {"to": [{"user": User()}]}, "payload['to'][0]['user'] is a User"),
         (lambda: {"user": User()}, "Pass its primary key"),
-        (lambda: {"price": decimal.Decimal(1)}, "payload['price'] is a Decimal"),
+        (lambda: {"share": Fraction(1, 3)}, "payload['share'] is a Fraction"),
         (lambda: {"rate": float("nan")}, "payload['rate'] is nan"),
         (lambda: {"by_id": {1: "a"}}, "payload['by_id'] has the key 1"),
         (lambda: {"text": "a\0b"}, "payload['text'] contains NUL"),

@@ -191,24 +191,25 @@ def test_no_hold_outlasts_its_jobs():
 
 
 @pytest.mark.parametrize("obstacle", ["running", "rate", "pause"])
+@pytest.mark.django_db(transaction=True)
 def test_a_backlog_that_is_held_is_not_walked(obstacle, monkeypatch):
-    if connection.vendor == "postgresql":  # Rows that earlier tests have rolled back count too.
-        dialect_of(connection).execute("TRUNCATE django_cron_jobs_job CASCADE")
-        monkeypatch.setattr(connection, "cron_jobs_preamble", None, raising=False)
-        dialect_of(connection).limit_waits(2, 30)
+    monkeypatch.setattr(connection, "cron_jobs_preamble", None, raising=False)
+    dialect_of(connection).limit_waits(2, 30)
     limited(per="account", **{"rate": "1/h"} if obstacle == "rate" else {"running": 1})
     Job.objects.enqueue_many("charge", [{"account": 0}] * 2500, priority=1, queue="busy")
     if obstacle == "pause":
         queues.pause("busy")
     claimer, claims = Claimer(), []
     claimer.take(2)
+    if connection.vendor == "postgresql":  # Or each row's version from before it was parked counts.
+        dialect_of(connection).execute("VACUUM django_cron_jobs_job")
     ours = [Job.objects.enqueue("echo"), Job.objects.enqueue("charge", {"account": 1})]
 
-    cost = rows_read(lambda: claims.extend(claimer.ids(4)))
+    with transaction.atomic():
+        cost = rows_read(lambda: claims.extend(claimer.ids(4)))
 
     assert claims == [each.pk for each in ours]
-    # In one transaction, PostgreSQL also counts each row's version from before it was parked.
-    assert cost < 1000 or (connection.vendor == "postgresql" and obstacle != "pause")
+    assert cost < 1000
 
 
 @on_a_server
