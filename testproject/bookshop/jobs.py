@@ -4,8 +4,9 @@ import asyncio
 import logging
 import random
 import time
+from decimal import Decimal
 
-from django_cron_jobs import PermanentError, job, progress, register_command
+from django_cron_jobs import Limit, PermanentError, Snooze, job, progress, register_command
 
 logger = logging.getLogger(__name__)
 
@@ -75,3 +76,15 @@ async def confirm_order(title: str) -> str:
     """Tell a customer that their book is on its way."""
     await asyncio.sleep(3)
     return f"Confirmed one copy of {title}"
+
+
+gateway = Limit("gateway", running=1, rate="4/m", per="account_id")
+
+
+@job("invoice.charge", queue="payments", limit=gateway, retry_on=ConnectionError, start_within=3600)
+def charge(account_id: int, amount: Decimal) -> str:
+    """Charge a trade customer. The gateway takes only so many calls for each account."""
+    pretend_to_work()
+    if random.random() < 0.2:
+        raise Snooze(20)  # It answered 429 all the same.
+    return f"Charged {amount} EUR to account {account_id}"

@@ -42,6 +42,10 @@ def ours(workers=1, slots=None, **options):
     )
 
 
+def ours_with_limits():
+    return replace(ours(), variant="with limits", settings={"IMPORTS": ["limited"]})
+
+
 def release(**options):
     """Ours, as it was first released."""
     return replace(ours(**options), name="release", package=extract_release)

@@ -6,6 +6,8 @@ A rule yields a sentence for each violation.
 import math
 from collections import Counter, defaultdict
 
+from .evidence import MOST_RUNNING, MOST_STARTS_A_SECOND
+
 RULES = []
 
 
@@ -67,7 +69,7 @@ def every_execution_has_its_attempt_row(evidence):
 
 @rule
 def every_recorded_ending_happened(evidence):
-    outcomes = {"returned": "completed", "raised": "failed"}
+    outcomes = {"returned": "completed", "raised": "failed", "snoozed": "snoozed"}
     real = Counter((*_claim(each), outcomes.get(each.ending)) for each in evidence.executions)
     told = Counter((*_claim(row), row.outcome) for row in evidence.attempts)
     for job_id, number, _, outcome in told - real:
@@ -108,7 +110,44 @@ def _claim(record):
 def _is_refunded(row, job):
     if row.outcome == "interrupted":
         return job.max_attempts > 1
-    return row.outcome == "lost" and not row.is_known_to_have_begun
+    return row.outcome == "snoozed" or (row.outcome == "lost" and not row.is_known_to_have_begun)
+
+
+# Limits and pauses.
+
+CLOCK_ERROR = 0.01  # Each worker has its own estimate of the database's clock.
+
+
+@rule
+def no_limit_is_exceeded(evidence):
+    """An attempt counts until its end or its rescue, and a start is a claim."""
+    accounts = {job.id: job.account for job in evidence.jobs}
+    for account in set(accounts.values()) - {None}:
+        rows = [row for row in evidence.attempts if accounts[row.job] == account and row.started_at]
+        for row in rows:
+            instant = row.started_at + CLOCK_ERROR
+            running = [
+                each.job
+                for each in rows
+                if each.started_at <= row.started_at and instant < each.finished_at
+            ]
+            if len(running) > MOST_RUNNING:
+                yield f"account {account} had the jobs {running} running at {row.started_at:.2f}"
+        claims = [claim for claim in evidence.claims if accounts[claim.job] == account]
+        for first in claims:
+            end = first.since + 1 - CLOCK_ERROR
+            started = [
+                each.job for each in claims if first.since <= each.since and each.until < end
+            ]
+            if len(started) > MOST_STARTS_A_SECOND:
+                yield f"account {account} started the jobs {started} in the second before {end:.2f}"
+
+
+@rule
+def nothing_is_claimed_from_a_paused_queue(evidence):
+    for claim in evidence.claims:
+        if any(since < claim.since and claim.until < until for since, until in evidence.pauses):
+            yield f"job {claim.job} was claimed at {claim.since:.2f}, during a pause"
 
 
 # Schedules.

@@ -64,7 +64,9 @@ class Crew:
                 },
                 # With a safe path, the working directory does not come before the copy.
                 env={"PYTHONPATH": f"{self._code}{os.pathsep}{ROOT}", "PYTHONSAFEPATH": "1"},
-                SANDBOX_IMPORTS=["tests.chaos.handlers", "tests.chaos.hesitation"],
+                SANDBOX_IMPORTS=[
+                    f"tests.chaos.{name}" for name in ("handlers", "hesitation", "claims")
+                ],
             )
 
     def stop(self, seat):

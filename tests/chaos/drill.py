@@ -10,6 +10,7 @@ from itertools import count, groupby
 
 from django.db import OperationalError, connection, transaction
 
+from django_cron_jobs import queues
 from django_cron_jobs.models import Job, JobSchedule
 
 from . import evidence
@@ -29,7 +30,8 @@ class Drill:
         self.enqueued = {}
         self.created = {}  # For each schedule, the instants before and after its creation.
         self.in_force_until = 0
-        self.landed, self.absences = [], []
+        self.landed, self.absences, self.pauses = [], [], []
+        self.paused_since = None
         self.began = time.monotonic()
 
     def run(self):
@@ -64,12 +66,13 @@ class Drill:
         self.wait_for_zero(self.workers_starting, "workers to start")
         with ThreadPoolExecutor(self.form.workers) as threads:
             strikes = []
-            for jobs, fault, bait in self.plan.rounds:
+            for jobs, fault, bait, is_paused in self.plan.rounds:
                 # However slow the machine, the faults stay spread over all of the jobs.
                 self.wait_for_zero(self.jobs_too_many, "jobs to be claimed")
                 # Faults overlap, but leave half of the crew to do the rescuing.
                 self.wait_for_zero(self.faults_too_many, "faults to end")
                 next_round_at = time.monotonic() + self.form.round_seconds
+                self.set_paused(is_paused)
                 self.enqueue(jobs)
                 victim, execution = self.aim(fault, bait)
                 victim.is_under_fault = True
@@ -80,6 +83,13 @@ class Drill:
                 time.sleep(max(0, next_round_at - time.monotonic()))
             for strike in strikes:
                 strike.result()
+        self.set_paused(False)
+
+    def set_paused(self, is_paused):
+        if self.paused_since:
+            self.pauses.append((self.paused_since, time.time()))
+        persist(lambda: (queues.pause if is_paused else queues.resume)(evidence.SIDE_QUEUE))
+        self.paused_since = time.time() if is_paused else None
 
     def enqueue(self, jobs):
         def write():
@@ -87,7 +97,7 @@ class Drill:
             with transaction.atomic():
                 for work, same in groupby(jobs):
                     payloads = [work.payload | {"serial": next(self.serials)} for _ in same]
-                    added += Job.objects.enqueue_many("chaos", payloads, **work.options)
+                    added += Job.objects.enqueue_many(work.name, payloads, **work.options)
             return {job.pk: job.payload["serial"] for job in added}
 
         added = persist(write)
@@ -188,6 +198,8 @@ class Drill:
                 attempts=evidence.read_attempts(cursor),
                 run_counts=evidence.read_run_counts(cursor),
                 faults=Counter(fault.name for fault in self.landed),
+                claims=self.crew.ledger.claims,
+                pauses=self.pauses,
                 absences=self.absences,
                 samples=self.crew.samples,
                 mishaps=self.crew.mishaps,

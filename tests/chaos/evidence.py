@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from datetime import UTC
 from typing import NamedTuple
 
+SIDE_QUEUE = "side"  # Which is paused now and then, and has all the limited jobs.
+MOST_RUNNING, MOST_STARTS_A_SECOND = 2, 6  # For each account.
+
 
 @dataclass
 class Execution:
@@ -15,7 +18,7 @@ class Execution:
     job: int
     number: int
     supervisor: int
-    ending: str | None = None  # "returned", "raised", or None if it was cut short.
+    ending: str | None = None  # "returned", "raised", "snoozed", or None if it was cut short.
     pid: int = 0
     position: int = 0
     met_a_mess: bool = False
@@ -32,6 +35,7 @@ class JobRow:
     schedule: str = ""
     scheduled_for: float | None = None  # Instants are seconds of the epoch.
     skipped_until: float | None = None
+    account: int | None = None  # If it is limited.
 
 
 @dataclass
@@ -42,6 +46,15 @@ class AttemptRow:
     outcome: str
     is_known_to_have_begun: bool = True
     finished_at: float = 0
+    started_at: float | None = None
+
+
+class Claim(NamedTuple):
+    """A job was claimed at some point from one instant until another."""
+
+    job: int
+    since: float
+    until: float
 
 
 class Absence(NamedTuple):
@@ -80,6 +93,8 @@ class Evidence:
     run_counts: dict[str, int]
     faults: Counter = field(default_factory=Counter)
     absences: list[Absence] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
+    pauses: list[tuple[float, float]] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
     mishaps: list[str] = field(default_factory=list)
 
@@ -94,6 +109,7 @@ def read_jobs(cursor):
             *plain,
             result=result and (json.loads(result) or "").partition(" ")[0],
             serial=json.loads(payload).get("serial"),
+            account=json.loads(payload).get("account"),
             schedule=schedule,
             scheduled_for=_seconds(first),
             skipped_until=_seconds(last),
@@ -116,6 +132,7 @@ def read_attempts(cursor):
             outcome,
             started_at is not None,
             _seconds(ended),
+            _seconds(started_at),
         )
         for job, number, worker, outcome, started_at, ended in cursor.fetchall()
     ]

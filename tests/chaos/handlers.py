@@ -1,4 +1,4 @@
-"""The drill's one handler. Its payload says how it behaves."""
+"""The drill's handler. Its payload says how it behaves."""
 
 import os
 import secrets
@@ -10,8 +10,10 @@ from django.db import Error, transaction
 from django.dispatch import receiver
 from django.utils import translation
 
-from django_cron_jobs import current_job, job, signals
+from django_cron_jobs import Limit, Snooze, current_job, job, signals
 from tests.sandbox import ledger
+
+from .evidence import MOST_RUNNING, MOST_STARTS_A_SECOND
 
 # Noted by the first process to load the project, so forked and spawned children both inherit it.
 SUPERVISOR = int(os.environ.setdefault("CHAOS_SUPERVISOR", str(os.getpid())))
@@ -37,7 +39,7 @@ def dawdle(**kwargs):
 
 
 @job("chaos")
-def chaos(serial=None, seconds=0, failures=0, ballast="", mess=None):
+def chaos(serial=None, seconds=0, failures=0, ballast="", mess=None, account=None, snoozes=False):
     execution = secrets.token_hex(8)
     ledger.write("started", execution=execution, supervisor=SUPERVISOR)
     if translation.get_language() != "en-us" or "MESS" in os.environ or os.getcwd() == "/":
@@ -45,8 +47,20 @@ def chaos(serial=None, seconds=0, failures=0, ballast="", mess=None):
     if mess:
         MESSES[mess]()
     time.sleep(seconds)
+    if snoozes and not (mark := ledger.folder() / f"snoozed-{serial}").exists():
+        mark.touch()
+        ledger.write("snoozed", execution=execution)
+        raise Snooze(0.2)
     if current_job().attempt <= failures:
         ledger.write("raised", execution=execution)
         raise ConnectionError("the other end is having a bad night too")
     ledger.write("returned", execution=execution)
     return f"{execution} {ballast}".strip()  # So that a result names the execution that it is from.
+
+
+LIMIT = Limit("chaos", running=MOST_RUNNING, rate=f"{MOST_STARTS_A_SECOND}/s", per="account")
+
+
+@job("chaos.limited", limit=LIMIT)
+def limited(**payload):
+    return chaos(**payload)

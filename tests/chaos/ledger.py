@@ -4,7 +4,7 @@ import json
 import threading
 import time
 
-from .evidence import Execution
+from .evidence import Claim, Execution
 
 
 class Ledger:
@@ -14,6 +14,7 @@ class Ledger:
         self._bytes_read = 0
         self._executions = []
         self._by_id = {}
+        self.claims = []
         self._lock = threading.Lock()
 
     def read(self, since=0):
@@ -38,6 +39,9 @@ class Ledger:
         return None
 
     def _add(self, entry):
+        if entry["event"] == "claimed":
+            self.claims.append(Claim(entry["job"], entry["since"], entry["at"]))
+            return
         if entry["event"] == "met a mess":
             self._by_id[entry["execution"]].met_a_mess = True
             return

@@ -6,6 +6,7 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 from . import faults
+from .evidence import SIDE_QUEUE
 
 
 class Form(NamedTuple):
@@ -63,6 +64,13 @@ class Work(NamedTuple):
     priority: int = 0
     ballast: int = 0  # Characters in its payload, and again in its result.
     mess: str | None = None
+    snoozes: bool = False
+    account: int | None = None  # Puts it under the limit.
+    queue: str | None = None
+
+    @property
+    def name(self):
+        return "chaos" if self.account is None else "chaos.limited"
 
     @property
     def payload(self):
@@ -71,6 +79,8 @@ class Work(NamedTuple):
             "failures": self.failures,
             "ballast": "x" * self.ballast,
             "mess": self.mess,
+            "snoozes": self.snoozes,
+            "account": self.account,
         }
 
     @property
@@ -80,7 +90,9 @@ class Work(NamedTuple):
 
 # Out of 10,000. Quick jobs in long runs are what makes a worker claim ahead.
 MIX = {
-    Work(): 9080,
+    Work(): 8880,
+    Work(snoozes=True): 100,
+    Work(queue=SIDE_QUEUE): 100,
     Work(ballast=20_000): 15,
     Work(ballast=1_000_000): 5,
     **{
@@ -98,6 +110,14 @@ MIX = {
     Work(max_attempts=1, failures=1): 20,
     Work(max_attempts=2, seconds=60, timeout=0.5): 2,
 }
+
+# In each round, more than the limit allows at once.
+LIMITED = Work(queue=SIDE_QUEUE, account=0)
+BURSTS = [
+    [LIMITED._replace(seconds=0.2)] * 4,
+    [LIMITED._replace(account=1)] * 8,
+    [LIMITED._replace(account=1, snoozes=True), LIMITED._replace(failures=1)] * 2,
+]
 
 # Enqueued just before a fault, which strikes the worker that starts it.
 SLOW = Work(seconds=1.5, priority=1)
@@ -123,6 +143,7 @@ class Round(NamedTuple):
     jobs: list[Work]
     fault: faults.Fault
     bait: Work | None  # Without one, the fault strikes amid whatever is running.
+    is_paused: bool  # The side queue.
 
 
 class Plan(NamedTuple):
@@ -137,7 +158,7 @@ def draw(form, seed, *, on_server):
     strikes = draw_strikes(form, dice, on_server)
     jobs = dice.choices(list(MIX), list(MIX.values()), k=form.jobs)
     rounds = [
-        Round(in_batches(jobs[n :: len(strikes)], dice), *strike)
+        Round(in_batches(jobs[n :: len(strikes)], dice) + BURSTS[n % 3], *strike, n % 4 == 1)
         for n, strike in enumerate(strikes)
     ]
     return Plan(form, schedules, rounds)

@@ -29,6 +29,7 @@ def figures(evidence, seconds):
         "Rescues": _tally(
             "running" if row.is_known_to_have_begun else "claimed ahead" for row in rescues
         ),
+        "Side queue": f"{len(evidence.claims):,} claims, around {len(evidence.pauses)} pauses",
         "Schedules": f"{len(evidence.watches):,}",
         "Due times": _tally(
             "run" if ran else "skipped" for _, _, ran, skipped in due if ran or skipped

@@ -17,6 +17,15 @@ EDITS = {
         "models/transitions/finishing.py",
         {"{(row.id, row.token): row": "{row.id: row", "report.claim.key": "report.claim.job_id"},
     ),
+    # Each claim counts only its own jobs against a limit.
+    "limit": (
+        "models/transitions/limiting.py",
+        {"usage.room(bucket, _limit(claim.name))": "_limit(claim.name).running"},
+    ),
+    "pause": (
+        "models/transitions/claimable.py",
+        {" and not paused.covers(each.queue)": ""},
+    ),
 }
 
 

@@ -12,7 +12,7 @@ from tests import servers
 from tests.fleet import ROOT
 
 from . import checker, plan, sabotage
-from .evidence import Absence, AttemptRow, Evidence, Execution, JobRow, Sample, Watch
+from .evidence import Absence, AttemptRow, Claim, Evidence, Execution, JobRow, Sample, Watch
 
 
 def test_the_short_drill_loses_nothing():
@@ -63,7 +63,7 @@ def night():
         jobs=[
             JobRow(0, "completed", 2, 3, "second", serial=10),  # Rescued from a frozen worker.
             JobRow(1, "failed", 1, 1, serial=11),  # Interrupted on its only attempt.
-            JobRow(2, "completed", 1, 3, "at last", serial=12),  # Refunded twice.
+            JobRow(2, "completed", 1, 3, "at last", serial=12, account=7),  # Refunded twice.
             JobRow(3, "completed", 1, 3, "at 16", schedule="tick", scheduled_for=16),
             JobRow(4, "skipped", schedule="tick", scheduled_for=21, skipped_until=26),
             JobRow(5, "failed", 1, 1, schedule="tick", scheduled_for=31),
@@ -90,6 +90,8 @@ def night():
         ],
         run_counts={"tick": 2},
         absences=[Absence(A, since=0, until=5)],
+        claims=[Claim(2, since=at, until=at + 0.01) for at in (1, 1.1, 1.2, 1.3, 1.4, 1.5, 2)],
+        pauses=[(2.005, 9)],
         samples=[Sample(A, 70, 2), Sample(B, 200, 1), Sample(A, 90, 3)],
     )
 
@@ -133,6 +135,15 @@ DAMAGE = {
         "refunded result": lambda night: change(night.jobs[2], result="claimed ahead"),
         "ran after completing": lambda night: night.executions.append(Execution("late", 0, 3, A)),
         "completion undone": lambda night: change(night.jobs[0], status="failed"),
+    },
+    checker.no_limit_is_exceeded: {
+        "three at once": lambda night: [
+            change(row, started_at=1, finished_at=2) for row in night.attempts[3:6]
+        ],
+        "seven in a second": lambda night: night.claims.append(Claim(2, 1.05, 1.06)),
+    },
+    checker.nothing_is_claimed_from_a_paused_queue: {
+        "claimed": lambda night: night.claims.append(Claim(2, 5, 5.1)),
     },
     checker.no_due_time_has_two_jobs: {
         "fired twice": lambda night: night.jobs.append(replace(night.jobs[3], id=6)),

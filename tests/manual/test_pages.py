@@ -2,12 +2,16 @@
 
 import re
 from dataclasses import fields
+from datetime import UTC, datetime
+from decimal import Decimal
+from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 
 from django_cron_jobs.core import conf
 from django_cron_jobs.models import Job
-from django_cron_jobs.testing import drain
+from django_cron_jobs.testing import TickReport, drain
 from tests.fleet import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,3 +59,17 @@ def test_the_examples_of_the_jobs_guide_run(db):
 
     assert drain().completed == 5
     assert Job.objects.get(status="scheduled").payload == {"invoice_id": 8}
+
+
+def test_the_examples_of_the_limits_guide_run(db):
+    answers = (SimpleNamespace(status_code=code) for code in [429] + [200] * 99)
+    namespace = {
+        "__name__": "example",
+        "call_gateway": lambda account_id, amount: next(answers),
+        "end_of_maintenance": datetime(2099, 1, 1, tzinfo=UTC),
+    }
+    for _, code in CODE_BLOCK.findall((ROOT / "docs" / "limits.md").read_text()):
+        exec(code, namespace)
+    namespace["charge"].enqueue_many([{"account_id": uuid4(), "amount": Decimal(5)}] * 110)
+
+    assert drain() == TickReport(claimed=100, completed=99, snoozed=1)

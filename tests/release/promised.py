@@ -5,7 +5,8 @@ Names are relative to `django_cron_jobs`, and a string of words stands for the s
 
 EXPORTS = {
     "": "job register_command current_job PermanentError RetryableError JobConflict "
-    "InvalidInputError InvalidScheduleError JobStopped progress",
+    "InvalidInputError InvalidScheduleError JobStopped progress Limit Snooze queues",
+    "queues": "pause resume",
     "testing": "tick drain load_schedules TickReport",
     "admin": "JobScheduleAdmin JobAdmin DeadLetterAdmin",
 }
@@ -16,12 +17,16 @@ SIGNATURES = {
     "current_job": "()",
     "progress": "(done, total=None, message='')",
     "RetryableError": "(message='', delay=None)",
+    "Limit": "(name, *, running=None, rate=None, per=None)",
+    "Snooze": "(delay)",
+    "queues.pause": "(*names, all=False, until=None)",
+    "queues.resume": "(*names, all=False)",
     "cron.next_run": "(expression, timezone, after)",
     "health.check": "()",
     "models.JobSchedule.objects.upsert": "(name, *, job_name, cron, payload=None, timezone='UTC', "
     "enabled=None, unique_key=None, allow_overlap=False, missed_run_policy='run-once', "
     "description='', queue=None, priority=None, max_attempts=None, retry_delay=None, timeout=None, "
-    "succeed_within=None)",
+    "succeed_within=None, start_within=None)",
     "models.JobSchedule.objects.set_enabled": "(name, enabled)",
     "models.JobSchedule.objects.remove": "(name)",
     "models.JobSchedule.objects.trigger": "(name)",
@@ -34,6 +39,8 @@ SIGNATURES = {
     "models.Job.objects.replay": "()",
     "models.Job.objects.resolve": "()",
     "models.Job.objects.cancel": "()",
+    "models.Job.objects.reschedule": "(run_at=None, *, delay=None)",
+    "models.Job.reschedule": "(self, run_at=None, *, delay=None)",
     "models.Job.replay": "(self)",
     "models.Job.resolve": "(self)",
     "models.Job.cancel": "(self)",
@@ -41,11 +48,14 @@ SIGNATURES = {
     "testing.tick": "(now=None, *, raise_errors=False)",
     "testing.drain": "(now=None, *, raise_errors=False)",
     "testing.load_schedules": "(*names, now=None)",
-    "testing.TickReport": "(scheduled=0, claimed=0, completed=0, retried=0, failed=0)",
+    "testing.TickReport": "(scheduled=0, claimed=0, completed=0, retried=0, failed=0, "
+    "snoozed=0, expired=0)",
 }
 HANDLER_METHODS = {
     "enqueue": "(*args, **kwargs)",
     "enqueue_many": "(payloads)",
+    "aenqueue": "(*args, **kwargs)",
+    "aenqueue_many": "(payloads)",
     "using": "(**options)",
 }
 OPTIONS = {
@@ -54,13 +64,15 @@ OPTIONS = {
     "max_attempts": 3,
     "retry_delay": 10,
     "timeout": 3600,
+    "start_within": 0,
 }
-HANDLER_OPTIONS = {"fresh_process": False}
+HANDLER_OPTIONS = {"fresh_process": False, "limit": None, "retry_on": None, "max_retry_delay": 3600}
 USING_ALSO_TAKES = "run_at delay unique_key"
 
 BASE_CLASSES = {
     "PermanentError": "Exception",
     "RetryableError": "Exception",
+    "Snooze": "Exception",
     "JobConflict": "Exception",
     "JobStopped": "BaseException",
     "InvalidInputError": "ValueError",
@@ -82,11 +94,11 @@ ATTRIBUTES = {
     "JobSchedule": "name job_name cron payload timezone enabled unique_key allow_overlap "
     "missed_run_policy description queue priority max_attempts retry_delay timeout next_run_at "
     "finished last_error retired_at last_run_at last_result last_duration last_success_at "
-    "run_count fail_count consecutive_failures jobs succeed_within",
+    "run_count fail_count consecutive_failures jobs succeed_within start_within",
     "Job": "id name payload queue priority unique_key max_attempts retry_delay timeout status "
     "attempts run_at created_at started_at finished_at resolved_at duration schedule "
     "schedule_name scheduled_for skipped_until worker cancel_requested result last_error history "
-    "created Status progress",
+    "created Status progress start_within",
     "JobAttempt": "job number worker due_at started_at finished_at duration outcome error output "
     "Outcome",
     "current_job()": "id name attempt schedule_name scheduled_for",
@@ -98,7 +110,7 @@ ATTRIBUTES = {
 
 VALUES = {
     "status": "scheduled pending processing completed failed cancelled skipped",
-    "outcome": "completed failed timeout crashed lost interrupted cancelled",
+    "outcome": "completed failed timeout crashed lost interrupted cancelled snoozed",
     "missed_run_policy": "run-once skip",
     "worker state": "running draining stopped lost",
     "health": "ok degraded down",
@@ -144,6 +156,9 @@ SUBCOMMANDS = {
     "dlq": {"--json": False, "--limit": 50},
     "replay": {"--json": False, "--job": None, "--all": False},
     "resolve": {"--json": False, "--job": None, "--all": False},
+    "queues": {"--json": False},
+    "pause": {"--json": False, "--queue": [], "--all": False, "--until": None},
+    "resume": {"--json": False, "--queue": [], "--all": False},
     "prune": {"--json": False, "--days": None},
     "health": {"--json": False, "--strict": False, "--local": False},
 }
@@ -166,6 +181,10 @@ ROUTES = {
     "jobs": ("GET", "jobs/"),
     "job": ("GET", "jobs/<id>/"),
     "cancel": ("POST", "jobs/<id>/cancel/"),
+    "reschedule": ("POST", "jobs/<id>/reschedule/"),
+    "queues": ("GET", "queues/"),
+    "pause": ("POST", "queues/pause/"),
+    "resume": ("POST", "queues/resume/"),
     "dlq": ("GET", "dlq/"),
     "replay": ("POST", "dlq/<id>/replay/"),
     "resolve": ("POST", "dlq/<id>/resolve/"),
@@ -183,13 +202,13 @@ _SCHEDULE = (
 )
 _ONE_SCHEDULE = (
     f"{_SCHEDULE} payload allow_overlap unique_key missed_run_policy queue priority max_attempts "
-    "retry_delay timeout succeed_within late_cause late_job"
+    "retry_delay timeout succeed_within start_within late_cause late_job"
 )
 _JOB = (
     "id name status queue priority attempts unique_key schedule scheduled_for created_at run_at "
     "started_at finished_at duration resolved_at worker cancel_requested last_error progress"
 )
-_ONE_JOB = f"{_JOB} payload result history output"
+_ONE_JOB = f"{_JOB} payload result history output held"
 _STATS = "total total_capped unresolved unresolved_capped oldest_unresolved oldest_unresolved_id"
 _HEALTH = (
     "status reasons workers handlers schedules schedules_capped next_schedule dead_letters queues "
@@ -203,7 +222,7 @@ DOCUMENTS = {
     "GET health/ > workers": "name hostname pid state concurrency queues heartbeat_at uptime",
     "GET health/ > next_schedule": "name next_run_at",
     "GET health/ > dead_letters": _STATS,
-    "GET health/ > queues": "name depth depth_capped lag served",
+    "GET health/ > queues": "name depth depth_capped lag served paused",
     "GET schedules/": "results next",
     "GET schedules/ > results": _SCHEDULE,
     "GET schedules/nightly/": _ONE_SCHEDULE,
@@ -217,6 +236,7 @@ DOCUMENTS = {
     "error output",
     "POST jobs/{pending}/cancel/": _JOB,
     "POST jobs/{dead}/cancel/": "error job",
+    "GET queues/": "queues pauses limits",
     "GET dlq/": "results next stats",
     "GET dlq/ > results": _JOB,
     "GET dlq/ > stats": _STATS,
@@ -234,6 +254,8 @@ DOCUMENTS = {
     "jobs replay {dead}": "replayed blocked",
     "jobs replay {dead} > blocked": "id error",
     "jobs resolve --all": "resolved",
+    "jobs pause --queue mail": "pauses",
+    "jobs pause --queue mail > pauses": "queue all until",
     "jobs prune": "deleted",
     "jobs health": _HEALTH,
     "jobs health --local": "status reasons workers",
@@ -265,4 +287,4 @@ LOGGERS = {
 }
 
 CHECK_TAG = "cron_jobs"
-CHECKS = "E001 E002 E003 E004 E005 E006 W001 W002 W003 W004 W005 W006"
+CHECKS = "E001 E002 E003 E004 E005 E006 E007 W001 W002 W003 W004 W005 W006 W007"

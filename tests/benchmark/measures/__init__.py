@@ -3,6 +3,7 @@
 from .enqueuing import enqueue, notify
 from .footprint import idle, memory, payloads
 from .growth import growth, obstructed, probe
+from .limits import limits
 from .promptness import firing, latency, punctuality
 from .slots import commands, crowd, slots
 from .throughput import drain, queues, waiting, workers
@@ -23,6 +24,7 @@ MEASURES = {
         growth,
         probe,
         obstructed,
+        limits,
         workers,
         waiting,
         crowd,

@@ -4,7 +4,7 @@ import sys
 from contextlib import ExitStack
 from statistics import median
 
-from ..contenders import ours
+from ..contenders import ours, ours_with_limits
 from ..report import Figure, ratio
 from ..trial import trial_of
 
@@ -51,15 +51,19 @@ def probe(plan):
 
 
 def obstructed(plan):
-    """A claim behind 100,000 jobs that this worker has no handler for, and behind none."""
-    rows = plan.size(100, least=2) * 1000
-    for server in plan.servers if plan.includes(ours()) else ():
-        with trial_of(ours(), server) as clear, trial_of(ours(), server) as behind:
-            behind.call("large_tables.build_strangers", rows)
-            rounds = [take_turns([clear, behind], "claiming") for _ in range(plan.repeat)]
-            without, within = zip(*rounds, strict=True)
-            label = f"A claim behind {rows:,} unknown jobs, to one behind none"
-            yield ratio(label, server, within, without, ("at most", 2))
+    """A claim behind 100,000 jobs that cannot start, and behind none.
+
+    This worker has no handler for them, or their queue is paused, or their rate is used up.
+    """
+    rows, contender = plan.size(100, least=2) * 1000, ours_with_limits()
+    for server in plan.servers if plan.includes(contender) else ():
+        for kind in "unknown", "paused", "limited":
+            with trial_of(contender, server) as clear, trial_of(contender, server) as behind:
+                behind.call("large_tables.build_obstruction", kind, rows)
+                rounds = [take_turns([clear, behind], "claiming") for _ in range(plan.repeat)]
+                without, within = zip(*rounds, strict=True)
+                label = f"A claim behind {rows:,} {kind} jobs, to one behind none"
+                yield ratio(label, server, within, without, ("at most", 2))
 
 
 def take_turns(trials, operation):

@@ -12,5 +12,7 @@ class ProjectConfig(AppConfig):
 
     def ready(self):
         self.adapter = import_module(f"{self.name}.adapters.{settings.ADAPTER}")
+        for name in getattr(settings, "IMPORTS", ()):
+            import_module(f"{self.name}.{name}")
         if path := os.environ.get("BENCHMARK_STATEMENTS"):
             statements.count_into(path)

@@ -3,6 +3,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+from django_cron_jobs import queues
 from django_cron_jobs.models import Job, JobAttempt, JobSchedule, ScheduleStats, Worker
 from django_cron_jobs.models.transitions.claimable import Claimable
 
@@ -41,8 +42,16 @@ def build_in_use(rows):
     tables.analyze(vacuum=True)
 
 
-def build_strangers(rows):
-    seed(rows, lambda number: pending(number) | {"name": "stranger"})
+def build_obstruction(kind, rows):
+    columns = {
+        "unknown": {"name": "stranger"},
+        "paused": {"queue": "paused"},
+        "limited": {"name": "spent"},
+    }
+    seed(rows, lambda number: pending(number) | columns[kind])
+    if kind == "paused":
+        queues.pause("paused")
+    Job.objects.claim(WORKER.name, 1, OURS)  # Uses up the rate.
     tables.analyze(vacuum=True)
 
 

@@ -3,6 +3,7 @@ import secrets
 import threading
 from contextlib import redirect_stderr, redirect_stdout
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -15,10 +16,11 @@ from django.utils import timezone
 from django_cron_jobs import testing
 from django_cron_jobs.models import Job, JobSchedule
 
-from ...jobs import send_newsletter
+from ...jobs import charge, send_newsletter
 
 SLOW_SCHEDULES = ["sync-stock", "export-accounts", "nightly-sales-report", "clear-sessions"]
 READERS = [{"address": f"reader{n}@example.{'com' if n % 4 else 'invalid'}"} for n in range(12)]
+INVOICES = [{"account_id": 7 if n % 6 else n, "amount": Decimal("9.90") * n} for n in range(1, 31)]
 
 
 class Command(BaseCommand):
@@ -33,6 +35,7 @@ class Command(BaseCommand):
                 call_command("migrate", verbosity=0)
                 if not Job.objects.exists():
                     self.live_through_yesterday()
+                    charge.enqueue_many(INVOICES)
                 threading.Thread(target=server.serve_forever, daemon=True).start()
                 self.welcome(f"http://127.0.0.1:{server.server_port}")
                 call_command("runjobs", concurrency=2)
