@@ -69,7 +69,7 @@ def _review(schedule: Definition) -> Iterator[CheckMessage]:
     if schedule.timetable.next_after(clock.now()) is None:
         yield Warning(
             f"Every time in schedule {schedule.name!r} ({schedule.cron}) has passed.",
-            hint="It will not fire again. Remove its upsert(), or give it a later year.",
+            hint="It will not fire again. Remove its upsert(), or give it a later date.",
             id="django_cron_jobs.W001",
         )
 

@@ -36,7 +36,7 @@ __all__ = ["TickReport", "drain", "load_schedules", "tick"]
 
 logger = logs.get_logger("testing")
 
-_MAX_ROUNDS = 1000
+_MAX_ROUNDS = 1000  # Besides those that give a waiting due time its turn.
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,11 +77,13 @@ def drain(now: datetime | None = None, *, raise_errors: bool = False) -> TickRep
     """Tick, then go on until no job is due, those that jobs enqueue included."""
     with _clock_stopped_at(now):
         total = latest = tick(raise_errors=raise_errors)
-        for _ in range(_MAX_ROUNDS):
-            if not latest.claimed:
+        rounds = 0
+        while rounds < _MAX_ROUNDS:
+            turns = JobSchedule.objects.take_turns(clock.now())
+            if not (latest.claimed or turns):
                 return total
             latest = _run_due_jobs(raise_errors)
-            total += latest
+            total, rounds = total + latest, rounds + (not turns)
     raise RuntimeError(f"Jobs still come due after {_MAX_ROUNDS} rounds. Does one enqueue itself?")
 
 

@@ -11,9 +11,13 @@ _metrics = route(GET=Operation(views.show_metrics, "view_job"))
 _schedules = route(GET=Operation(views.list_schedules, "view_jobschedule", paging.PARAMETERS))
 _schedule = route(
     GET=Operation(views.show_schedule, "view_jobschedule"),
-    PATCH=Operation(views.change_schedule, "change_jobschedule", fields=("enabled",)),
+    PATCH=Operation(views.change_schedule, "change_jobschedule", fields=("enabled", "until")),
 )
 _trigger = route(POST=Operation(views.trigger_schedule, "change_jobschedule"))
+_backfill = route(
+    POST=Operation(views.start_backfill, "change_jobschedule", fields=("start", "end", "again")),
+    DELETE=Operation(views.stop_catching_up, "change_jobschedule"),
+)
 _jobs = route(GET=Operation(views.list_jobs, "view_job", views.JOB_FILTERS + paging.PARAMETERS))
 _job = route(GET=Operation(views.show_job, "view_job"))
 _cancel = route(POST=Operation(views.cancel_job, "change_job"))
@@ -33,6 +37,8 @@ urlpatterns = [
     path("schedules/", _schedules, name="schedules"),
     path("schedules/<path:name>/trigger/", _trigger, name="trigger"),
     path("schedules/<path:name>/", _schedule, name="schedule"),
+    # Not under schedules/, where it would hide a schedule whose name ends in /backfill.
+    path("backfills/<path:name>/", _backfill, name="backfill"),
     path("jobs/", _jobs, name="jobs"),
     path("jobs/<int:job_id>/", _job, name="job"),
     path("jobs/<int:job_id>/cancel/", _cancel, name="cancel"),
@@ -44,5 +50,5 @@ urlpatterns = [
     path("dlq/<int:job_id>/replay/", _replay, name="replay"),
     path("dlq/<int:job_id>/resolve/", _resolve, name="resolve"),
     # Otherwise a slip gets the project's HTML page, or APPEND_SLASH's redirect.
-    re_path(r"^(?:schedules|jobs|queues|dlq)(?:/|\Z)", views.unknown_route),
+    re_path(r"^(?:schedules|backfills|jobs|queues|dlq)(?:/|\Z)", views.unknown_route),
 ]

@@ -9,7 +9,7 @@ from django.contrib.admin.models import CHANGE, LogEntry
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model
 from django.forms import BaseForm
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.utils.http import url_has_allowed_host_and_scheme
@@ -80,6 +80,14 @@ class BaseAdmin(ModelAdmin):
 
         return self.route(route, action_name, view)
 
+    def object_to_change(self, request: HttpRequest, pk: int) -> Any:
+        row = self.get_object(request, str(pk))
+        if not self.has_change_permission(request, row):
+            raise PermissionDenied
+        if row is None:
+            raise Http404
+        return row
+
     def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
         # A filter on a masked value would give it away, letter by letter.
         masked = lookup.startswith(("payload", "result", "declared", "jobs"))
@@ -110,14 +118,20 @@ class BaseAdmin(ModelAdmin):
         return HttpResponseRedirect(self.access(request).dashboard_url)
 
     def form_page(
-        self, request: HttpRequest, title: str, form: BaseForm, button: str, **more: Any
+        self,
+        request: HttpRequest,
+        title: str,
+        form: BaseForm,
+        button: str,
+        template: str = "form",
+        **more: Any,
     ) -> HttpResponse:
         """A page that asks a question or two before an action."""
         request.current_app = self.admin_site.name
         context = self.admin_site.each_context(request) | more
         context |= {"opts": self.opts, "title": title, "form": form, "button": button}
         context["back"] = self.go_back(request)["Location"]
-        return TemplateResponse(request, "django_cron_jobs/form.html", context)
+        return TemplateResponse(request, f"django_cron_jobs/{template}.html", context)
 
     def access(self, request: HttpRequest) -> Access:
         return Access(self.admin_site, request)

@@ -122,10 +122,13 @@ def progress(job: Job) -> str:
         return ""
     if job.status != Status.PROCESSING:
         return format_html('<span class="cron-aside">{}</span>', _("It had come to %s.") % words)
-    total = job.progress.get("total")
-    size = format_html(' value="{}" max="{}"', job.progress.get("done"), total) if total else ""
-    bar = '<span class="cron-progress"><progress aria-label="{}"{}></progress> {}</span>'
-    return format_html(bar, _("Progress"), size, words)
+    return bar(job.progress.get("done"), job.progress.get("total"), words)
+
+
+def bar(done: float | None, total: float | None, words: str) -> str:
+    size = format_html(' value="{}" max="{}"', done, total) if total else ""
+    markup = '<span class="cron-progress"><progress aria-label="{}"{}></progress> {}</span>'
+    return format_html(markup, _("Progress"), size, words)
 
 
 def error(text: str, length: int) -> str:

@@ -14,9 +14,12 @@ Document = dict[str, Any]
 _SCHEDULE = (
     *("name", "description", "job_name", "cron", "timezone", "enabled", "next_run_at"),
     *("last_run_at", "last_result", "last_duration", "last_success_at", "last_error"),
-    *("run_count", "fail_count", "consecutive_failures", "finished", "retired_at"),
+    *("run_count", "fail_count", "consecutive_failures", "finished", "retired_at", "paused_until"),
 )
-_SCHEDULE_OPTIONS = ("allow_overlap", "unique_key", "missed_run_policy", "succeed_within", *STORED)
+_SCHEDULE_OPTIONS = (
+    *("allow_overlap", "unique_key", "missed_run_policy", "succeed_within"),
+    *("starts_at", "ends_at", "jitter", *STORED),
+)
 _JOB = (
     *("id", "name", "status", "queue", "priority", "attempts", "unique_key", "scheduled_for"),
     *("created_at", "run_at", "started_at", "finished_at", "duration", "resolved_at"),
@@ -37,7 +40,10 @@ def schedule(row: JobSchedule) -> Document:
 def schedule_in_full(row: JobSchedule) -> Document:
     late = next(lateness.explain([row]), None)
     why = {"late_cause": late and late.cause, "late_job": late and late.job and late.job.pk}
-    return schedule(row) | why | _pick(row, *_SCHEDULE_OPTIONS) | {"payload": mask(row.payload)}
+    regular, backfill, total = row.turns
+    progress = {"total": total, "remaining": len(backfill)} if total else None
+    more = {"payload": mask(row.payload), "waiting_times": len(regular), "backfill": progress}
+    return schedule(row) | why | _pick(row, *_SCHEDULE_OPTIONS) | more
 
 
 def job(row: Job) -> Document:

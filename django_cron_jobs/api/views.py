@@ -64,11 +64,12 @@ def change_schedule(call: Call, name: str) -> JsonResponse:
     schedule, enabled = lookups.schedule(name), call.body.get("enabled")
     if not isinstance(enabled, bool):
         raise InvalidInputError("enabled", "it must be true or false.")
+    until = _instant(call, "until")
     try:
-        changed = JobSchedule.objects.set_enabled(schedule.name, enabled)
+        changed = JobSchedule.objects.set_enabled(schedule.name, enabled, until=until)
     except InvalidScheduleError as error:
         raise Refusal(409, f"The schedule must be corrected first. {error}") from None
-    if changed.enabled != schedule.enabled:
+    if (changed.enabled, until) != (schedule.enabled, schedule.paused_until):
         _add_to_history(call, changed, "Enabled" if enabled else "Disabled")
     return JsonResponse(documents.schedule_in_full(changed))
 
@@ -78,6 +79,21 @@ def trigger_schedule(call: Call, name: str) -> JsonResponse:
     job = JobSchedule.objects.trigger(schedule.name)
     _add_to_history(call, schedule, f"Triggered job {job.pk}")
     return JsonResponse(documents.job(job), status=202)
+
+
+def start_backfill(call: Call, name: str) -> JsonResponse:
+    schedule, (start, end) = lookups.schedule(name), map(call.body.get, ("start", "end"))
+    again = call.body.get("again", False)
+    if count := JobSchedule.objects.backfill(schedule.name, start, end, again=again):
+        _add_to_history(call, schedule, f"Began a backfill of {count} time(s)")
+    return JsonResponse({"count": count}, status=202)
+
+
+def stop_catching_up(call: Call, name: str) -> JsonResponse:
+    schedule = lookups.schedule(name)
+    if count := JobSchedule.objects.stop_catching_up(schedule.name):
+        _add_to_history(call, schedule, f"Stopped, with {count} time(s) not run")
+    return JsonResponse({"count": count})
 
 
 def list_jobs(call: Call) -> JsonResponse:

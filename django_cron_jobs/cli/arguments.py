@@ -1,8 +1,12 @@
 """Types for argparse, with messages that say what was wanted."""
 
 from argparse import ArgumentTypeError
+from datetime import datetime
+
+from django.utils import timezone
 
 from ..core import durations, values
+from ..cron import instants
 from ..exceptions import InvalidInputError
 
 _MOST_ROWS = 10_000
@@ -35,3 +39,8 @@ def _duration(typed: str, unit: int) -> float:
         return values.seconds("duration", durations.parse("duration", typed, unit=unit))
     except InvalidInputError as error:
         raise ArgumentTypeError(error.reason) from None
+
+
+def deadline(typed: str | None) -> datetime | None:
+    zone = timezone.get_current_timezone()
+    return None if typed is None else instants.parse_deadline("--until", typed, zone)

@@ -9,6 +9,8 @@ from .console import Console
 
 Action = Callable[[Console, Namespace], None]
 
+_DEADLINE = "Such as 2h or '2027-01-15 09:30'."
+
 
 def add_subcommands(parser: ArgumentParser) -> None:
     subparsers = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
@@ -43,16 +45,31 @@ def add_subcommands(parser: ArgumentParser) -> None:
     )
 
     add("enable", schedules.set_enabled, "Resume a schedule.").add_argument("name", metavar="NAME")
-    add("disable", schedules.set_enabled, "Pause a schedule.").add_argument("name", metavar="NAME")
+    disable = add("disable", schedules.set_enabled, "Pause a schedule.")
+    disable.add_argument("name", metavar="NAME")
+    disable.add_argument("--until", metavar="WHEN", help=_DEADLINE)
+
+    backfill = add("backfill", schedules.backfill, "Run a schedule's past due times, oldest first.")
+    backfill.add_argument("name", metavar="NAME")
+    for bound in "start", "end":
+        example = "A date, or such as '2027-01-15 09:30', in the schedule's zone."
+        backfill.add_argument(bound, nargs="?", metavar=bound.upper(), help=example)
+    backfill.add_argument("--again", action="store_true", help="Also the times that have run.")
+    backfill.add_argument(
+        "--stop",
+        action="store_true",
+        help="Stop its backfill, or else its catching up under run-all.",
+    )
 
     upcoming = add("next", schedules.next_times, "Show when a cron expression is next due.")
-    upcoming.add_argument("cron", help="In quotes, such as '0 3 * * *'.")
+    upcoming.add_argument("cron", help="In quotes, such as '0 3 * * *' or 'every 90 minutes'.")
+    upcoming.add_argument("--starts-at", metavar="WHEN", help="Where an interval counts from.")
     upcoming.add_argument("--timezone", default="UTC", metavar="ZONE", help="Default: UTC.")
     upcoming.add_argument("--count", type=arguments.how_many, default=5, help="Default: 5.")
 
     add("queues", queues.list_all, "Show what waits in each queue, the pauses and the limits.")
     pause = add("pause", queues.pause, "Start no more jobs from some queues.")
-    pause.add_argument("--until", metavar="WHEN", help="Such as 2h or '2027-01-15 09:30'.")
+    pause.add_argument("--until", metavar="WHEN", help=_DEADLINE)
     for chooser in pause, add("resume", queues.resume, "Lift the pause of some queues."):
         chooser.add_argument("--queue", action="append", default=[], help="May be repeated.")
         chooser.add_argument("--all", action="store_true", help="Every queue, future ones too.")

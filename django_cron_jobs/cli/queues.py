@@ -6,11 +6,11 @@ from django.utils import timezone
 
 from ..api import documents
 from ..core.text import tidy
-from ..cron import instants
 from ..exceptions import did_you_mean
 from ..models import QueuePause
 from ..models.pause import EVERY_QUEUE
 from ..monitoring import backlogs, stats
+from . import arguments
 from .console import Console, Exit, span
 
 
@@ -28,10 +28,8 @@ def list_all(console: Console, options: Namespace) -> None:
 
 
 def pause(console: Console, options: Namespace) -> None:
-    names, known, zone = _chosen(options), backlogs.queue_names(), timezone.get_current_timezone()
-    until = (
-        None if options.until is None else instants.parse_deadline("--until", options.until, zone)
-    )
+    names, known = _chosen(options), backlogs.queue_names()
+    until = arguments.deadline(options.until)
     for each in QueuePause.objects.pause(names, everything=options.all, until=until):
         console.line(f"Paused {_with_its_end(each)}. Running jobs will finish.")
     for name in sorted(set(names) - known):

@@ -1,13 +1,14 @@
-"""list, show, enable, disable and next."""
+"""list, show, enable, disable, backfill and next."""
 
 import json
 from argparse import Namespace
 from datetime import datetime
 
 from django.core.exceptions import ObjectDoesNotExist
+from django.utils import timezone
 
 from ..api import documents, lookups
-from ..core import clock
+from ..core import clock, durations
 from ..cron import Timetable
 from ..exceptions import InvalidScheduleError
 from ..models import Job, JobSchedule
@@ -45,7 +46,7 @@ def show(console: Console, options: Namespace) -> None:
         return
     runs = Job.objects.filter(schedule=schedule).defer(*Job.LARGE_COLUMNS).order_by("-id")
     recent = list(runs[:_RECENT_RUNS])
-    document = documents.schedule_in_full(schedule)
+    document, (regular, to_backfill, total) = documents.schedule_in_full(schedule), schedule.turns
     console.document(document | {"recent_runs": [documents.job(each) for each in recent]})
     console.table(
         [
@@ -54,7 +55,17 @@ def show(console: Console, options: Namespace) -> None:
             ("Job", schedule.job_name),
             ("Payload", json.dumps(document["payload"], ensure_ascii=False)),
             ("Cron", f"{schedule.cron} in {schedule.timezone}"),
+            *_if_set(
+                ("Starts at", schedule.starts_at),
+                ("Ends at", schedule.ends_at),
+                ("Jitter", schedule.jitter and durations.spell(schedule.jitter)),
+            ),
             ("State", f"{_state(schedule)} {schedule.last_error}"),
+            *_if_set(
+                ("Paused until", schedule.paused_until),
+                ("Waiting times", len(regular)),
+                ("Backfill", total and f"{total - len(to_backfill)} of {total} begun"),
+            ),
             *(("Late", each) for each in lateness.explain([schedule])),
             ("Next run", _next_run(schedule)),
             ("Last success", schedule.last_success_at),
@@ -66,6 +77,10 @@ def show(console: Console, options: Namespace) -> None:
         console.table([("JOB", "DUE", "STATUS", "TOOK", "ERROR"), *map(_run, recent)])
 
 
+def _if_set(*rows: tuple[str, object]) -> list[tuple[str, object]]:
+    return [row for row in rows if row[1]]
+
+
 def _run(job: Job) -> tuple[object, ...]:
     due = job.scheduled_for or job.created_at  # Each retry and replay moves run_at.
     return job.pk, due, job.status, span(job.duration), jobs.error(job)
@@ -73,18 +88,38 @@ def _run(job: Job) -> tuple[object, ...]:
 
 def set_enabled(console: Console, options: Namespace) -> None:
     name, enabled = options.name, options.subcommand == "enable"
+    until = arguments.deadline(vars(options).get("until"))
     try:
-        schedule = JobSchedule.objects.set_enabled(lookups.schedule(name).name, enabled)
+        schedule = JobSchedule.objects.set_enabled(
+            lookups.schedule(name).name, enabled, until=until
+        )
     except InvalidScheduleError as error:
         raise Exit.REFUSED.because(f"The schedule must be corrected first. {error}") from None
     console.document(documents.schedule_in_full(schedule))
     upcoming = _next_run(schedule)
     sequel = f" Its next run is on {upcoming:%a %Y-%m-%d %H:%M:%S %Z}." if upcoming else ""
-    console.line(f"{schedule.name} is {_state(schedule)}.{sequel}")
+    end = f" until {timezone.localtime(until):%a %Y-%m-%d %H:%M:%S %Z}" if until else ""
+    console.line(f"{schedule.name} is {_state(schedule)}{end}.{sequel}")
+
+
+def backfill(console: Console, options: Namespace) -> None:
+    name, bounds = lookups.schedule(options.name).name, (options.start, options.end)
+    if any(bounds) if options.stop else not all(bounds):
+        raise Exit.BAD_INPUT.because("Give either START and END, or --stop.")
+    if options.stop:
+        count = JobSchedule.objects.stop_catching_up(name)
+        console.line(f"Stopped, with {count} time(s) not run." if count else "No time was waiting.")
+    elif count := JobSchedule.objects.backfill(name, *bounds, again=options.again):
+        console.line(
+            f"Workers will run {count} time(s), oldest first. `jobs show` has the progress."
+        )
+    else:
+        console.line("Nothing to run: each due time has run or is waiting to, or there is none.")
+    console.document({"count": count})
 
 
 def next_times(console: Console, options: Namespace) -> None:
-    timetable = Timetable.parse(options.cron, options.timezone)
+    timetable = Timetable.parse(options.cron, options.timezone, options.starts_at)
     instants = timetable.upcoming(clock.now(), options.count)
     if not instants:
         raise Exit.FAILED.because(f"Every time in {timetable.expression!r} has already passed.")

@@ -63,3 +63,10 @@ def spell(seconds: float) -> str:
         count, rest = divmod(rest, _UNITS[letter])
         parts += [f"{count}{letter}"] if count else []
     return "".join(parts) + (f"{rest.normalize():f}s" if rest else "")
+
+
+def in_words(seconds: float) -> str:
+    """Such as "1 hour 30 minutes"."""
+    names = {"d": "day", "h": "hour", "m": "minute", "s": "second"}
+    parts = _PART.findall(spell(seconds))
+    return " ".join(f"{count} {names[letter]}{'s' * (count != '1')}" for count, letter in parts)

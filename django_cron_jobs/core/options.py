@@ -51,7 +51,7 @@ OPTIONS = {
     "max_attempts": _with_setting(_("max attempts"), partial(values.integer, minimum=1), 3),
     "retry_delay": _with_setting(_("retry delay"), values.seconds, 10.0, _("Such as 30s or 10m.")),
     "timeout": _with_setting(
-        _("timeout"), values.seconds, 3600.0, _("Such as 90s or 1h30m; 0 is no limit.")
+        _("timeout"), values.seconds, 3600.0, _("Such as 90s or 1h30m; 0 is none.")
     ),
     "start_within": Option(
         _("start within"), values.seconds, 0.0, _("Skip a job that has not begun by then.")

@@ -52,7 +52,7 @@ def read_json(stored: str) -> Any:
 
 def canonical(value: object) -> str:
     """Text that is equal for equal JSON. Python itself would call 1 and True the same."""
-    return json.dumps(value, sort_keys=True, default=repr, skipkeys=True)
+    return json.dumps(value, sort_keys=True, default=str, skipkeys=True)
 
 
 class _Walk:

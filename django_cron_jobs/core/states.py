@@ -33,3 +33,4 @@ class Outcome(TextChoices):
 class MissedRunPolicy(TextChoices):
     RUN_ONCE = "run-once", _("Run once to catch up")
     SKIP = "skip", _("Skip")
+    RUN_ALL = "run-all", _("Run each, oldest first")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import TypeGuard
 from uuid import UUID
 
 from ..exceptions import InvalidInputError, did_you_mean
@@ -78,3 +79,8 @@ def unique_key(value: object) -> str | None:
 
 def _refuse(field: str, value: object, problem: str) -> InvalidInputError:
     return InvalidInputError(field, f"{abridged(value)} {problem}.")
+
+
+def is_seconds(stored: object) -> TypeGuard[float]:
+    """For a column, which SQL can set to anything."""
+    return isinstance(stored, int | float) and 0 <= stored <= MAX_SECONDS

@@ -15,6 +15,7 @@ from django_cron_jobs.exceptions import InvalidScheduleError, did_you_mean
 
 MAX_EXPRESSION_LENGTH = 200
 _EXAMPLES = {"weekday": "0 3 * * MON-FRI", "weekend": "0 3 * * SAT,SUN"}
+_FOR_EXAMPLE = " For example, '0 3 * * *' is 03:00 every day, and '@every 90m' is an interval."
 
 # The rarest date, a given weekday on 29 February, can be 40 years away.
 SEARCH_YEARS = 50
@@ -86,7 +87,7 @@ def _seven_fields(text: str) -> list[str]:
         raise _invalid(
             text,
             f"needs five fields (minute, hour, day of month, month, day of week), not {len(parts)}."
-            + (did_you_mean(text, NICKNAMES) or " For example, '0 3 * * *' is 03:00 every day."),
+            + (did_you_mean(text, NICKNAMES) or _FOR_EXAMPLE),
         )
     if len(parts) == 5:
         parts.insert(0, "0")
@@ -101,8 +102,6 @@ def _expand_nickname(text: str) -> str:
         return NICKNAMES[nickname]
     if nickname == "@reboot":
         raise _invalid(text, "names no time. To run something at start-up, enqueue it then.")
-    if nickname.startswith("@every"):
-        raise _invalid(text, "is an interval. Write it as a step, such as '*/5 * * * *'.")
     advice = did_you_mean(text, NICKNAMES) or f" Use one of {', '.join(NICKNAMES)}."
     raise _invalid(text, f"is not a known nickname.{advice}")
 

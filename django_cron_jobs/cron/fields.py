@@ -67,7 +67,8 @@ class Field:
         if int(text) > self.size:
             raise FieldError(
                 f"a step of {text} is longer than the field ({self.low}-{self.high}), and steps "
-                "do not carry over. Put the step in a larger field, as in '0 */2 * * *'."
+                "do not carry over. Put the step in a larger field, as in '0 */2 * * *', "
+                "or write an interval, such as '@every 90m'."
             )
         return int(text)
 

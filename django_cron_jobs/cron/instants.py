@@ -1,7 +1,7 @@
 """Single points in time as people type them, for every form field, flag and request."""
 
 import re
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 
 from django.utils.dateparse import parse_datetime
 
@@ -22,6 +22,13 @@ def parse(field: str, typed: object, zone: tzinfo | None, *, is_end: bool = Fals
         raise InvalidInputError(field, f"{abridged(typed)} needs an offset, such as Z or +01:00.")
     clock.to_utc(field, written.replace(tzinfo=written.tzinfo or UTC))  # Is it in the calendar?
     return in_zone(written, zone or UTC)
+
+
+def clean(field: str, given: object, zone: tzinfo, *, is_end: bool = False) -> datetime:
+    """The same for a caller's argument, which may also be a date or a datetime."""
+    if isinstance(given, datetime):
+        return clock.to_utc(field, given)
+    return parse(field, str(given) if isinstance(given, date) else given, zone, is_end=is_end)
 
 
 def parse_deadline(field: str, typed: object, zone: tzinfo | None) -> datetime:
@@ -68,5 +75,8 @@ def in_zone(written: datetime, zone: tzinfo) -> datetime:
 def spell(instant: datetime, zone: tzinfo) -> str:
     """A form that `parse` reads back as exactly the same."""
     local = instant.astimezone(zone)
-    plain = local if local.fold else local.replace(tzinfo=None)
-    return plain.isoformat(" ", "auto" if local.second or local.microsecond else "minutes")
+    return write(local if local.fold else local.replace(tzinfo=None))
+
+
+def write(written: datetime) -> str:
+    return written.isoformat(" ", "auto" if written.second or written.microsecond else "minutes")

@@ -1,68 +1,82 @@
-"""Maps the wall times that an expression matches to instants, as Debian's cron does.
-
-A fixed time is due on the first pass of a repeated hour, and at the end of a skipped one. An
-expression that follows the clock is due on both passes, and not at all in a skipped hour.
-Instants are compared in UTC only: within one zone, Python calls the two 01:30s equal.
-"""
+"""The instants at which a schedule is due: a rule, in a zone, within a window."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from itertools import islice
 from zoneinfo import ZoneInfo
 
-from django_cron_jobs.core.clock import EARLIEST
-from django_cron_jobs.cron.expression import MAX_EXPRESSION_LENGTH, Expression, read_expression
-from django_cron_jobs.cron.text import require_text
-from django_cron_jobs.cron.zones import (
-    MAX_ZONE_LENGTH,
-    SECOND,
-    clock_change,
-    read_zone,
-    readings,
-    wall_time,
-)
-from django_cron_jobs.exceptions import InvalidScheduleError
+from ..core.clock import EARLIEST
+from ..exceptions import InvalidInputError, InvalidScheduleError
+from . import instants
+from .expression import MAX_EXPRESSION_LENGTH
+from .rules import EPOCH, Rule, read_rule
+from .text import require_text
+from .zones import MAX_ZONE_LENGTH, SECOND, read_zone
 
-# By this year every zone is on its standing rule, so what never fires from here on is a mistake.
-SETTLED_YEAR = 2100
-
-# A search passes over about one skipped hour a year, and a year field spans at most 130.
-MAX_CLOCK_CHANGES = 150
+TICK = timedelta.resolution
 
 
 @dataclass(frozen=True)
 class Timetable:
-    """The instants at which an expression is due in a zone. Make one with `parse`."""
+    """Make one with `parse`."""
 
     expression: str
     timezone: str
+    starts_at: datetime | None
+    ends_at: datetime | None
     zone: ZoneInfo = field(compare=False, repr=False)
-    _pattern: Expression = field(compare=False, repr=False)
+    rule: Rule = field(compare=False, repr=False)
 
     @staticmethod
-    def parse(expression: str, timezone: str) -> Timetable:
-        """Raises `InvalidScheduleError` for wrong input, or an expression that can never fire."""
+    def parse(
+        expression: str, timezone: str, starts_at: object = None, ends_at: object = None
+    ) -> Timetable:
+        """Raises `InvalidScheduleError` for wrong input, or for what can never fire."""
         require_text("cron", expression, MAX_EXPRESSION_LENGTH, example="0 3 * * *")
         require_text("timezone", timezone, MAX_ZONE_LENGTH, example="Europe/Berlin")
-        return _parse(expression, timezone)
+        if starts_at is None and ends_at is None:
+            return _parse(expression, timezone, None, None)
+        zone = read_zone(timezone)
+        start, end = _bound("starts_at", starts_at, zone), _bound("ends_at", ends_at, zone)
+        return _parse(expression, timezone, start, end)
+
+    def without_window(self) -> Timetable:
+        """An interval keeps its grid."""
+        return replace(self, starts_at=None, ends_at=None)
 
     def next_after(self, instant: datetime) -> datetime | None:
         """The first due instant strictly after `instant`, in UTC; None when no times remain."""
         try:
-            after = _in_utc(instant).replace(microsecond=0)
-            wall = wall_time(after, self.zone)
-            due = self._search(wall, after)
-            if self._pattern.follows_clock:
-                _, second_pass = readings(wall, self.zone)
-                if after < second_pass:  # The clocks are about to show earlier times again.
-                    change = clock_change(after, second_pass, self.zone)
-                    if due is None or due >= change:
-                        return self._search(wall_time(change, self.zone) - SECOND, after)
+            after = _in_utc(instant)
+            due = self.rule.next_after(
+                max(after, self.starts_at - TICK) if self.starts_at else after
+            )
         except OverflowError:  # Past the year 9999.
             return None
-        return due
+        return None if due and self.ends_at and due > self.ends_at else due
+
+    def between(self, first: datetime, until: datetime) -> Iterator[datetime]:
+        """Both are included."""
+        due: datetime | None = first - TICK
+        while due and (due := self.next_after(due)) and due <= until:
+            yield due
+
+    def newest_between(self, first: datetime, until: datetime, count: int) -> list[datetime]:
+        """The last `count` of those, oldest first, without walking through all the others."""
+        found: list[datetime] = []
+        span = count * SECOND
+        while len(found) < count and (latest := self.last_between(first, until)):
+            since = latest - min(span, latest - first)
+            stretch = list(islice(self.between(since, latest), 2 * count))
+            if stretch[-1] < latest:
+                span /= 4
+            else:
+                found, until, span = stretch + found, since - TICK, span * 2
+        return found[-count:]
 
     def last_between(self, first: datetime, until: datetime) -> datetime | None:
         """The latest due instant from `first` to `until`, both included.
@@ -75,7 +89,7 @@ class Timetable:
             due = self.next_after(instant)
             return due if due and due <= until else None
 
-        latest = due_after(_in_utc(first) - timedelta.resolution)
+        latest = due_after(_in_utc(first) - TICK)
         ceiling = until  # Nothing later than this is due.
         while latest and (following := due_after(latest)):
             # One period below the ceiling finds the end of a regular schedule at once.
@@ -90,36 +104,14 @@ class Timetable:
 
     def upcoming(self, after: datetime, count: int) -> list[datetime]:
         """The next `count` due instants, or as many as remain."""
-        instants: list[datetime] = []
-        while len(instants) < count and (due := self.next_after(after)):
-            instants.append(after := due)
-        return instants
-
-    def _search(self, wall: datetime, after: datetime) -> datetime | None:
-        """The first due instant past `after`, looking at matches later than `wall`."""
-        for _ in range(MAX_CLOCK_CHANGES):
-            match = self._pattern.next_match(wall)
-            if match is None:
-                return None
-            first_pass, second_pass = readings(match, self.zone)
-            if first_pass > second_pass:  # The clocks skip this time.
-                change = clock_change(second_pass, first_pass, self.zone)
-                if not self._pattern.follows_clock:
-                    return change
-                wall = wall_time(change, self.zone) - SECOND
-            elif first_pass > after:
-                return first_pass
-            elif self._pattern.follows_clock:
-                return second_pass
-            else:  # A fixed time has had its turn: go on from the end of the repeated hour.
-                change = clock_change(first_pass, second_pass, self.zone)
-                wall = wall_time(change - SECOND, self.zone)
-        return None
+        return list(islice(self.between(after + TICK, datetime.max.replace(tzinfo=UTC)), count))
 
 
-def next_run(expression: str, timezone: str, after: datetime) -> datetime:
+def next_run(
+    expression: str, timezone: str, after: datetime, *, starts_at: datetime | None = None
+) -> datetime:
     """The first UTC instant strictly after `after` at which `expression` is due in `timezone`."""
-    timetable = Timetable.parse(expression, timezone)
+    timetable = Timetable.parse(expression, timezone, starts_at)
     due = timetable.next_after(after)
     if due is None:
         raise InvalidScheduleError(
@@ -128,19 +120,30 @@ def next_run(expression: str, timezone: str, after: datetime) -> datetime:
     return due
 
 
-@lru_cache(maxsize=4096)
-def _parse(expression: str, timezone: str) -> Timetable:
-    pattern, zone = read_expression(expression), read_zone(timezone)
-    timetable = Timetable(pattern.text, zone.key, zone, pattern)
+def _bound(name: str, given: object, zone: ZoneInfo) -> datetime | None:
+    try:
+        return (
+            None if given is None else instants.clean(name, given, zone, is_end=name == "ends_at")
+        )
+    except InvalidInputError as error:
+        raise InvalidScheduleError(name, error.reason) from None
 
-    start = datetime(min(pattern.years, default=SETTLED_YEAR), 1, 1) - timedelta(days=1)
-    if timetable.next_after(start.replace(tzinfo=UTC)):
-        return timetable
-    if pattern.next_match(start):
-        cause = f"the clocks in {zone.key} skip every time it matches. Choose another hour."
-    else:
-        cause = "no such date exists. For the last day of a month, write L."
-    raise InvalidScheduleError("cron", f"{pattern.text!r} never fires: {cause}")
+
+@lru_cache(maxsize=4096)
+def _parse(
+    expression: str, timezone: str, starts_at: datetime | None, ends_at: datetime | None
+) -> Timetable:
+    zone = read_zone(timezone)
+    rule = read_rule(expression, zone, starts_at)
+    timetable = Timetable(rule.text, zone.key, starts_at, ends_at, zone, rule)
+    if starts_at and ends_at and ends_at < starts_at:
+        raise InvalidScheduleError("ends_at", "the end is before the start.")
+    if (starts_at or ends_at) and not timetable.next_after(EPOCH):
+        bounds = {"from": starts_at, "until": ends_at}.items()
+        window = " ".join(f"{word} {instants.spell(at, zone)}" for word, at in bounds if at)
+        culprit = "ends_at" if ends_at else "starts_at"
+        raise InvalidScheduleError(culprit, f"{rule.text!r} has no time {window}.")
+    return timetable
 
 
 def _in_utc(instant: datetime) -> datetime:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from django.db import connections, router
@@ -38,7 +39,9 @@ def reconcile(fleet: WorkerQuerySet, between_steps: Callable[[], None] = lambda:
     for step in steps:
         between_steps()
         step()
-    for _ in holds.release_outdated(fleet.only("limits")):
+    for _ in chain(
+        JobSchedule.objects.resume_corrected(), holds.release_outdated(fleet.only("limits"))
+    ):
         between_steps()
 
 

@@ -133,8 +133,25 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="jobschedule",
+            name="backfill_total",
+            field=models.IntegerField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
             name="declared_extra",
             field=django_cron_jobs.models.fields.ExactJSONField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
+            name="ends_at",
+            field=django_cron_jobs.models.fields.UTCDateTimeField(
+                blank=True, null=True, verbose_name="ends at"
+            ),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
+            name="jitter",
+            field=models.FloatField(blank=True, null=True, verbose_name="jitter"),
         ),
         migrations.AddField(
             model_name="jobschedule",
@@ -143,8 +160,22 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="jobschedule",
+            name="paused_until",
+            field=django_cron_jobs.models.fields.UTCDateTimeField(
+                editable=False, null=True, verbose_name="paused until"
+            ),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
             name="start_within",
             field=models.FloatField(blank=True, null=True, verbose_name="start within"),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
+            name="starts_at",
+            field=django_cron_jobs.models.fields.UTCDateTimeField(
+                blank=True, null=True, verbose_name="starts at"
+            ),
         ),
         migrations.AddField(
             model_name="jobschedule",
@@ -159,6 +190,21 @@ class Migration(migrations.Migration):
                 default=django_cron_jobs.core.clock.now, editable=False, null=True
             ),
             preserve_default=False,
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
+            name="turn_guard",
+            field=models.CharField(editable=False, max_length=64, null=True),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
+            name="turn_job_id",
+            field=models.BigIntegerField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
+            name="waiting_times",
+            field=django_cron_jobs.models.fields.ExactJSONField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="schedulestats",
@@ -212,6 +258,20 @@ class Migration(migrations.Migration):
                 verbose_name="outcome",
             ),
         ),
+        migrations.AlterField(
+            model_name="jobschedule",
+            name="missed_run_policy",
+            field=models.CharField(
+                choices=[
+                    ("run-once", "Run once to catch up"),
+                    ("skip", "Skip"),
+                    ("run-all", "Run each, oldest first"),
+                ],
+                default="run-once",
+                max_length=16,
+                verbose_name="missed runs",
+            ),
+        ),
         migrations.AddIndex(
             model_name="job",
             index=models.Index(
@@ -238,6 +298,18 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="jobschedule",
             index=models.Index(fields=["job_name"], name="cron_jobs_schedule_job"),
+        ),
+        migrations.AddIndex(
+            model_name="jobschedule",
+            index=django_cron_jobs.models.fields.SparseIndex(
+                fields=["paused_until"], name="cron_jobs_schedule_pause"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="jobschedule",
+            index=django_cron_jobs.models.fields.SparseIndex(
+                fields=["turn_guard"], name="cron_jobs_schedule_turn"
+            ),
         ),
         migrations.AddIndex(
             model_name="hold",

@@ -43,7 +43,15 @@ class TracksEdits(models.Model):
         }
 
 
-_JSON = {"payload", "payload_types", "result", "progress", "declared", "declared_extra"}
+_JSON = {
+    "payload",
+    "payload_types",
+    "result",
+    "progress",
+    "declared",
+    "declared_extra",
+    "waiting_times",
+}
 
 
 def _fingerprint(value: object) -> int:

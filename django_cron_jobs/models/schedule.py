@@ -1,7 +1,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from django.db import models, router
@@ -14,20 +15,22 @@ from ..core.values import MAX_NAME_LENGTH
 from ..cron import MAX_EXPRESSION_LENGTH, Timetable
 from ..db.transactions import write_transaction
 from ..exceptions import InvalidScheduleError
-from ..scheduling.debts import Account
+from ..scheduling.debts import COLUMNS, Account
 from ..scheduling.definitions import FIELDS, Definition, Fields, read_declared
+from ..scheduling.merging import edited_fields
+from ..scheduling.timing import Timing
+from ..scheduling.turns import Turns
 from .counters import ScheduleStats
 from .edits import TracksEdits
-from .fields import ExactJSONField, KeyField, NameField, ProseField, UTCDateTimeField
-from .job import Job
+from .fields import ExactJSONField, KeyField, NameField, ProseField, SparseIndex, UTCDateTimeField
 from .options import OptionColumns, optional
+from .transitions.arming import armed
+from .transitions.backfilling import Backfilling
 from .transitions.declaring import Declaring
 from .transitions.editing import Editing
-from .transitions.firing import armed
-from .transitions.owing import OWN_COLUMNS, Owing
+from .transitions.owing import Owing
 
-_WORST_CLOCK_LAG = timedelta(minutes=15)
-_RECENT_RUNS = 10  # The very latest may have been triggered by hand.
+_TIMETABLE = ("cron", "timezone", "starts_at", "ends_at")
 
 
 def _counter(name: str) -> Any:
@@ -38,8 +41,11 @@ def _counter(name: str) -> Any:
     return property(read)
 
 
-class JobScheduleQuerySet(Declaring, Editing, Owing):  # type: ignore[override]
-    pass
+class JobScheduleQuerySet(Declaring, Editing, Backfilling, Owing):  # type: ignore[override]
+    def update(self, **changes: Any) -> int:
+        if "enabled" in changes:
+            changes.setdefault("paused_until", None)
+        return super().update(**changes)
 
 
 class JobSchedule(OptionColumns, TracksEdits):
@@ -53,6 +59,9 @@ class JobSchedule(OptionColumns, TracksEdits):
     payload = ExactJSONField(_("payload"), default=dict, blank=True)
     cron = models.CharField(_("cron"), max_length=MAX_EXPRESSION_LENGTH)
     timezone = models.CharField(_("time zone"), max_length=64, default="UTC")
+    starts_at = UTCDateTimeField(_("starts at"), null=True, blank=True)
+    ends_at = UTCDateTimeField(_("ends at"), null=True, blank=True)
+    jitter = models.FloatField(_("jitter"), null=True, blank=True)
     enabled = models.BooleanField(_("enabled"), default=True)
     allow_overlap = models.BooleanField(_("allow overlap"), default=False)
     unique_key = KeyField(_("unique key"), null=True, blank=True)
@@ -64,6 +73,7 @@ class JobSchedule(OptionColumns, TracksEdits):
     succeed_within = models.FloatField(_("succeed within"), null=True, blank=True)
 
     next_run_at = UTCDateTimeField(_("next run"), null=True, editable=False)
+    paused_until = UTCDateTimeField(_("paused until"), null=True, editable=False)
     # Tells a schedule with no times left from one that has yet to be armed.
     finished = models.BooleanField(_("finished"), default=False, editable=False)
     last_error = ProseField(_("last error"), blank=True, editable=False)
@@ -72,6 +82,13 @@ class JobSchedule(OptionColumns, TracksEdits):
     owed_since = UTCDateTimeField(null=True, editable=False)
     # When it was re-timed, or upgraded. Earlier times of its timetable were never due.
     timed_from = UTCDateTimeField(null=True, editable=False)
+
+    # Read `turns`.
+    waiting_times = ExactJSONField(null=True, editable=False)
+    backfill_total = models.IntegerField(null=True, editable=False)
+    # While it has turns: the guard that the next one waits for, or "", and the job of the last.
+    turn_guard = models.CharField(max_length=64, null=True, editable=False)  # noqa: DJ001
+    turn_job_id = models.BigIntegerField(null=True, editable=False)
 
     # What code last declared, to tell its changes from an operator's. Read `declaration`.
     declared = ExactJSONField(null=True, editable=False)
@@ -98,6 +115,8 @@ class JobSchedule(OptionColumns, TracksEdits):
             models.Index(fields=["enabled", "next_run_at"], name="cron_jobs_schedule_due"),
             models.Index(fields=["owed_since"], name="cron_jobs_schedule_owed"),
             models.Index(fields=["job_name"], name="cron_jobs_schedule_job"),
+            SparseIndex(fields=["paused_until"], name="cron_jobs_schedule_pause"),
+            SparseIndex(fields=["turn_guard"], name="cron_jobs_schedule_turn"),
         ]
 
     def __str__(self) -> str:
@@ -137,30 +156,55 @@ class JobSchedule(OptionColumns, TracksEdits):
         self.last_error = ""
         if not (stored and stored.is_watched and self.is_watched):
             self.owed_since = None
-        if stored and set(written) == {"enabled"} and self.enabled is False:
+        if self.enabled or ("enabled" in written and "paused_until" not in written):
+            self.paused_until = None
+        if stored and {*written} - {"paused_until"} == {"enabled"} and self.enabled is False:
             return
 
-        definition = self.definition()
-        self.__dict__.update(definition.stored_values())
-        if not stored and self.declared and self.declared["name"] != self.name:
-            self.declared = self.retired_at = None  # A copy, which code knows nothing of.
+        self.__dict__.update(self.definition().stored_values())
+        if not stored:  # It may be a copy.
+            self.waiting_times = self.backfill_total = self.turn_guard = None
+            if self.declared and self.declared["name"] != self.name:
+                self.declared = self.retired_at = None
 
         if self.job_name in registry.handlers or not stored or stored.job_name != self.job_name:
             self.handler_queue, self.handler_priority, *_ = registry.resolve_options(self.job_name)
+        self._settle_timing(stored)
 
-        retimed = not stored or (stored.cron, stored.timezone) != (self.cron, self.timezone)
+    def _settle_timing(self, stored: JobSchedule | None) -> None:
+        timing = self.timing
+        # What code declares is never refused here: the passing of time must not stop a deploy.
+        if not (stored and stored.timing == timing) and self._differs_from_code(Timing._fields):
+            timing.check_jitter()
+        retimed = not stored or any(
+            getattr(stored, name) != getattr(self, name) for name in _TIMETABLE
+        )
         if retimed and stored:
             # A time that has not fired goes with its timetable, unless it is late already.
             account, was_watched = stored.account, stored.is_watched and self.is_watched
             owed = account.arrears() or account.late_since(clock.now())
             self.owed_since = owed if was_watched else None
             self.timed_from = clock.now()
-        if retimed or (stored and self.is_active and not stored.is_active):
-            self.__dict__.update(armed(definition.timetable.next_after(_arming_time(stored))))
-        # Only an expression typed just now is refused: the passing of time must not stop a deploy.
-        accepted = stored and stored.cron, (self.declared or {}).get("cron")
-        if self.finished and self.cron not in accepted:
+        if not stored or retimed or (self.is_active and not stored.is_active):
+            # Now, unless this host's clock is so slow that a later time has fired already.
+            after = max(clock.now(), (stored and stored.last_fired) or clock.EARLIEST)
+            self.__dict__.update(armed(timing.run_at(timing.timetable.next_after(after))))
+        elif stored.jitter != self.jitter and stored.next_run_at:
+            self.__dict__.update(armed(timing.run_at(stored.account.next_due)))
+        if (
+            self.finished
+            and not (stored and stored.cron == self.cron)
+            and self._differs_from_code(["cron"])
+        ):
+            if timing.timetable.without_window().next_after(clock.now()):
+                raise InvalidScheduleError(
+                    "ends_at", "every time up to this end has already passed."
+                )
             raise InvalidScheduleError("cron", f"every time in {self.cron!r} has already passed.")
+
+    def _differs_from_code(self, names: Collection[str]) -> bool:
+        declared = {name: value for name, value in self.declaration.items() if name in names}
+        return not declared or bool(edited_fields(declared, vars(self)))
 
     def fields(self) -> Fields:
         return {name: getattr(self, name) for name in FIELDS}
@@ -175,9 +219,23 @@ class JobSchedule(OptionColumns, TracksEdits):
         return read_declared(self.declared, self.declared_extra)
 
     @property
+    def timing(self) -> Timing:
+        return Timing.of(self)
+
+    @property
+    def turns(self) -> Turns:
+        return Turns.read(self.waiting_times, self.backfill_total)
+
+    @cached_property
+    def last_fired(self) -> datetime | None:
+        return (
+            JobSchedule.objects.using(self._state.db).with_ids([self.pk]).last_fired().get(self.pk)
+        )
+
+    @property
     def timetable(self) -> Timetable | None:
         try:
-            return Timetable.parse(self.cron, self.timezone)
+            return self.timing.timetable
         except InvalidScheduleError:
             return None
 
@@ -193,21 +251,11 @@ class JobSchedule(OptionColumns, TracksEdits):
     @property
     def account(self) -> Account:
         covered = (getattr(self, "stats", None) or ScheduleStats()).covered
-        return Account._make([*(getattr(self, name) for name in OWN_COLUMNS), covered])
+        return Account.read([*(getattr(self, name) for name in COLUMNS), covered])
 
     @property
     def is_broken(self) -> bool:
         return bool(self.last_error) and not self.enabled
-
-
-def _arming_time(stored: JobSchedule | None) -> datetime:
-    """Now, unless this host's clock is so slow that a later time has fired already."""
-    now = clock.now()
-    if stored is None:
-        return now
-    runs = Job.objects.using(stored._state.db).filter(schedule=stored).order_by("-id")
-    recent = runs.values_list("scheduled_for", flat=True)[:_RECENT_RUNS]
-    return max([now, *(fired for fired in recent if fired and fired < now + _WORST_CLOCK_LAG)])
 
 
 _COLUMNS = {field.name for field in JobSchedule._meta.concrete_fields if not field.primary_key}

@@ -58,12 +58,12 @@ def late() -> list[Late]:
         return Q(**{f"{column}__lt": now}) & (Q(succeed_within__gt=0) | by_default)
 
     watched = JobSchedule.objects.exclude(enabled=False, last_error="").filter(retired_at=None)
-    fired = watched.filter(old_enough("owed_since")).accounts("pk", "name")
-    unfired = JobSchedule.objects.active().filter(old_enough("next_run_at")).accounts("pk", "name")
+    fired = watched.filter(old_enough("owed_since")).accounts("pk")
+    unfired = JobSchedule.objects.active().filter(old_enough("next_run_at")).accounts("pk")
     return sorted(
-        Late(since, pk, name)
-        for pk, name, *account in set(fired.union(unfired, all=True))
-        if (since := Account._make(account).late_since(now))
+        Late(since, pk, account.timing.name)
+        for pk, *columns in set(fired.union(unfired, all=True))
+        if (since := (account := Account.read(columns)).late_since(now))
     )
 
 

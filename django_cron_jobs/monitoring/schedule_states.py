@@ -46,9 +46,7 @@ def retired() -> QuerySet[JobSchedule]:
 
 
 def broken() -> QuerySet[JobSchedule]:
-    # An error also clears the next time. Saying so lets the index pass over paused schedules.
-    off = JobSchedule.objects.filter(enabled__in=[False], retired_at=None, next_run_at=None)
-    return off.exclude(last_error="").order_by("next_run_at")
+    return JobSchedule.objects.broken()
 
 
 def disabled() -> QuerySet[JobSchedule]:

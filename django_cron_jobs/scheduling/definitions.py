@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, fields
+from datetime import datetime
 from typing import Any
 
 from ..core import options, payloads, values
@@ -14,6 +15,7 @@ from ..core.states import MissedRunPolicy
 from ..core.text import abridged
 from ..cron import Timetable
 from ..exceptions import InvalidInputError, InvalidScheduleError
+from .timing import Timing, as_cron
 
 Fields = dict[str, Any]
 
@@ -33,6 +35,9 @@ class Definition:
     missed_run_policy: str
     description: str
     succeed_within: float | None
+    starts_at: datetime | None
+    ends_at: datetime | None
+    jitter: float | None
     options: Fields  # Only those that were given.
 
     @classmethod
@@ -41,14 +46,25 @@ class Definition:
         try:
             return cls._clean(given)
         except InvalidInputError as error:
-            invalid = InvalidScheduleError(error.field, error.reason)
-            invalid.add_note(f"In the schedule named {abridged(given['name'])}.")
-            raise invalid from None
+            raise _in_schedule(error, given) from None
+
+    @classmethod
+    def from_arguments(cls, given: Mapping[str, Any]) -> Definition:
+        """The same for those of `upsert`."""
+        try:
+            cron = as_cron(given["cron"], given["every"], given["at"])
+            definition = cls._clean({**given, "cron": cron})
+            Timing.of(definition).check_jitter()
+        except InvalidInputError as error:
+            raise _in_schedule(error, given) from None
+        return definition
 
     @classmethod
     def _clean(cls, given: Mapping[str, Any]) -> Definition:
-        timetable = Timetable.parse(given["cron"], given["timezone"])
-        enabled, within = given["enabled"], given["succeed_within"]
+        timetable = Timetable.parse(
+            given["cron"], given["timezone"], given["starts_at"], given["ends_at"]
+        )
+        enabled, within, jitter = given["enabled"], given["succeed_within"], given["jitter"]
         definition = cls(
             name=values.name("name", given["name"]),
             job_name=values.name("job_name", given["job_name"]),
@@ -65,6 +81,9 @@ class Definition:
                 "description", given["description"], max_length=MAX_DESCRIPTION_LENGTH
             ),
             succeed_within=None if within is None else values.seconds("succeed_within", within),
+            starts_at=timetable.starts_at,
+            ends_at=timetable.ends_at,
+            jitter=None if jitter is None else values.seconds("jitter", jitter),
             options=options.clean({key: given[key] for key in STORED}),
         )
         if definition.allow_overlap and definition.unique_key is not None:
@@ -77,7 +96,7 @@ class Definition:
 
     @property
     def timetable(self) -> Timetable:
-        return Timetable.parse(self.cron, self.timezone)
+        return Timing.of(self).timetable
 
     @property
     def fields(self) -> Fields:
@@ -86,7 +105,7 @@ class Definition:
 
     def stored_values(self) -> Fields:
         """The values to write to a row."""
-        stored = deepcopy(self.fields)
+        stored = self.fields | {"payload": deepcopy(self.payload)}
         if self.enabled is None:
             del stored["enabled"]
         return stored
@@ -95,7 +114,9 @@ class Definition:
         """The columns that remember it. What only a later release knows is left as it was."""
         declared = self.fields
         extra = {name: value for name, value in (extra_before or {}).items() if name not in FIELDS}
-        extra |= {name: value for name in _LATER if (value := declared.pop(name)) is not None}
+        for name in _LATER:
+            if (value := declared.pop(name)) is not None:
+                extra[name] = str(value) if isinstance(value, datetime) else value
         return {"declared": declared, "declared_extra": extra or None}
 
 
@@ -109,6 +130,12 @@ _FIRST = (
 )
 _LATER = [name for name in FIELDS if name not in _FIRST]
 _POLICIES = tuple(MissedRunPolicy.values)
+
+
+def _in_schedule(error: InvalidInputError, given: Mapping[str, Any]) -> InvalidScheduleError:
+    invalid = InvalidScheduleError(error.field, error.reason)
+    invalid.add_note(f"In the schedule named {abridged(given['name'])}.")
+    return invalid
 
 
 def read_declared(declared: Any, extra: Any) -> Fields:

@@ -6,8 +6,18 @@ from typing import NamedTuple
 from ..core.payloads import canonical
 from ..exceptions import InvalidScheduleError
 from .definitions import Definition, Fields
+from .timing import Timing
 
-_VALID_ONLY_TOGETHER = ({"cron", "timezone"}, {"allow_overlap", "unique_key"})
+# The narrowest first, so that as few edits as possible give way.
+_VALID_ONLY_TOGETHER = (
+    {"allow_overlap", "unique_key"},
+    {"cron", "timezone"},
+    {"starts_at", "ends_at"},
+    {"jitter"},
+    {"jitter", "cron", "timezone"},
+    {"starts_at", "ends_at", "cron", "timezone"},
+    {"jitter", "starts_at", "ends_at", "cron", "timezone"},
+)
 
 
 class Merged(NamedTuple):
@@ -34,7 +44,7 @@ def merge(before: Fields, definition: Definition, row: Fields) -> Merged:
     edited = set(edited_fields(before, row))
     if "enabled" in changes and before and not row["enabled"]:
         edited.add("enabled")  # Code had no opinion, so the pause was an operator's.
-    while obstacles := _invalid_fields(row | changes):
+    while obstacles := _obstacles(row, changes):
         changes |= {name: wanted[name] for name in obstacles}
     lost = [
         name for name in edited & changes.keys() if canonical(changes[name]) != canonical(row[name])
@@ -42,10 +52,13 @@ def merge(before: Fields, definition: Definition, row: Fields) -> Merged:
     return Merged(changes, sorted(lost))
 
 
-def _invalid_fields(row: Fields) -> set[str]:
+def _obstacles(row: Fields, changes: Fields) -> set[str]:
     """An edit that cannot stand beside the new declaration has to give way."""
     try:
-        Definition.clean(row)
+        timing = Timing.of(Definition.clean(row | changes))
+        if changes.keys() & Timing._fields:
+            timing.check_jitter()
     except InvalidScheduleError as error:
-        return next((pair for pair in _VALID_ONLY_TOGETHER if error.field in pair), {error.field})
+        groups = [each for each in (*_VALID_ONLY_TOGETHER, {error.field}) if error.field in each]
+        return next(filter(None, (group - changes.keys() for group in groups)), set())
     return set()

@@ -1,29 +1,32 @@
-"""Which of a schedule's due times runs, and which were missed."""
+"""Which of a schedule's due times run, and which were missed."""
 
-from datetime import datetime, timedelta
+from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from ..cron import Timetable
+from ..cron.timetable import TICK
 
 
 class Occurrence(NamedTuple):
-    run_for: datetime | None
+    to_run: Sequence[datetime]
     missed: tuple[datetime, datetime] | None  # The first and the last time that went unrun.
-    next_run_at: datetime | None
+    next_due: datetime | None
 
 
 def occurrence(
-    timetable: Timetable, due: datetime, now: datetime, grace: float | None
+    timetable: Timetable, due: datetime | None, now: datetime, grace: float | None, most: int = 1
 ) -> Occurrence:
-    """Only the latest due time runs, and not even that when it is over `grace` seconds old."""
-    latest, upcoming = due, timetable.next_after(due)
+    """The newest `most` due times run, and none if the latest is over `grace` seconds old."""
+    if due is None or due > now:
+        return Occurrence((), None, due)
+    times, upcoming = [due], timetable.next_after(due)
     if upcoming is not None and upcoming <= now:
-        latest = timetable.last_between(upcoming, now) or upcoming
+        times = [due, *timetable.newest_between(upcoming, now, most)][-most:]
         upcoming = timetable.next_after(now)
 
-    if grace is not None and (now - latest).total_seconds() > grace:
-        return Occurrence(None, (due, latest), upcoming)
-    if latest == due:
-        return Occurrence(due, None, upcoming)
-    last_missed = timetable.last_between(due, latest - timedelta(seconds=1)) or due
-    return Occurrence(latest, (due, last_missed), upcoming)
+    if grace is not None and (now - times[-1]).total_seconds() > grace:
+        return Occurrence((), (due, times[-1]), upcoming)
+    if times[0] == due:
+        return Occurrence(times, None, upcoming)
+    return Occurrence(times, (due, timetable.last_between(due, times[0] - TICK) or due), upcoming)

@@ -9,8 +9,10 @@ from ..core import background, clock
 from ..db.dialects import dialect_of
 from ..models import Job, JobSchedule
 from ..models.pause import paused_queues_sql
+from ..models.transitions import taking_turns
 
 _SHORTEST_PAUSE_IN_A_RACE = 0.02
+_TURNS_IN_A_TICK = 50
 
 # By hand, because the ORM has no way to join unrelated queries. The bound on each time keeps out
 # PostgreSQL's 'infinity', which Python cannot read.
@@ -22,7 +24,9 @@ _SOONEST = (
 _POLL = f"""SELECT
     (SELECT next_run_at {_ACTIVE} AND next_run_at < '9999-01-01' ORDER BY next_run_at LIMIT 1),
     ({_SOONEST.format("scheduled")}),
+    (SELECT MIN(paused_until) FROM django_cron_jobs_jobschedule WHERE paused_until < '9999-01-01'),
     ({_SOONEST.format("pending")}),
+    ({taking_turns.READY} LIMIT 1),
     (SELECT id {_ACTIVE} AND next_run_at IS NULL AND NOT finished LIMIT 1),
     EXISTS({{paused_queues}})"""
 
@@ -32,7 +36,9 @@ class Poll(NamedTuple):
 
     next_firing: datetime | None = None
     next_scheduled_job: datetime | None = None
+    next_end_of_pause: datetime | None = None
     has_pending_jobs: bool = False
+    has_turns: bool = False
     has_unarmed_schedules: bool = False
     has_paused_queues: bool = False
 
@@ -51,17 +57,18 @@ class Scheduler:
     def poll(self) -> None:
         dialect = dialect_of(Job.objects.all().db)
         sql = _POLL.format(paused_queues=paused_queues_sql(dialect))
-        [(*times, pending, unarmed, paused)] = dialect.execute(sql)
-        firing, scheduled = (each and dialect.from_column(each) for each in times)
-        self.last_poll = Poll(
-            firing, scheduled, pending is not None, unarmed is not None, bool(paused)
-        )
+        [(*times, pending, turn, unarmed, paused)] = dialect.execute(sql)
+        firing, scheduled, pause = (each and dialect.from_column(each) for each in times)
+        exists = (each is not None for each in (pending, turn, unarmed))
+        self.last_poll = Poll._make([firing, scheduled, pause, *exists, bool(paused)])
         self.has_made_work = False
 
     def fire(self) -> None:
         if background.is_behind():
             return
         now = clock.now()
+        if self.last_poll.next_end_of_pause and self.last_poll.next_end_of_pause <= now:
+            self.has_made_work |= bool(JobSchedule.objects.end_pauses(now))
         if self.last_poll.has_unarmed_schedules:
             JobSchedule.objects.arm(now)
             self.has_made_work = True
@@ -81,6 +88,13 @@ class Scheduler:
             self.is_firing_once = next(batches, None) is not None
             self._batches, self.has_made_work = batches, True
 
+    def take_turns(self) -> None:
+        if self.last_poll.has_turns and not background.is_behind():
+            now = self.stopped_at or clock.now()
+            self.has_made_work |= bool(
+                JobSchedule.objects.take_turns(now, self._pulse, _TURNS_IN_A_TICK)
+            )
+
     def promote(self) -> None:
         now = self.stopped_at or clock.now()
         if self.last_poll.next_scheduled_job and self.last_poll.next_scheduled_job <= now:
@@ -89,7 +103,7 @@ class Scheduler:
     def seconds_to_next_due(self) -> float:
         if self.has_made_work:
             return 0
-        awaited = () if self.stopped_at else self.last_poll[:2]
+        awaited = () if self.stopped_at else self.last_poll[:3]
         waits = [(instant - clock.now()).total_seconds() for instant in awaited if instant]
         # A row that stays overdue is locked by somebody else, so wait as long as it is overdue.
         pauses = [wait if wait > -_SHORTEST_PAUSE_IN_A_RACE else -wait for wait in waits]

@@ -116,6 +116,7 @@ class Supervisor:
             self.scheduler.poll,
             # Before claiming, so that this tick can run what it fires.
             self.scheduler.fire_once if self.once else self.scheduler.fire,
+            self.scheduler.take_turns,
             self.scheduler.promote,
             self.claim,
             lambda: self.maintainer.expire(self.scheduler.last_poll.has_pending_jobs),

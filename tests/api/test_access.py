@@ -7,8 +7,8 @@ from django.db import connection
 from django.test import Client
 from django.urls import resolve
 
-from django_cron_jobs import urls
-from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs import queues, urls
+from django_cron_jobs.models import Job, JobSchedule, QueuePause
 from tests import rows
 
 pytestmark = pytest.mark.django_db
@@ -23,6 +23,8 @@ ROUTES = [
     ("GET", "jobs/{job}/", "view_job", 200),
     ("POST", "jobs/{job}/cancel/", "change_job", 200),
     ("POST", "jobs/{job}/reschedule/", "change_job", 200),
+    ("POST", "backfills/nightly/", "change_jobschedule", 202),
+    ("DELETE", "backfills/nightly/", "change_jobschedule", 200),
     ("GET", "queues/", "view_job", 200),
     ("POST", "queues/pause/", "pause_queue", 200),
     ("POST", "queues/resume/", "pause_queue", 200),
@@ -32,6 +34,7 @@ ROUTES = [
 ]
 BODIES = {
     "schedules/nightly/": '{"enabled": false}',
+    "backfills/nightly/": '{"start": "2021-01-01", "end": "2021-01-02", "again": true}',
     "queues/pause/": '{"all": true}',
     "queues/resume/": '{"all": true}',
 }
@@ -43,11 +46,13 @@ TRIGGER = "/cron/schedules/nightly/trigger/"
 @pytest.fixture(autouse=True)
 def ids(db):
     rows.schedule()
+    queues.pause("mail")
+    JobSchedule.objects.backfill("nightly", "2020-01-01", "2020-01-02", again=True)
     return {"job": Job.objects.enqueue("echo").pk, "letter": rows.dead_letter().pk}
 
 
 def state():
-    return list(Job.objects.order_by("id").values()), list(JobSchedule.objects.values())
+    return [list(model.objects.order_by("id").values()) for model in (Job, JobSchedule, QueuePause)]
 
 
 def test_the_table_of_routes_is_complete():
@@ -63,7 +68,7 @@ def test_each_route_needs_staff_with_its_permission(
     def status_for(user):
         if user:
             client.force_login(user)
-        body = BODIES.get(path, "") if method != "GET" else ""
+        body = BODIES.get(path, "") if method in ("POST", "PATCH") else ""
         response = client.generic(method, f"/cron/{path.format(**ids)}", body, "application/json")
         is_json = (path, response.status_code) != ("metrics/", 200)
         assert (response["Content-Type"] == "application/json") == is_json

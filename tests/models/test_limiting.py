@@ -218,11 +218,11 @@ def test_while_one_claim_has_the_turn_another_takes_only_free_jobs():
     limited(running=2)
     Job.objects.enqueue_many("charge", [{}] * 5)
     Claimer().take()  # Which also makes the turnstile.
-    free = Job.objects.enqueue("echo")
     with transaction.atomic():
         Claimer().take()
+        in_another_connection(lambda: Job.objects.enqueue("echo"))
         in_another_connection(lambda: Job.objects.claim("second", 9))
-    assert list(Job.objects.held_by("second")) == [free]
+    assert [job.name for job in Job.objects.held_by("second")] == ["echo"]
 
 
 @on_a_server

@@ -41,6 +41,11 @@ def test_every_figure_and_names_stay_text(clock, admin_client):
         ("dead_letters",): 1,
         ("queue_depth", "default"): 0,
         ("queue_depth", AWKWARD): 2,
+        **{
+            (f"queue_{figure}", name): 0
+            for figure in ("held", "paused")
+            for name in ("default", AWKWARD)
+        },
         ("queue_lag_seconds", "default"): 0,
         ("queue_lag_seconds", AWKWARD): 7200,
         ("schedule_last_success_timestamp_seconds", AWKWARD): at("09:00").timestamp(),

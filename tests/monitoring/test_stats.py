@@ -45,10 +45,10 @@ def test_queues_agree_with_counting_every_job(seed, monkeypatch):
     assert abs(rows.ago(worst) - min(job.run_at for job in pending)).total_seconds() < 100
 
 
-def test_shallow_queues_take_two_queries_however_many_there_are(django_assert_num_queries):
+def test_shallow_queues_take_three_queries_however_many_there_are(django_assert_num_queries):
     Job.objects.bulk_create(Job(name="echo", queue=f"queue-{number}") for number in range(80))
 
-    with django_assert_num_queries(2):
+    with django_assert_num_queries(3):  # One is for the pauses.
         assert len(backlogs.queues([])) == backlogs.MOST_QUEUES
 
 

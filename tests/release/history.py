@@ -9,15 +9,18 @@ format, make another dump beside it, with DATABASE_URL naming an empty database:
     python -m django dumpdata django_cron_jobs --format jsonl -o tests/release/dump_0002.jsonl
 """
 
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from unittest import mock
 
 import time_machine
 from django.apps import apps
 
+from django_cron_jobs import Limit, job, queues
 from django_cron_jobs.core import clock, registry
 from django_cron_jobs.core.runs import Failure, Report
-from django_cron_jobs.maintenance import deploys, rescue
+from django_cron_jobs.maintenance import deploys, expiry, rescue
 from django_cron_jobs.models import Bookmark, Job, JobSchedule, Worker
 from django_cron_jobs.models.transitions.claimable import Claimable
 from django_cron_jobs.monitoring.alerts import Alerts
@@ -36,6 +39,9 @@ DECLARED = {
     "paused": {"cron": "0 12 * * *"},
     "slow": {"cron": "30,45 * * * *", "job_name": "add", "payload": {"a": 1}},
 }
+WINDOWED = {"every": 5400, "starts_at": "2026-11-02", "ends_at": "2026-11-02", "jitter": 60}
+DECLARED_LATER = DECLARED | {"windowed": WINDOWED}
+TYPED = {"amount": Decimal("1.10"), "when": [START, timedelta(days=1)]}
 TRACEBACK = 'Traceback (most recent call last):\n  File "shop/jobs.py", line 7\nValueError: boom\n'
 
 
@@ -64,10 +70,11 @@ def write():
         worker = deploy(DECLARED | {"retired": {"cron": "0 12 * * *"}}, "web-1:7:old")
         _end_a_job_in_each_way(worker, time)
         _lose(worker, time)
-        worker = deploy(DECLARED, "web-1:7:new")
+        worker = deploy(DECLARED_LATER, "web-1:7:new")
         _operate_on_schedules(worker, time)
         _fire(worker, time)
         _leave_jobs_waiting(worker, time)
+        _use_what_the_second_release_added(worker, time)
         Worker.objects.renew(worker, clock.now())
         Bookmark.objects.create(name="pruning", job_id=7)
         with mock.patch.object(Alerts, "_mail"):
@@ -148,3 +155,32 @@ def _leave_jobs_waiting(worker, time):
     _fail(Job.objects.enqueue("echo", unique_key="retrying", retry_delay=60), worker, time)
     _fail(replayed := Job.objects.enqueue("echo", unique_key="again", max_attempts=1), worker, time)
     replayed.replay()
+
+
+def _use_what_the_second_release_added(worker, time):
+    schedules = JobSchedule.objects
+    schedules.upsert("once", job_name="echo", at="2026-11-02 06:00", succeed_within=60)
+    schedules.upsert("resting", job_name="echo", cron="0 5 * * *")
+    schedules.set_enabled("resting", False, until=START + timedelta(hours=12))
+    schedules.upsert("books", job_name="echo", every=86_400, missed_run_policy="run-all")
+    schedules.backfill("books", "2026-10-29", "2026-10-31")
+    schedules.take_turns(clock.now())
+
+    typed = Job.objects.enqueue("echo", TYPED, unique_key="typed", start_within=86_400 * 7)
+    _end(_start(typed, worker), time, "snoozed", snooze=60)
+    Job.objects.enqueue("echo", unique_key="expired", start_within=1)
+    time.shift(2)
+    expiry.expire_batch(clock.now())
+    Job.objects.enqueue("echo", unique_key="held", queue="mail")
+    queues.pause("mail", until=START + timedelta(hours=12))
+    with limited_handler():
+        Job.objects.enqueue_many("charge", [{"account": 7}] * 3)
+        for claim in Job.objects.claim(worker.name, 3, Claimable(["charge"])):
+            _end(claim, time)
+
+
+@contextmanager
+def limited_handler():
+    with mock.patch.dict(registry.handlers):
+        job("charge", limit=Limit("gateway", rate="2/h", per="account"))(lambda account: None)
+        yield

@@ -21,13 +21,17 @@ SIGNATURES = {
     "Snooze": "(delay)",
     "queues.pause": "(*names, all=False, until=None)",
     "queues.resume": "(*names, all=False)",
-    "cron.next_run": "(expression, timezone, after)",
+    "cron.next_run": "(expression, timezone, after, *, starts_at=None)",
     "health.check": "()",
-    "models.JobSchedule.objects.upsert": "(name, *, job_name, cron, payload=None, timezone='UTC', "
+    "models.JobSchedule.objects.upsert": "(name, *, job_name, cron=None, every=None, at=None, "
+    "payload=None, timezone='UTC', "
     "enabled=None, unique_key=None, allow_overlap=False, missed_run_policy='run-once', "
     "description='', queue=None, priority=None, max_attempts=None, retry_delay=None, timeout=None, "
-    "succeed_within=None, start_within=None)",
-    "models.JobSchedule.objects.set_enabled": "(name, enabled)",
+    "start_within=None, succeed_within=None, starts_at=None, ends_at=None, jitter=None)",
+    "models.JobSchedule.objects.upsert_many": "(schedules)",
+    "models.JobSchedule.objects.backfill": "(name, start, end, *, again=False)",
+    "models.JobSchedule.objects.stop_catching_up": "(name)",
+    "models.JobSchedule.objects.set_enabled": "(name, enabled, *, until=None)",
     "models.JobSchedule.objects.remove": "(name)",
     "models.JobSchedule.objects.trigger": "(name)",
     "models.JobSchedule.objects.fire_due": "(now=None)",
@@ -66,7 +70,8 @@ OPTIONS = {
     "timeout": 3600,
     "start_within": 0,
 }
-HANDLER_OPTIONS = {"fresh_process": False, "limit": None, "retry_on": None, "max_retry_delay": 3600}
+HANDLER_OPTIONS = {"fresh_process": False, "max_retry_delay": 3600}
+HANDLER_OBJECTS = "limit retry_on"
 USING_ALSO_TAKES = "run_at delay unique_key"
 
 BASE_CLASSES = {
@@ -94,7 +99,8 @@ ATTRIBUTES = {
     "JobSchedule": "name job_name cron payload timezone enabled unique_key allow_overlap "
     "missed_run_policy description queue priority max_attempts retry_delay timeout next_run_at "
     "finished last_error retired_at last_run_at last_result last_duration last_success_at "
-    "run_count fail_count consecutive_failures jobs succeed_within start_within",
+    "run_count fail_count consecutive_failures jobs succeed_within start_within starts_at "
+    "ends_at jitter paused_until",
     "Job": "id name payload queue priority unique_key max_attempts retry_delay timeout status "
     "attempts run_at created_at started_at finished_at resolved_at duration schedule "
     "schedule_name scheduled_for skipped_until worker cancel_requested result last_error history "
@@ -111,7 +117,7 @@ ATTRIBUTES = {
 VALUES = {
     "status": "scheduled pending processing completed failed cancelled skipped",
     "outcome": "completed failed timeout crashed lost interrupted cancelled snoozed",
-    "missed_run_policy": "run-once skip",
+    "missed_run_policy": "run-once skip run-all",
     "worker state": "running draining stopped lost",
     "health": "ok degraded down",
     "health reason": "database_unreachable no_worker overdue_schedules dead_letters "
@@ -151,8 +157,9 @@ SUBCOMMANDS = {
     "show": {"--json": False},
     "trigger": {"--json": False, "--wait": False, "--timeout": None},
     "enable": {"--json": False},
-    "disable": {"--json": False},
-    "next": {"--json": False, "--timezone": "UTC", "--count": 5},
+    "disable": {"--json": False, "--until": None},
+    "backfill": {"--json": False, "--again": False, "--stop": False},
+    "next": {"--json": False, "--timezone": "UTC", "--count": 5, "--starts-at": None},
     "dlq": {"--json": False, "--limit": 50},
     "replay": {"--json": False, "--job": None, "--all": False},
     "resolve": {"--json": False, "--job": None, "--all": False},
@@ -178,6 +185,7 @@ ROUTES = {
     "schedules": ("GET", "schedules/"),
     "schedule": ("GET, PATCH", "schedules/<name>/"),
     "trigger": ("POST", "schedules/<name>/trigger/"),
+    "backfill": ("POST, DELETE", "backfills/<name>/"),
     "jobs": ("GET", "jobs/"),
     "job": ("GET", "jobs/<id>/"),
     "cancel": ("POST", "jobs/<id>/cancel/"),
@@ -198,11 +206,12 @@ PARAMETERS = {
 _SCHEDULE = (
     "name description job_name cron timezone enabled next_run_at last_run_at last_result "
     "last_duration last_success_at last_error run_count fail_count consecutive_failures finished "
-    "retired_at late late_since"
+    "retired_at late late_since paused_until"
 )
 _ONE_SCHEDULE = (
     f"{_SCHEDULE} payload allow_overlap unique_key missed_run_policy queue priority max_attempts "
-    "retry_delay timeout succeed_within start_within late_cause late_job"
+    "retry_delay timeout succeed_within start_within late_cause late_job starts_at ends_at "
+    "jitter waiting_times backfill"
 )
 _JOB = (
     "id name status queue priority attempts unique_key schedule scheduled_for created_at run_at "
@@ -256,6 +265,7 @@ DOCUMENTS = {
     "jobs resolve --all": "resolved",
     "jobs pause --queue mail": "pauses",
     "jobs pause --queue mail > pauses": "queue all until",
+    "jobs backfill nightly --stop": "count",
     "jobs prune": "deleted",
     "jobs health": _HEALTH,
     "jobs health --local": "status reasons workers",

@@ -67,7 +67,7 @@ def test_the_documented_steps_move_a_project_that_declares_schedules(db, tmp_pat
     empty_the_tables()
 
     call_command("migrate", verbosity=0)
-    assert JobSchedule.objects.count() == len(history.DECLARED)  # In the way of the dump's.
+    assert JobSchedule.objects.count() == len(history.DECLARED_LATER)  # In the way of the dump's.
     JobSchedule.objects.all().delete()
     call_command("loaddata", str(file), verbosity=0)
 

@@ -22,7 +22,7 @@ from django.urls import get_resolver, reverse
 import django_cron_jobs
 from django_cron_jobs import health, signals
 from django_cron_jobs.cli.console import Exit
-from django_cron_jobs.core import conf, registry
+from django_cron_jobs.core import conf, options, registry
 from django_cron_jobs.handlers import decorators
 from django_cron_jobs.models import Job, JobAttempt, JobSchedule, Worker
 from django_cron_jobs.monitoring import alerts
@@ -85,6 +85,11 @@ def test_a_handler_has_the_promised_methods_and_options():
         registry.resolve_options("promised")._asdict()
         == promised.OPTIONS | promised.HANDLER_OPTIONS
     )
+    assert options.OPTIONS.keys() == {
+        *promised.OPTIONS,
+        *promised.HANDLER_OPTIONS,
+        *promised.HANDLER_OBJECTS.split(),
+    }
     taken = {*promised.OPTIONS, *promised.USING_ALSO_TAKES.split()}
     assert decorators.EnqueueOptions.__optional_keys__ == taken
 

@@ -140,6 +140,7 @@ class BaseJobAdmin(BaseAdmin):
             "is_active": job.status in ACTIVE,
             "no_taker": explanations.no_taker(job) if job.status == Status.PENDING else "",
             "outdated": outdated,
+            "backfill": schedule and explanations.backfill_of(job, schedule, access),
             "run_now_url": (
                 access.schedules.url("run_now", job.schedule_id)
                 if outdated and access.schedules.can_change

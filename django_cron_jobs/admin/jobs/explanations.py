@@ -9,6 +9,7 @@ from django.utils.translation import ngettext
 from ...core import options, registry
 from ...core.options import Resolved
 from ...core.states import WAITING
+from ...cron import instants
 from ...models import Job, JobSchedule, Worker
 from ...monitoring import holds
 from .. import display
@@ -147,3 +148,15 @@ def options_of(job_name: str, row: Job | JobSchedule) -> Resolved:
 
 def _code(text: str) -> str:
     return format_html("<code>{}</code>", text)
+
+
+def backfill_of(job: Job, schedule: JobSchedule, access: Access) -> dict[str, str] | None:
+    """The form that offers to run the times for which a skipped row stands."""
+    timetable, first = schedule.timetable, job.scheduled_for
+    if not (job.status == Status.SKIPPED and first and timetable and access.schedules.can_change):
+        return None
+    return {
+        "url": access.schedules.url("backfill", schedule.pk),
+        "start": instants.spell(first, timetable.zone),
+        "end": instants.spell(job.skipped_until or first, timetable.zone),
+    }

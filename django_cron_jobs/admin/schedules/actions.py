@@ -1,9 +1,11 @@
 """What an operator can do to schedules, from a row's button or for a selection."""
 
 from collections.abc import Callable
+from datetime import datetime
 
+from django import forms
 from django.contrib import admin, messages
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
@@ -15,6 +17,7 @@ from ...models import Job, JobSchedule
 from ...models.schedule import JobScheduleQuerySet
 from .. import display
 from ..base import BaseAdmin
+from ..fields import DeadlineField
 from ..jobs import explanations
 from .differences import differences, fingerprint
 
@@ -27,7 +30,8 @@ class Refused(Exception):
 
 class ScheduleActions(BaseAdmin):
     actions = ["run_now", "disable", "enable"]
-    buttons = (*actions, "reset")
+    buttons: tuple[str, ...] = (*actions, "reset")
+    views = {"pause_until": "<int:pk>/pause-until/"}
 
     @admin.action(description=_("Run selected schedules now"), permissions=["change"])
     def run_now(self, request: HttpRequest, schedules: JobScheduleQuerySet) -> None:
@@ -69,14 +73,18 @@ class ScheduleActions(BaseAdmin):
         self.warn_of_each(request, warnings)
 
     @admin.action(description=_("Disable selected schedules"), permissions=["change"])
-    def disable(self, request: HttpRequest, schedules: JobScheduleQuerySet) -> None:
+    def disable(
+        self, request: HttpRequest, schedules: JobScheduleQuerySet, until: datetime | None = None
+    ) -> None:
         jobs, caveats = self.access(request).jobs, list[str]()
 
         def pause(schedule: JobSchedule) -> str:
-            if not (schedule.enabled or schedule.is_broken):
+            if not (schedule.enabled or schedule.is_broken or until != schedule.paused_until):
                 raise Refused(gettext("it is already disabled."))
-            JobSchedule.objects.set_enabled(schedule.name, False)
-            self.record(request, [schedule], gettext("Disabled."))
+            JobSchedule.objects.set_enabled(schedule.name, False, until=until)
+            end = {"time": display.time_text(until)} if until else {}
+            entry = gettext("Paused until %(time)s.") % end if until else gettext("Disabled.")
+            self.record(request, [schedule], entry)
             active = Job.objects.filter(status__in=ACTIVE, schedule=schedule).only("name", "status")
             for job in active.order_by("id")[:1]:
                 wording = gettext(
@@ -88,10 +96,23 @@ class ScheduleActions(BaseAdmin):
                 caveats.append(
                     format_html(wording, job=jobs.link(job), name=schedule, status=status)
                 )
-            return format_html(gettext("Disabled “{name}”."), name=schedule)
+            done = (
+                gettext("Paused “{name}” until {time}.") if until else gettext("Disabled “{name}”.")
+            )
+            return format_html(done, name=schedule, **end)
 
         self._for_each(request, schedules, pause)
         self.warn_of_each(request, caveats)
+
+    def pause_until_view(self, request: HttpRequest, pk: int) -> HttpResponse:
+        schedule, form = self.object_to_change(request, pk), forms.Form(request.POST or None)
+        form.fields["until"] = DeadlineField()
+        if not form.is_valid():
+            title = gettext("Pause “%(name)s”") % {"name": schedule}
+            lead = gettext("It resumes by itself. The times in between are not run.")
+            return self.form_page(request, title, form, gettext("Pause"), lead=lead)
+        self.disable(request, JobSchedule.objects.filter(pk=pk), form.cleaned_data["until"])
+        return self.go_back(request)
 
     @admin.action(description=_("Enable selected schedules"), permissions=["change"])
     def enable(self, request: HttpRequest, schedules: JobScheduleQuerySet) -> None:

@@ -1,6 +1,7 @@
 """How a schedule differs from its declaration in code."""
 
 import json
+from datetime import datetime
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
@@ -57,6 +58,8 @@ def contrast(name: str, one: Any, other: Any, *, reveal: bool = False) -> tuple[
 def _as_text(name: str, value: Any, reveal: bool) -> str:
     if value is None or value == "":
         return gettext("(not set)")
+    if isinstance(value, datetime):
+        return str(value)  # As a declaration has it.
     if isinstance(value, float):
         return durations.spell(value)
     if name == "payload" or not isinstance(value, str):

@@ -1,4 +1,5 @@
 from copy import copy
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from django import forms
@@ -11,7 +12,8 @@ from ...core import registry
 from ...core import values as checks
 from ...core.options import OPTIONS, STORED
 from ...core.text import tidy
-from ...cron import Timetable
+from ...cron import Timetable, instants
+from ...cron.zones import read_zone
 from ...exceptions import InvalidInputError
 from ...models import JobSchedule
 from ...scheduling import definitions
@@ -33,6 +35,13 @@ else:
 _FROM_THE_JOB = _("Leave empty to use the job's own.")
 
 
+def _bound(label: Any, remark: Any) -> forms.CharField:
+    example = _("Such as 2027-01-15 or 2027-01-15 09:30, in the schedule's zone.")
+    help_text = format_lazy("{} {}", example, remark)
+    widget = forms.TextInput({"class": "vTextField"})
+    return forms.CharField(label=label, required=False, widget=widget, help_text=help_text)
+
+
 class ScheduleForm(_ModelForm):
     """Saves only the fields that were edited, so that a stale form undoes nobody's change."""
 
@@ -41,6 +50,9 @@ class ScheduleForm(_ModelForm):
         label=_("Payload"), required=False, help_text=_("The job's keyword arguments, as JSON.")
     )
 
+    starts_at = _bound(_("Starts at"), _("An interval counts from here."))
+    ends_at = _bound(_("Ends at"), _("A date alone includes that day."))
+
     class Meta:
         model = JobSchedule
         fields = definitions.FIELDS
@@ -48,7 +60,7 @@ class ScheduleForm(_ModelForm):
             name: DurationField if OPTIONS[name].clean is checks.seconds else WholeNumberField
             for name in STORED
             if not isinstance(OPTIONS[name].default, str)
-        } | {"succeed_within": DurationField}
+        } | dict.fromkeys(["succeed_within", "jitter"], DurationField)
         widgets = {
             "description": forms.Textarea({"class": "vLargeTextField", "rows": 2}),
             "cron": forms.TextInput(CODE | {"placeholder": "0 3 * * *"}),
@@ -57,9 +69,13 @@ class ScheduleForm(_ModelForm):
         }
         help_texts = {
             "cron": _(
-                "Minute, hour, day of month, month, day of week. A sixth field in front is seconds."
+                "Minute, hour, day of month, month, day of week. A sixth field in front is "
+                "seconds. Or an interval, such as “every 90 minutes”, or one date and time."
             ),
             "timezone": _("Type a city to search."),
+            "jitter": _(
+                "Such as 5m. Every run starts later by a fixed part of this, to spread the load."
+            ),
             "allow_overlap": _(
                 "Start a run even while the one before is still waiting or running."
             ),
@@ -78,6 +94,10 @@ class ScheduleForm(_ModelForm):
         self.shown: dict[str, str] = {}
         if self.instance.pk:
             self.shown = {name: self.data.get(f"shown-{name}", stored[name]) for name in stored}
+        timetable = self.instance.timetable
+        for name in "starts_at", "ends_at":
+            if isinstance(bound := self.initial.get(name), datetime):
+                self.initial[name] = instants.spell(bound, timetable.zone if timetable else UTC)
         for field in self.fields.values():
             # Or Back would put the old values into a new page, where they would pass for edits.
             field.widget.attrs["autocomplete"] = "off"
@@ -109,6 +129,19 @@ class ScheduleForm(_ModelForm):
     def clean_timezone(self) -> str:
         with as_validation_error():
             return Timetable.parse("* * * * *", self.cleaned_data["timezone"]).timezone
+
+    def clean_starts_at(self) -> datetime | None:
+        return self._clean_bound("starts_at")
+
+    def clean_ends_at(self) -> datetime | None:
+        return self._clean_bound("ends_at")
+
+    def _clean_bound(self, name: str) -> datetime | None:
+        if not (typed := self.cleaned_data[name]):
+            return None
+        with as_validation_error():
+            zone = read_zone(self.cleaned_data.get("timezone", self.instance.timezone))
+            return instants.parse(name, typed, zone, is_end=name == "ends_at")
 
     def clean_description(self) -> str:
         return str(self.cleaned_data["description"]).replace("\r\n", "\n")

@@ -22,6 +22,7 @@ from ..dashboard import charts
 from ..paging import UncountedList
 from . import preview
 from .actions import ScheduleActions
+from .catching_up import CatchingUp
 from .differences import differences, fingerprint, is_declared
 from .form import ScheduleForm
 from .rows import LARGE_COLUMNS, ScheduleRow
@@ -69,9 +70,10 @@ def _folded(*fields: str) -> Any:
     return {"fields": list(fields), "classes": ["collapse"]}
 
 
-class JobScheduleAdmin(ScheduleActions):
+class JobScheduleAdmin(ScheduleActions, CatchingUp):
     form = ScheduleForm
-    views = {"preview": "preview/"}
+    views = {"preview": "preview/", **ScheduleActions.views, **CatchingUp.views}
+    buttons = (*ScheduleActions.buttons, *CatchingUp.buttons)
     list_display = ["name", "timing", "next_run", "results", "controls"]
     list_filter = [StateFilter]
     list_per_page = 25
@@ -83,6 +85,7 @@ class JobScheduleAdmin(ScheduleActions):
         (None, {"fields": ["name", "description", "enabled"]}),
         (_("What"), {"fields": ["job_name", "handler", "payload"]}),
         (_("When"), {"fields": ["cron", "timezone", "next_runs"]}),
+        (_("Start, end and jitter"), _folded("starts_at", "ends_at", "jitter")),
         (
             _("Overlaps, missed runs and lateness"),
             _folded("allow_overlap", "unique_key", "missed_run_policy", "succeed_within"),
@@ -122,8 +125,9 @@ class JobScheduleAdmin(ScheduleActions):
         for title, options in super().get_fieldsets(request, obj):
             fields: Any = options["fields"]
             changes = {"fields": [swaps.get(name, name) for name in fields]}
-            if edited.intersection(fields):
-                changes["classes"] = []  # Unfolded, so that the mark on the field shows.
+            has_window = obj and "jitter" in fields and (obj.starts_at or obj.ends_at or obj.jitter)
+            if edited.intersection(fields) or has_window:
+                changes["classes"] = []  # Unfolded, so that the mark or the value shows.
             fieldsets.append((title, {**options, **changes}))
         return fieldsets
 
@@ -137,14 +141,15 @@ class JobScheduleAdmin(ScheduleActions):
 
     @admin.display(description=_("Next runs"))
     def next_runs(self, schedule: JobSchedule) -> str:
-        runs = preview.next_runs(schedule.cron, schedule.timezone)
-        return format_html('<div id="cron-preview" aria-live="polite">{}</div>', runs)
+        runs = preview.next_runs(vars(schedule))
+        return format_html(
+            '<div id="cron-preview" aria-live="polite" data-name="{}">{}</div>', schedule.name, runs
+        )
 
     def preview_view(self, request: HttpRequest) -> HttpResponse:
         if not (self.has_view_or_change_permission(request) or self.has_add_permission(request)):
             raise PermissionDenied
-        typed = request.GET
-        return HttpResponse(preview.next_runs(typed.get("cron", ""), typed.get("timezone", "")))
+        return HttpResponse(preview.next_runs(request.GET))
 
     def render_change_form(
         self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any

@@ -2,35 +2,69 @@
 
 import inspect
 import re
+from collections.abc import Mapping
 from importlib.util import find_spec
+from typing import Any
 
 from django.template.loader import render_to_string
+from django.utils.text import capfirst
 
-from ...core import clock, registry
-from ...cron import Timetable
-from ...exceptions import InvalidScheduleError
+from ...core import clock, durations, registry
+from ...core.text import tidy
+from ...cron import Timetable, instants
+from ...cron.rules import Every, Once
+from ...exceptions import InvalidInputError
 from ...handlers.commands import CommandHandler
+from ...scheduling.timing import Timing
 
 PREVIEWED_RUNS = 5
 
 _CYCLES = (60, 60, 24, 31, 12, 7)  # Of each field, from the second to the day of the week.
 
 
-def next_runs(cron: str, timezone: str) -> str:
+def next_runs(typed: Mapping[str, Any]) -> str:
+    """For the fields of a Timing, as they are typed or stored."""
     context: dict[str, object] = {}
-    if cron.strip():
-        try:
-            timetable = Timetable.parse(cron, timezone.strip() or "UTC")
-        except InvalidScheduleError as error:
-            context = {"error": error.reason}
-        else:
-            runs = timetable.upcoming(clock.now(), PREVIEWED_RUNS)
+    try:
+        if timing := _read_timing(typed):
+            timetable = timing.timetable
+            timing.check_jitter()
             context = {
-                "runs": runs,
+                "runs": timetable.upcoming(clock.now(), PREVIEWED_RUNS),
                 "zone": timetable.zone,
-                "words": in_words(timetable.expression),
+                "words": _describe(timetable),
+                "offset": timing.name and timing.offset.total_seconds(),
             }
+    except InvalidInputError as error:
+        context = {"error": error.reason}
     return render_to_string("django_cron_jobs/next_runs.html", context)
+
+
+def _read_timing(typed: Mapping[str, Any]) -> Timing | None:
+    given = [typed.get(name) for name in Timing._fields]
+    timing = Timing._make(
+        [(tidy(each) if isinstance(each, str) else each) or None for each in given]
+    )
+    jitter: Any = timing.jitter
+    if isinstance(jitter, str):
+        jitter = durations.parse("jitter", jitter)
+    tidied = timing._replace(
+        name=timing.name or "", timezone=timing.timezone or "UTC", jitter=jitter
+    )
+    return tidied if timing.cron else None
+
+
+def _describe(timetable: Timetable) -> str:
+    match timetable.rule:
+        case Every(period=period):
+            words = f"Every {durations.in_words(period.total_seconds())}"
+        case Once():
+            words = "Once"
+        case _:
+            words = in_words(timetable.expression)
+    bounds = {"from": timetable.starts_at, "until": timetable.ends_at}.items()
+    window = [f"{word} {instants.spell(at, timetable.zone)}" for word, at in bounds if at]
+    return capfirst(", ".join(filter(None, [words, " ".join(window)])))
 
 
 def in_words(expression: str) -> str:

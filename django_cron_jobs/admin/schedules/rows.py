@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from ...models import Job, JobSchedule
 from ...monitoring import lateness, stats
@@ -61,13 +62,28 @@ class ScheduleRow:
         if timetable and state in (State.ACTIVE, State.OVERDUE):
             headline = badge if state == State.OVERDUE else display.relative(due)
             return display.two_lines(headline, display.time(due, timetable.zone))
+        if state == State.DISABLED and (until := self.schedule.paused_until):
+            zone = timetable.zone if timetable else None
+            return display.two_lines(badge, format_html(_("until {}"), display.time(until, zone)))
         return badge
+
+    def catching_up(self) -> str:
+        regular, backfill, total = self.schedule.turns
+        if total:
+            done = total - len(backfill)
+            words = _("Backfill: %(done)d of %(total)d begun.") % {"done": done, "total": total}
+            return display.bar(done, total, words)
+        wording = ngettext(
+            "%d time waits for its turn.", "%d times wait for their turn.", len(regular)
+        )
+        return wording % len(regular) if regular else ""
 
     def outcome(self) -> str:
         """The last result, unless it is out of date."""
-        if self.late:
-            return display.two_lines(display.badge("overdue", _("Late")), self.why_late())
-        return self.last_result()
+        late = self.late and display.two_lines(display.badge("overdue", _("Late")), self.why_late())
+        waiting = self.catching_up()
+        aside = waiting and format_html('<span class="cron-aside">{}</span>', waiting)
+        return format_html("{}{}", late or self.last_result(), aside)
 
     def last_result(self) -> str:
         schedule = self.schedule

@@ -14,12 +14,11 @@ from django.db.models import Case, F, QuerySet, When
 
 from ...db import bulk
 from ...db.transactions import PrimaryQuerySet, write_transaction
-from ...scheduling.debts import Account
+from ...scheduling.debts import COLUMNS, Account
 
 if TYPE_CHECKING:
     from ..schedule import JobSchedule  # noqa: F401
 
-OWN_COLUMNS = Account._fields[:-1]
 # ScheduleStats.covered, for the database.
 _COVERED = Case(
     When(stats__covered_as_of=F("stats__last_success_at"), then="stats__covered_until"),
@@ -30,7 +29,7 @@ _COVERED = Case(
 class Owing(PrimaryQuerySet["JobSchedule"]):
     def accounts(self, *first: str) -> QuerySet[Any, Any]:
         """Rows of the `first` columns, followed by those of an Account."""
-        return self.annotate(covered=_COVERED).values_list(*first, *OWN_COLUMNS, "covered")
+        return self.annotate(covered=_COVERED).values_list(*first, *COLUMNS, "covered")
 
     def credit_successes(self) -> int:
         """For one batch of the schedules whose oldest debt is paid. Returns how many."""
@@ -40,10 +39,9 @@ class Owing(PrimaryQuerySet["JobSchedule"]):
         if not covered:
             return 0
         with write_transaction(self.db):
-            rows = self.with_ids(covered).lock_unless_busy().values_list("pk", *OWN_COLUMNS)
+            rows = self.with_ids(covered).lock_unless_busy().values_list("pk", *COLUMNS)
             changes = {
-                pk: {"owed_since": Account._make([*own, covered[pk]]).arrears()}
-                for pk, *own in rows
+                pk: {"owed_since": Account.read([*own, covered[pk]]).arrears()} for pk, *own in rows
             }
             bulk.update(self, changes)
         return len(changes)

@@ -3,9 +3,10 @@
 {
     const TYPING_PAUSE = 200;
     const previewUrl = document.currentScript.dataset.previewUrl;
-    const [job, cron, zone, preview] = ["id_job_name", "id_cron", "id_timezone", "cron-preview"].map(
-        (id) => document.getElementById(id),
-    );
+    const [job, preview] = ["id_job_name", "cron-preview"].map((id) => document.getElementById(id));
+    const timing = ["name", "cron", "timezone", "starts_at", "ends_at", "jitter"]
+        .map((name) => document.getElementById(`id_${name}`))
+        .filter(Boolean);
     let timer;
     let asking;
 
@@ -18,7 +19,10 @@
     async function showNextRuns() {
         asking?.abort();
         const { signal } = (asking = new AbortController());
-        const query = new URLSearchParams({ cron: cron.value, timezone: zone.value });
+        const query = new URLSearchParams({
+            name: preview.dataset.name,
+            ...Object.fromEntries(timing.map((field) => [field.name, field.value])),
+        });
         try {
             const response = await fetch(`${previewUrl}?${query}`, { redirect: "error", signal });
             const html = response.ok ? await response.text() : "";
@@ -41,8 +45,7 @@
         job.addEventListener("change", describeJob);
         describeJob();
     }
-    if (cron && zone && preview) {
-        cron.addEventListener("input", afterTyping);
-        zone.addEventListener("input", afterTyping);
+    if (preview) {
+        timing.forEach((field) => field.addEventListener("input", afterTyping));
     }
 }

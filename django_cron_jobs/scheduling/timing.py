@@ -1,0 +1,85 @@
+"""When a schedule fires: at each time of its timetable, and later by its jitter."""
+
+import hashlib
+from datetime import date, datetime, timedelta
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from ..core import clock, durations, values
+from ..cron import Timetable, instants
+from ..cron.timetable import TICK
+from ..exceptions import InvalidInputError, InvalidScheduleError
+
+_GAPS_CHECKED = 100
+
+
+class Timing(NamedTuple):
+    """These columns of a schedule, which may be unchecked."""
+
+    name: str
+    cron: str
+    timezone: str
+    starts_at: datetime | None
+    ends_at: datetime | None
+    jitter: float | None
+
+    @classmethod
+    def of(cls, schedule: object) -> "Timing":
+        return cls._make([getattr(schedule, name) for name in cls._fields])
+
+    @property
+    def timetable(self) -> Timetable:
+        return Timetable.parse(self.cron, self.timezone, self.starts_at, self.ends_at)
+
+    @property
+    def offset(self) -> timedelta:
+        """Stored times depend on this formula, so it must be the same in every release."""
+        if not (self.jitter and values.is_seconds(self.jitter)):
+            return timedelta(0)
+        share = int.from_bytes(hashlib.sha256(self.name.encode()).digest()[:8])
+        return timedelta(milliseconds=share * int(self.jitter * 1000) >> 64)
+
+    def run_at(self, due: datetime | None) -> datetime | None:
+        return due and due + self.offset
+
+    def due_for(self, run_at: datetime | None) -> datetime | None:
+        """The reverse. The first release arms a row with no regard for its jitter or its window."""
+        if not (run_at and (self.jitter or self.starts_at or self.ends_at)):
+            return run_at
+        return self.timetable.next_after(run_at - self.offset - TICK)
+
+    def check_jitter(self) -> None:
+        """Only for what is being written: the answer depends on the date."""
+        if self.jitter and (first := self.timetable.next_after(clock.now())):
+            gap = _shortest_gap(self.timetable, first)
+            if gap and self.jitter > gap:
+                raise InvalidScheduleError(
+                    "jitter",
+                    f"{durations.spell(self.jitter)} is more than the {durations.spell(gap)} "
+                    f"between two times of {self.cron!r}.",
+                )
+
+
+@lru_cache(maxsize=256)
+def _shortest_gap(timetable: Timetable, first: datetime) -> float | None:
+    times = [first, *timetable.upcoming(first, _GAPS_CHECKED)]
+    return min(
+        ((later - earlier).total_seconds() for earlier, later in pairwise(times)), default=None
+    )
+
+
+def as_cron(cron: Any, every: object, at: object) -> Any:
+    """`every` and `at` are shorthand."""
+    given = [name for name, value in locals().items() if value is not None]
+    if len(given) != 1:
+        found = f", not {' and '.join(given)}" if given else ""
+        raise InvalidInputError("cron", f"give exactly one of cron, every and at{found}.")
+    if every is not None:
+        length = every if isinstance(every, str) else values.seconds("every", every)
+        return f"@every {length}" if isinstance(length, str) else f"@every {length:f}s"
+    if isinstance(at, datetime):
+        return f"@at {instants.write(at)}"
+    if at is not None and not isinstance(at, str | date):
+        raise InvalidInputError("at", f"{at!r} is not a datetime.")
+    return cron if at is None else f"@at {at}"
