@@ -57,8 +57,8 @@ class BaseAdmin(ModelAdmin):
 
     def route(self, route: str, name: str, view: pages.View) -> URLPattern:
         name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
-        guarded: Any = self.admin_site.admin_view(view)
-        guarded.model_admin = self  # As Django's own views have it.
+        guarded = self.admin_site.admin_view(view)
+        vars(guarded)["model_admin"] = self  # As Django's own views have it.
         return path(route, guarded, name=name)
 
     def post_route(self, route: str, action_name: str) -> URLPattern:

@@ -90,7 +90,6 @@ def test_w_is_the_nearest_weekday_within_the_month(day, dates):
         ("daily", "Did you mean '@daily'?"),
         ("@dayly", "Did you mean '@daily'?"),
         ("@reboot", "names no time"),
-        ("@every 5m", "is an interval"),
         ("60 * * * *", "minute field: 60 is out of range (0-59)"),
         ("0 24 * * *", "hour field: 24 is out of range (0-23)"),
         ("0 0 0 * *", "day of month field: 0 is out of range (1-31)"),

@@ -165,7 +165,7 @@ def test_routes_have_the_promised_names_paths_and_methods(client):
         captured = {"name": "7"} if "<name>" in path else {"job_id": 7} if "<id>" in path else {}
         url = reverse(f"django_cron_jobs:{name}", kwargs=captured)
         assert url == "/cron/" + re.sub("<.*>", "7", path)
-        assert client.delete(url)["Allow"] == methods
+        assert client.put(url)["Allow"] == methods
 
 
 def test_lists_take_the_promised_parameters(admin_client):

@@ -8,7 +8,7 @@ from django.utils.translation import ngettext
 
 from ...core import options, registry
 from ...core.options import Resolved
-from ...core.states import WAITING
+from ...core.states import WAITING, Status
 from ...cron import instants
 from ...models import Job, JobSchedule, Worker
 from ...monitoring import holds

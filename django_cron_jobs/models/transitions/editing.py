@@ -27,10 +27,8 @@ if TYPE_CHECKING:
     from ..schedule import JobSchedule
 
 _WORST_CLOCK_LAG = timedelta(minutes=15)
-_TAKEN_OVER = {
-    "retired_at": None,
-    "declared": None,
-}  # By the caller, when no code declares it any more.
+# By the caller, when no code declares it any more.
+_TAKEN_OVER = {"retired_at": None, "declared": None}
 
 
 class Editing(PrimaryQuerySet["JobSchedule"]):
@@ -66,6 +64,8 @@ class Editing(PrimaryQuerySet["JobSchedule"]):
         if not apps.ready:
             registry.declare(definition)
             return self.model(**columns)
+        if enabled is not None:
+            columns["paused_until"] = None
         with write_transaction(self.db):
             schedule, _ = self.update_or_create(name=name, defaults=columns)
             if schedule.retired_at:
