@@ -123,7 +123,8 @@ def no_limit_is_exceeded(evidence):
     """An attempt counts until its end or its rescue, and a start is a claim."""
     accounts = {job.id: job.account for job in evidence.jobs}
     for account in set(accounts.values()) - {None}:
-        rows = [row for row in evidence.attempts if accounts[row.job] == account and row.started_at]
+        begun = (row for row in evidence.attempts if row.started_at)
+        rows = [row for row in begun if accounts.get(row.job) == account]
         for row in rows:
             instant = row.started_at + CLOCK_ERROR
             running = [
@@ -133,7 +134,7 @@ def no_limit_is_exceeded(evidence):
             ]
             if len(running) > MOST_RUNNING:
                 yield f"account {account} had the jobs {running} running at {row.started_at:.2f}"
-        claims = [claim for claim in evidence.claims if accounts[claim.job] == account]
+        claims = [claim for claim in evidence.claims if accounts.get(claim.job) == account]
         for first in claims:
             end = first.since + 1 - CLOCK_ERROR
             started = [
@@ -163,7 +164,8 @@ def no_due_time_has_two_jobs(evidence):
 @rule
 def every_due_time_is_run_or_skipped(evidence):
     for name, instant, jobs, skips in due_times(evidence):
-        if not (jobs or skips) and instant > evidence.watches[name].created_by:
+        watch = evidence.watches[name]
+        if not (jobs or skips or watch.created_after < instant <= watch.created_by):
             yield f"{name} at {instant} has neither a job nor a skip"
 
 
@@ -180,8 +182,21 @@ def schedules_fire_only_at_due_times(evidence):
         if watch := evidence.watches.get(job.schedule):
             first, last = _span(job)
             on_the_beat = first % watch.period == last % watch.period == watch.offset
-            if not (on_the_beat and watch.created_after < first <= last):
+            if not (on_the_beat and watch.owed_after < first <= last):
                 yield f"job {job.id} of {job.schedule} stands for {first} to {last}"
+
+
+@rule
+def waiting_times_all_run_in_order(evidence):
+    """Those of a backfill, and under run-all the regular ones."""
+    by_schedule = _grouped(evidence.jobs, "schedule")
+    for name, watch in evidence.watches.items():
+        backfilled = [job for job in by_schedule[name] if job.scheduled_for <= watch.created_after]
+        regular = [job for job in by_schedule[name] if job not in backfilled and watch.runs_all]
+        for jobs in backfilled, regular:
+            times = [job.scheduled_for for job in sorted(jobs, key=lambda job: job.id)]
+            if times != sorted(times) or any(job.status == "skipped" for job in jobs):
+                yield f"{name} has {[(job.scheduled_for, job.status) for job in jobs]}"
 
 
 @rule
@@ -198,7 +213,7 @@ def due_times(evidence):
     for name, watch in evidence.watches.items():
         rows = [(job, *_span(job)) for job in by_schedule[name]]
         end = max([watch.in_force_until, *(last for _, _, last in rows)])
-        for instant in range(math.floor(watch.created_after) + 1, math.floor(end) + 1):
+        for instant in range(math.floor(watch.owed_after) + 1, math.floor(end) + 1):
             if instant % watch.period == watch.offset:
                 covering = [job for job, first, last in rows if first <= instant <= last]
                 jobs = [job.id for job in covering if job.status != "skipped"]

@@ -14,6 +14,7 @@ from django_cron_jobs import queues
 from django_cron_jobs.models import Job, JobSchedule
 
 from . import evidence
+from .plan import JITTER
 
 PATIENCE = 60  # Seconds without any progress.
 BACKLOG = 1000  # The most that a round finds waiting.
@@ -54,13 +55,17 @@ class Drill:
         JobSchedule.objects.upsert(
             schedule.name,
             job_name="chaos",
-            cron=schedule.cron,
+            **schedule.timetable,
+            jitter=schedule.jitter,
             payload=schedule.work.payload,
             max_attempts=schedule.work.max_attempts,
             allow_overlap=schedule.allow_overlap,
             missed_run_policy=schedule.missed_run_policy,
         )
         self.created[schedule] = before, time.time()
+        if seconds := schedule.backfilled * schedule.period:
+            span = (datetime.fromtimestamp(each, UTC) for each in (before - seconds, before))
+            JobSchedule.objects.backfill(schedule.name, *span)
 
     def storm(self):
         self.wait_for_zero(self.workers_starting, "workers to start")
@@ -143,11 +148,12 @@ class Drill:
             self.absences.append(evidence.Absence(pid, since, until))
 
     def settle(self):
-        """Let the schedules catch up, pause them, and let the queue empty."""
+        """Let the schedules catch up, end them, and let the queue empty."""
         self.in_force_until = time.time()
-        end = datetime.fromtimestamp(self.in_force_until, UTC)
+        end = datetime.fromtimestamp(self.in_force_until + JITTER, UTC)
         self.wait_for_zero(JobSchedule.objects.filter(next_run_at__lte=end).count, "due schedules")
-        persist(lambda: JobSchedule.objects.update(enabled=False))
+        persist(lambda: JobSchedule.objects.update(next_run_at=None, finished=True))
+        self.wait_for_zero(self.times_waiting, "times to have their turn")
         active = Job.objects.filter(status__in=["scheduled", "pending", "processing"])
         self.wait_for_zero(active.count, "jobs to end")
 
@@ -157,6 +163,10 @@ class Drill:
 
     def workers_starting(self):
         return sum("Schedules  " not in seat.process.output for seat in self.crew.seats)
+
+    def times_waiting(self):
+        waiting = JobSchedule.objects.values_list("waiting_times", flat=True)
+        return sum(len(times) for kinds in waiting for times in kinds or ())
 
     def jobs_too_many(self):
         backlog = Job.objects.filter(status="pending", schedule_name="").count()
@@ -186,7 +196,14 @@ class Drill:
 
     def gather_evidence(self):
         watches = {
-            each.name: evidence.Watch(each.period, each.offset, *instants, self.in_force_until)
+            each.name: evidence.Watch(
+                each.period,
+                each.offset,
+                *instants,
+                self.in_force_until,
+                runs_all=each.missed_run_policy == "run-all",
+                backfilled=each.backfilled,
+            )
             for each, instants in self.created.items()
         }
         with connection.cursor() as cursor:

@@ -81,6 +81,12 @@ class Watch(NamedTuple):
     created_after: float
     created_by: float
     in_force_until: float
+    runs_all: bool = False
+    backfilled: int = 0  # Periods, before it was created.
+
+    @property
+    def owed_after(self):
+        return self.created_after - self.backfilled * self.period
 
 
 @dataclass

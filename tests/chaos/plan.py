@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from datetime import UTC, datetime
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -124,6 +125,9 @@ SLOW = Work(seconds=1.5, priority=1)
 SLOW_ONCE = SLOW._replace(max_attempts=1)
 
 
+JITTER = 0.9
+
+
 class Schedule(NamedTuple):
     """Due at each second of the epoch that leaves `offset` when divided by `period`."""
 
@@ -133,10 +137,15 @@ class Schedule(NamedTuple):
     work: Work = Work()
     allow_overlap: bool = False
     missed_run_policy: str = "run-once"
+    is_interval: bool = False
+    jitter: float | None = None
+    backfilled: int = 0  # Periods, before it was created.
 
     @property
-    def cron(self):
-        return f"{self.offset}-59/{self.period} * * * * *"
+    def timetable(self):
+        if self.is_interval:
+            return {"every": self.period, "starts_at": datetime.fromtimestamp(self.offset, UTC)}
+        return {"cron": f"{self.offset}-59/{self.period} * * * * *"}
 
 
 class Round(NamedTuple):
@@ -179,7 +188,10 @@ def draw_schedule(form, dice, number):
         offset=dice.randrange(period),
         work=dice.choices(kinds, [84, 10, 4, 2])[0],
         allow_overlap=number % 2 == 0,
-        missed_run_policy="skip" if number % 3 == 0 else "run-once",
+        missed_run_policy=("skip", "run-once", "run-all")[number % 3],
+        is_interval=number % 4 < 2,
+        jitter=JITTER if number % 5 < 2 else None,
+        backfilled=8 if number % 7 in (1, 2) else 0,
     )
 
 

@@ -161,6 +161,14 @@ DAMAGE = {
         "off the beat": lambda night: change(night.jobs[3], scheduled_for=16.5),
         "before it existed": lambda night: change(night.jobs[3], scheduled_for=6),
     },
+    checker.waiting_times_all_run_in_order: {
+        "skipped under run-all": lambda night: night.watches.update(
+            tick=night.watches["tick"]._replace(runs_all=True)
+        ),
+        "backfilled backwards": lambda night: [
+            change(night.jobs[n], scheduled_for=-n) for n in (3, 5)
+        ],
+    },
     checker.each_run_is_counted_once: {
         "counted twice": lambda night: night.run_counts.update(tick=3),
     },
