@@ -232,6 +232,7 @@ class Migration(migrations.Migration):
             field=models.CharField(
                 choices=[
                     ("recording", "the database refuses its results"),
+                    ("claiming", "the database refuses its claims"),
                     ("children", "its child processes do not start"),
                     ("receivers", "its signal receivers have fallen behind"),
                     ("console", "its log handlers or its console have fallen behind"),

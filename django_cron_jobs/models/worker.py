@@ -29,6 +29,7 @@ class Stall(models.TextChoices):
     """Why a worker that is alive cannot run or record jobs."""
 
     RECORDING = "recording", _("the database refuses its results")
+    CLAIMING = "claiming", _("the database refuses its claims")
     CHILDREN = "children", _("its child processes do not start")
     RECEIVERS = "receivers", _("its signal receivers have fallen behind")
     CONSOLE = "console", _("its log handlers or its console have fallen behind")

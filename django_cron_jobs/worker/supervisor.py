@@ -61,7 +61,7 @@ class Supervisor:
         self.scheduler = Scheduler(self.maintainer.follow_deploys, self.lease.renew_if_due)
         self.publisher, self.stalls = Publisher(self.pool), Stalls()
         self.pinger = Pinger(self.lease, self.pool)
-        self.found_no_work = False
+        self.found_no_work = self.is_refused_claims = False
         self.grace_ends_at = math.inf
 
     def run(self) -> None:
@@ -137,7 +137,9 @@ class Supervisor:
         if scheduler.last_poll.has_paused_queues:
             self.claimer.recall_paused()
         may_find_work = scheduler.last_poll.has_pending_jobs or scheduler.has_made_work
+        self.is_refused_claims = True  # Unless the next line returns.
         found_none = not may_find_work or self.claimer.fill(scheduler.stopped_at) == 0
+        self.is_refused_claims = False
         self.found_no_work = found_none and not (
             scheduler.has_made_work or self.claimer.is_unsettled
         )
@@ -185,6 +187,7 @@ class Supervisor:
         self.worker.stall = self.stalls.judge(
             {
                 Stall.RECORDING: self.completer.last_error is not None,
+                Stall.CLAIMING: self.is_refused_claims,
                 Stall.CHILDREN: self.pool.cannot_start_children,
                 Stall.RECEIVERS: background.receivers.is_behind,
                 Stall.CONSOLE: background.console.is_behind,
@@ -195,6 +198,7 @@ class Supervisor:
             # Before every step, because several that each wait for a lock could outlast a lease.
             heart_beats = heart_beats and self.database.attempt(self.lease.renew_if_due)
             self.database.attempt(step)
+        self.is_refused_claims &= heart_beats  # Otherwise it is an outage, which shows by itself.
         return self.database.end_round() or self.idle_pause()
 
     def idle_pause(self) -> float:

@@ -109,7 +109,7 @@ def test_what_is_past_max_allowed_packet_is_stored_shorter(own_server, fleet):
 
 @only_on("sqlite")
 def test_a_full_disk_shows_as_a_stall_and_the_worker_recovers(fleet):
-    jobs = Job.objects.enqueue_many("be_long", [{"output": 450}] * 30, max_attempts=1)
+    jobs = Job.objects.enqueue_many("be_long", [{"output": 5000}] * 30, max_attempts=1)
     connection.cursor().execute("VACUUM")
     ledger.open_gate("disk-is-full")
     imports = [*HANDLERS, "tests.worker.quirks.small_disk"]
@@ -139,6 +139,24 @@ def test_a_result_that_is_always_refused_holds_up_no_other(fleet):
 
     wait_for_status(poison, "completed")
     assert worker.stop() == 0
+
+
+@only_on("sqlite")
+def test_a_worker_whose_claims_are_refused_shows_as_stalled(fleet):
+    job = Job.objects.enqueue("echo")
+    connection.cursor().execute(
+        "CREATE TRIGGER refuse BEFORE UPDATE ON django_cron_jobs_job "
+        "BEGIN SELECT RAISE(ABORT, 'no'); END"
+    )
+    try:
+        fleet.start(cron_jobs=SHORT_LEASE)
+        problem = wait_until(lambda: [p for p in health.check().problems if p.workers])[0]
+    finally:
+        connection.cursor().execute("DROP TRIGGER refuse")
+
+    assert "the database refuses its claims" in str(problem)
+    wait_for_status(job, "completed")
+    wait_until(lambda: health.check().status == "ok")
 
 
 def server_connections():
