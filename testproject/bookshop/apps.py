@@ -24,7 +24,8 @@ class BookshopConfig(AppConfig):
         JobSchedule.objects.upsert(
             "sync-stock",
             job_name="stock.sync",
-            cron="*/30 * * * *",
+            every=timedelta(minutes=90),
+            jitter=timedelta(minutes=5),
             payload={"supplier": "Paper & Spine", "api_key": "not-a-real-key"},
             description="The supplier's API is flaky, so this often needs a retry.",
         )
@@ -41,5 +42,6 @@ class BookshopConfig(AppConfig):
             cron="0 3 * * *",
             timezone="America/Sao_Paulo",
             payload={"top": 3},
+            missed_run_policy="run-all",
         )
         JobSchedule.objects.upsert("clear-sessions", job_name="clearsessions", cron="@daily")

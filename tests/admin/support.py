@@ -42,7 +42,8 @@ class Page(HTMLParser):
         elif tag == "button" or kind == "submit":
             label = attributes.get("aria-label") or (tag == "input" and attributes["value"])
             form = self.forms.get(attributes.get("form"), self.form)
-            self.buttons.append([label, attributes.get("formaction", self.action), form])
+            own = {name: attributes.get("value", "")} if tag == "button" and name else {}
+            self.buttons.append([label, attributes.get("formaction", self.action), own, form])
             self.pending = None if label else "button"
         elif tag == "input" and name and (kind != "checkbox" or "checked" in attributes):
             self.form[name] = attributes.get("value", "on" if kind == "checkbox" else "")
@@ -60,7 +61,9 @@ class Page(HTMLParser):
 
     def press(self, label, **changes):
         """Submit the button's form. A change to None leaves a field out, as unticking does."""
-        [(url, form)] = [(url, form) for each, url, form in self.buttons if each == label]
+        [(url, form)] = [
+            (url, form | own) for each, url, own, form in self.buttons if each == label
+        ]
         data = {name: value for name, value in (form | changes).items() if value is not None}
         return Page(self.operator, self.operator.client.post(url, data, follow=True))
 

@@ -66,7 +66,9 @@ def test_view_permission_only_looks(operator_with, ids):
 
     for path in every_page():
         if not path.endswith(("add/", "delete/")):
-            targets = {url for _, url, form in viewer.open(path).buttons if form and "next" in form}
+            targets = {
+                url for _, url, _, form in viewer.open(path).buttons if form and "next" in form
+            }
             assert not targets, path
     for model, action, pk in [
         ("jobschedule", "run_now", ids["schedule"]),

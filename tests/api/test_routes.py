@@ -307,3 +307,26 @@ def test_only_a_waiting_job_is_rescheduled(api):
     assert api("POST", path)["status"] == "pending"
     testing.drain()
     assert "it is completed" in api("POST", path, status=409)["error"]
+
+
+def test_a_backfill_is_begun_followed_and_stopped(clock, api):
+    rows.schedule(jitter=60)
+    span = {"start": "2027-01-10", "end": "2027-01-12"}
+    assert "start" in api("POST", "backfills/nightly/", {"end": "2027-01-12"}, 400)["error"]
+    assert "again" in api("POST", "backfills/nightly/", span | {"again": "no"}, 400)["error"]
+
+    assert api("POST", "backfills/nightly/", span, 202) == {"count": 3}
+    testing.tick()
+
+    assert api("GET", "schedules/nightly/")["backfill"] == {"total": 3, "remaining": 2}
+    assert api("DELETE", "backfills/nightly/") == {"count": 2}
+    assert api("GET", "schedules/nightly/")["backfill"] is None
+
+
+def test_a_pause_can_have_an_end(clock, api):
+    rows.schedule()
+    pause = {"enabled": False, "until": "2027-01-14T00:00:00Z"}
+    assert api("PATCH", "schedules/nightly/", pause)["paused_until"] == pause["until"]
+    past = pause | {"until": "2020-01-01T00:00:00Z"}
+    assert "in the past" in api("PATCH", "schedules/nightly/", past, 400)["error"]
+    assert api("PATCH", "schedules/nightly/", {"enabled": True})["paused_until"] is None

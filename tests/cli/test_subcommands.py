@@ -329,3 +329,20 @@ def test_pause_and_resume_say_what_they_did_and_what_they_did_not():
     assert {
         jobs(*each).status for each in (["pause"], ["pause", "--all", "--until", "2001-01-01"])
     } == {2}
+
+
+def test_backfill_counts_its_times_and_can_be_stopped(clock):
+    rows.schedule()
+    assert "either START and END" in jobs("backfill", "nightly", "2027-01-10").err
+    assert "in the future" in jobs("backfill", "nightly", "2027-01-10", "2027-02-01").err
+    assert jobs("backfill", "nightly", "2027-01-10", "2027-01-12", "--json").json == {"count": 3}
+    assert "0 of 3 begun" in jobs("show", "nightly").out
+    assert "3 time(s) not run" in jobs("backfill", "nightly", "--stop").out
+
+
+def test_disable_takes_an_end_and_next_an_interval(clock):
+    rows.schedule()
+    paused = jobs("disable", "nightly", "--until", "2h", "--json").json
+    assert paused["paused_until"] == "2027-01-13T10:00:00Z"
+    grid = jobs("next", "every 90 minutes", "--starts-at", "2027-01-13 07:00", "--json").json
+    assert [each[11:16] for each in grid["next"][:2]] == ["08:30", "10:00"]

@@ -2,7 +2,7 @@
 
 import time
 
-from django_cron_jobs import Limit, Snooze, job
+from django_cron_jobs import Limit, Snooze, current_job, job
 from tests.sandbox import ledger
 
 gateway = Limit("gateway", running=2, per="account")
@@ -35,3 +35,10 @@ def export(due):
     ledger.write("exported", type=type(due).__name__)
     if len(ledger.read("exported")) < 3:
         raise Snooze(0)
+
+
+@job("close", retry_delay=0)
+def close():
+    ledger.write("closing", due=current_job().scheduled_for.timestamp())
+    ledger.wait_at_gate()
+    ledger.write("closed", due=current_job().scheduled_for.timestamp())

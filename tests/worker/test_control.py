@@ -1,4 +1,4 @@
-"""Limits, pauses, snoozes and expiry under real workers."""
+"""Limits, pauses, snoozes, expiry and catching up under real workers."""
 
 from collections import Counter
 from datetime import date, timedelta
@@ -8,11 +8,12 @@ import pytest
 from django.db import connection
 
 from django_cron_jobs import queues
-from django_cron_jobs.models import Job, Start
+from django_cron_jobs.core import clock
+from django_cron_jobs.models import Job, JobSchedule, Start
 from django_cron_jobs.monitoring import holds
 from tests.fleet import wait_for_status, wait_until
 from tests.sandbox import ledger
-from tests.worker.support import outcomes, with_options
+from tests.worker.support import SHORT_LEASE, outcomes, with_options
 
 pytestmark = pytest.mark.usefixtures("once_for_both")
 LIMITED = {"SANDBOX_IMPORTS": ["tests.worker.limited"]}
@@ -42,6 +43,31 @@ def test_three_workers_never_exceed_a_limit(fleet):
     starts = sorted(Start.objects.values_list("at", flat=True))
     assert len(starts) == 50
     assert min(map(sub, starts[10:], starts)) >= timedelta(seconds=0.3)
+
+
+def test_three_workers_catch_up_in_order_though_one_is_killed(fleet):
+    hour = timedelta(hours=1)
+    newest = clock.now().replace(microsecond=0) - hour / 2
+    times = [newest - n * hour for n in reversed(range(30))]
+    JobSchedule.objects.upsert(
+        "books", job_name="close", every=hour, starts_at=times[15], missed_run_policy="run-all"
+    )
+    JobSchedule.objects.update(next_run_at=times[15])
+    JobSchedule.objects.backfill("books", times[0], times[14])
+    doomed = fleet.start(cron_jobs=SHORT_LEASE, **LIMITED)
+    wait_until(lambda: ledger.read("closing"))
+    for _ in range(3):
+        fleet.start(concurrency=2, cron_jobs=SHORT_LEASE, **LIMITED)
+
+    doomed.kill()
+    wait_until(lambda: len(ledger.read("closing")) == 2, "the rescue")
+    ledger.open_gate()
+
+    wait_until(lambda: Job.objects.filter(status="completed").count() == 30)
+    in_turn = [due.timestamp() for due in times[15:] + times[:15]]
+    assert [(each["event"], each["due"]) for each in ledger.read()[1:]] == [
+        (event, due) for due in in_turn for event in ("closing", "closed")
+    ]
 
 
 def test_a_worker_says_why_a_job_is_held_and_lets_it_expire(fleet):

@@ -1,6 +1,6 @@
 """A measure takes the plan and yields figures. Its docstring gives the method."""
 
-from .enqueuing import enqueue, notify
+from .enqueuing import enqueue, notify, upserts
 from .footprint import idle, memory, payloads
 from .growth import growth, obstructed, probe
 from .limits import limits
@@ -18,6 +18,7 @@ MEASURES = {
         punctuality,
         latency,
         enqueue,
+        upserts,
         idle,
         memory,
         payloads,

@@ -36,6 +36,25 @@ def enqueue(plan):
     yield ratio(label, server, us["bulk"], us["single"], ("at least", 10))
 
 
+def upserts(plan):
+    """10,000 schedules are created and then retimed: by a loop over `upsert`, and at once."""
+    count, server = plan.size(10_000), plan.server
+    steps = {"Create": 3, "Retime": 4}
+
+    def sample(trial):
+        return {
+            f"{step} {way}": trial.call("time_upserts", count, way, hour, way == "many")
+            for way in ("loop", "many")
+            for step, hour in steps.items()
+        }
+
+    [us] = plan.interleave(server, [ours()], sample)
+    for step in steps:
+        many, loop = us[f"{step} many"], us[f"{step} loop"]
+        yield Figure(f"{step} {count:,} with `upsert_many`", server, many, " s")
+        yield ratio(f"{step}: to a loop over `upsert`", server, many, loop, ("at most", 0.1))
+
+
 def notify(plan):
     """What PostgreSQL's NOTIFY costs concurrent enqueuers, whose commits it makes take turns."""
     each = plan.size(400)

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from django.db import connection, models
 
+from django_cron_jobs.core import clock
 from django_cron_jobs.models import Job, JobSchedule, Worker
 from django_cron_jobs.monitoring import lateness
 from tests import rows
@@ -64,6 +65,35 @@ def test_an_edit_and_a_pause_survive(release, today, is_rollback):
         row = JobSchedule.objects.get()
         assert (row.cron, row.timeout, row.enabled) == ("0 4 * * *", 5, False)
         assert row.description == description
+
+
+def test_after_a_rollback_what_the_release_disabled_resumes(release, today):
+    later = {
+        "interval": {"every": 1},
+        "one-off": {"at": "2090-01-01"},
+        "run-all": {"cron": "* * * * * *", "missed_run_policy": "run-all"},
+        "paused": {"every": 1},
+    }
+    declared = [{"name": name, "job_name": "echo"} | each for name, each in later.items()]
+    today.run_once(schedules=declared)
+    JobSchedule.objects.set_enabled("paused", False)
+    JobSchedule.objects.filter(name="interval").update(priority=7)
+
+    worker = release.start(schedules=[EVERY_SECOND])
+    wait_until(JobSchedule.objects.filter(name="pulse", stats__run_count__gt=0).exists)
+    rows.schedule("by-hand", cron="@every 1s")
+    wait_until(JobSchedule.objects.filter(name="by-hand", enabled=False).exists)
+    assert worker.stop() == 0
+    upgraded_at = clock.now()
+    today.start(schedules=declared)
+
+    since = Job.objects.filter(created_at__gt=upgraded_at)
+    for name in "interval", "run-all", "by-hand":
+        wait_until(since.filter(schedule_name=name, status="completed").exists)
+    assert not since.filter(scheduled_for__lt=upgraded_at).exclude(schedule_name="pulse")
+    assert since.filter(schedule_name="interval").first().priority == 7
+    assert [row.name for row in JobSchedule.objects.filter(enabled=False)] == ["paused"]
+    assert JobSchedule.objects.get(name="one-off").next_run_at.year == 2090
 
 
 def test_side_by_side_they_share_the_work_and_agree_on_declarations(release, today):

@@ -97,3 +97,21 @@ def add_minutely_schedules(count):
     instants = (first + (number - first) % 60 for number in range(count))
     add_schedules((datetime.fromtimestamp(each, UTC) for each in instants), "{0.second} * * * * *")
     return first
+
+
+def time_upserts(count, prefix, hour, at_once):
+    schedules = [
+        {"name": f"{prefix}-{n}", "job_name": NAME, "cron": f"{n % 60} {hour} * * *"}
+        | {"payload": {"number": n}}
+        for n in range(count)
+    ]
+    started = time.monotonic()
+    if at_once:
+        JobSchedule.objects.upsert_many(schedules)
+    else:
+        for each in schedules:
+            JobSchedule.objects.upsert(**each)
+    seconds = time.monotonic() - started
+    stored = JobSchedule.objects.filter(name__startswith=prefix, cron__endswith=f" {hour} * * *")
+    assert stored.count() == count
+    return seconds
