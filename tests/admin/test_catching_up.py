@@ -15,13 +15,12 @@ def test_the_form_takes_an_interval_and_dates_in_the_schedules_zone(operator):
     page = operator.look_at(schedule(timezone="Asia/Tokyo"))
     typed = {"cron": " Every 90 Minutes", "starts_at": "2027-01-14 09:00", "ends_at": "2027-01-20"}
 
-    page = page.press("Save and continue editing", jitter="5m", **typed)
+    page.press("Save", jitter="5m", **typed)
 
     row = stored()
     assert (row.cron, row.starts_at, row.jitter) == ("@every 1h30m", at("00:00", 14), 300)
     assert at("14:59:59", 20) <= row.ends_at < at("15:00", 20)
-    assert page.offers("Save"), page.text
-    page.press("Save", description="Only this")
+    operator.look_at(row).press("Save", description="Only this")
     assert (stored().timing, stored().next_run_at) == (row.timing, row.next_run_at)
 
 
