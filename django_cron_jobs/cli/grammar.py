@@ -4,7 +4,7 @@ from argparse import REMAINDER, SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any
 
-from . import arguments, dead_letters, jobs, probe, queues, schedules
+from . import arguments, dead_letters, importing, jobs, probe, queues, schedules
 from .console import Console
 
 Action = Callable[[Console, Namespace], None]
@@ -15,8 +15,8 @@ _DEADLINE = "Such as 2h or '2027-01-15 09:30'."
 def add_subcommands(parser: ArgumentParser) -> None:
     subparsers = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
 
-    def add(name: str, action: Action, summary: str) -> ArgumentParser:
-        subparser = subparsers.add_parser(name, help=summary, description=summary)
+    def add(name: str, action: Action, summary: str, to: Any = subparsers) -> ArgumentParser:
+        subparser: ArgumentParser = to.add_parser(name, help=summary, description=summary)
         subparser.set_defaults(action=action)
         subparser.add_argument("--json", action="store_true", help="Print one JSON document.")
         _accept_djangos_options(subparser)
@@ -97,6 +97,19 @@ def add_subcommands(parser: ArgumentParser) -> None:
     health.add_argument(
         "--local", action="store_true", help="Ask only whether a worker on this host is alive."
     )
+
+    summary = "Turn another scheduler's entries into code to paste."
+    importer = subparsers.add_parser("import", help=summary, description=summary)
+    sources = importer.add_subparsers(dest="source", required=True, metavar="SOURCE")
+    crontab = add("crontab", importing.from_crontab, "Read a crontab.", to=sources)
+    crontab.add_argument("file", metavar="FILE", help="Or - for stdin.")
+    crontab.add_argument("--timezone", metavar="ZONE", help="Cron's zone. Default: UTC.")
+    crontab.add_argument("--system", action="store_true", help="The file has a user column.")
+    celery = add("celery", importing.from_celery, "Read Celery beat's entries.", to=sources)
+    celery.add_argument("--app", metavar="MODULE", help="As for `celery --app`.")
+    for source in crontab, celery:
+        source.add_argument("--apply", action="store_true", help="Write the schedules, paused.")
+        source.add_argument("--enable", action="store_true", help="With --apply: start them.")
 
 
 def _accept_djangos_options(subparser: ArgumentParser) -> None:

@@ -1,0 +1,81 @@
+"""Celery tasks as jobs. The job publishes the task, and Celery's workers run it."""
+
+from functools import cache
+from typing import Any, Unpack
+from uuid import NAMESPACE_URL, uuid5
+
+from celery import Celery, current_app
+
+from .core import options, registry, values
+from .core.options import OPTIONS, HandlerOptions
+from .core.payloads import Payload
+from .core.runs import current_job
+from .exceptions import PermanentError, did_you_mean
+from .handlers import decorators
+from .handlers.decorators import JobFunction
+
+__all__ = ["register_task"]
+
+# Not all that apply_async takes: with `link`, whoever edits a schedule could run any task.
+_ROUTING = (
+    *("queue", "exchange", "routing_key", "priority", "headers", "delivery_mode", "countdown"),
+    *("expires", "time_limit", "soft_time_limit", "ignore_result"),
+)
+
+
+def register_task(name: str, **given: Unpack[HandlerOptions]) -> JobFunction[..., str]:
+    """Register a handler that publishes the Celery task of that name, and returns the task's id."""
+
+    def publish(args: Any = (), kwargs: Payload | None = None, **routing: Any) -> str:
+        if run := current_job():
+            # The same for every attempt. A run started by hand has no due time.
+            firing = f"{run.schedule_name}@{run.scheduled_for or run.id}"
+            routing["task_id"] = str(uuid5(NAMESPACE_URL, firing))
+        return str(_loaded_app().signature(name, args, kwargs).apply_async(**routing).id)
+
+    publish.__doc__ = 'Publishes to Celery, with a payload such as {"args": [3], "queue": "mail"}.'
+    chosen = {"max_attempts": 10, "timeout": 60.0} | options.clean(given, OPTIONS)
+    return decorators.publish(CeleryHandler(values.name("name", name), publish, chosen))
+
+
+class CeleryHandler(registry.Handler):
+    @property
+    def origin(self) -> str:
+        return f"the Celery task {self.name}"
+
+    def misfit(self, payload: Payload) -> str | None:
+        problem = problem_with(payload)
+        return problem and f"The payload does not fit the Celery task {self.name}: {problem}"
+
+
+def problem_with(payload: object) -> str | None:
+    if not isinstance(payload, dict):
+        return 'it is not like {"args": [3], "kwargs": {"full": true}}.'
+    for key, value in payload.items():
+        if key == "args" and not isinstance(value, list | tuple):
+            return "args is not a list."
+        if key in ("kwargs", "headers") and not isinstance(value, dict | None):
+            return f"{key} is not a dict."
+        if key not in (known := ("args", "kwargs", *_ROUTING)):
+            return f"{key!r} is not one of {', '.join(known)}.{did_you_mean(key, known)}"
+    return None
+
+
+def project_app() -> Celery | None:
+    """Where no app was made, Celery makes one up, which would publish to a broker on localhost."""
+    app = current_app._get_current_object()
+    return None if app.main == "default" and not app.conf.broker_url else app
+
+
+def _loaded_app() -> Celery:
+    if (app := project_app()) is None:
+        raise PermanentError("No Celery app is loaded. Import yours in the project's __init__.py.")
+    load_tasks(app)
+    return app
+
+
+@cache
+def load_tasks(app: Celery) -> None:
+    """As beat does: a task's module may choose its queue, and add to the schedule."""
+    app.loader.import_default_modules()
+    app.finalize()

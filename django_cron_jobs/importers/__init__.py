@@ -1,0 +1,1 @@
+"""Reading the schedules of another scheduler, for `jobs import`."""

@@ -1,0 +1,177 @@
+"""Follows a command line to the one management command that it runs, without running anything."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from ...core import durations
+from ...core.text import abridged
+from ..plan import CannotMove
+from . import launchers
+from .syntax import Step, steps
+from .words import ASSIGNMENT, UNKNOWN, Variables, shown
+
+_MAX_LAUNCHERS = 20
+
+_SETTING_UP = {"cd", "pushd", "popd", "umask", "ulimit", "export", "set", "deactivate"}
+_ACTIVATING = re.compile(r"(\.|source) (.*/)?activate( |$)|workon |(conda|pyenv) activate ")
+_LOADING = {".", "source", "unset"}
+_REPORTING = {"echo", "printf", "date", "logger", "true", ":"}
+_LOGGING = {"logger", "tee", "ts", "cat", "systemd-cat", "cronolog", "rotatelogs"}
+
+_LOG = re.compile(r"^/dev/|^/proc/|(\b|_|sys|cron)log(s|file|dir)?(\b|[_0-9])|\.(out|err)$", re.I)
+_DATA = re.compile(r"\.(jsonl?|[ct]sv|xml|ya?ml|sql|dump|html?|ics|rss|pdf|prom|[gx]z|zip)$", re.I)
+
+
+@dataclass
+class Call:
+    command: str = ""
+    args: list[str] = field(default_factory=list)
+    timeouts: list[float] = field(default_factory=list)
+    locks: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)  # How the line set it up, and logged it.
+
+
+def follow(line: str, variables: Mapping[str, str]) -> Call:
+    reader = _Reader(Variables(variables))
+    reader.read(line)
+    if not reader.call.command:
+        raise CannotMove("It runs no management command.")
+    return reader.call
+
+
+class _Reader:
+    def __init__(self, variables: Variables) -> None:
+        self.variables = variables
+        self.call = Call()
+        self.launchers = 0
+
+    def read(self, script: str) -> None:
+        for step in filter(None, steps(script)):
+            if step.ends_group or step.joint == "&":
+                self.variables.doubt_assignments()
+            redirections = [(how, self.variables.text(where)) for how, where in step.redirections]
+            self._take(step)
+            for how, where in redirections:
+                _require_log(how, shown(where))
+                self.call.dropped += [] if how.endswith("&") else [f"{how} {shown(where)}"]
+
+    def _take(self, step: Step) -> None:
+        assignments = list(takewhile(ASSIGNMENT.match, step.words))
+        typed = step.words[len(assignments) :]
+        words = [each for word in typed for each in self.variables.fields(word)]
+        for assignment in assignments:
+            self.variables.assign(assignment)
+        self.call.dropped += map(shown, assignments)
+        if assignments and (words or step.joint in ("|", "||")):  # They may not last.
+            self.variables.doubt_assignments()
+        if not words:
+            return
+        name, text = launchers.program(words[0]) or words[0], shown(" ".join(words))
+
+        if step.joint == "|":
+            _require_logger(name, words)
+        elif name in _REPORTING or (name == "exit" and (self.call.command or step.joint == "||")):
+            pass
+        elif step.joint == "||":
+            raise CannotMove(f"It runs {abridged(text, 60)} after a failure.")
+        elif name == "export":
+            for word in typed[1:]:
+                if ASSIGNMENT.match(word):
+                    self.variables.assign(word)
+                self.variables.in_doubt |= not re.fullmatch(r"\w+(=.*)?", word)
+        elif name in _SETTING_UP or _ACTIVATING.match(text):
+            pass
+        elif name in _LOADING:
+            self.variables.in_doubt = True
+        else:
+            self._launch(words)
+            return
+        self.call.dropped.append(f"| {text}" if step.joint == "|" else text)
+
+    def _launch(self, words: list[str]) -> None:
+        """Pass through each launcher, as far as a script or the command itself."""
+        rest = words
+        while not _is_django(rest[0], before=words[: -len(rest)]):
+            launch = launchers.launch(rest)
+            if launch is None:
+                raise self._stranger(rest)
+            self._absorb(launch)
+            if launch.script is not None:
+                self.call.dropped.append(_join(each for each in words if each != launch.script))
+                self.variables.doubt_assignments()
+                self.read(launch.script)
+                self.variables.doubt_assignments()
+                return
+            assignments = list(takewhile(ASSIGNMENT.match, launch.command[:-1]))
+            rest = launch.command[len(assignments) :]
+        start = _join(words[: len(words) - len(rest) + 1])
+        if not re.fullmatch(r"(python3? )?(\./)?(manage\.py|django-admin)", start):
+            self.call.dropped.append(start)
+        self._found(rest[1:])
+
+    def _absorb(self, launch: launchers.Launch) -> None:
+        self.launchers += 1
+        if self.launchers > _MAX_LAUNCHERS:
+            raise CannotMove(f"Its command is inside more than {_MAX_LAUNCHERS} others.")
+        self.variables.in_doubt |= launch.sets_environment
+        if lock := launch.operands.get("LOCK"):
+            self.call.locks.append(shown(lock))
+        if (duration := launch.operands.get("DURATION")) is not None:
+            if not re.fullmatch(r"([0-9]{1,9}(\.[0-9]{0,9})?|\.[0-9]{1,9})[smhd]?", duration):
+                raise CannotMove(f"Its timeout, {abridged(shown(duration))}, is no fixed duration.")
+            self.call.timeouts.append(durations.parse("timeout", duration))
+
+    def _found(self, words: list[str]) -> None:
+        if self.call.command:
+            raise CannotMove("It runs a second command. Write a @job that calls both.")
+        for word in words:
+            if UNKNOWN in word:
+                raise CannotMove(
+                    f"Its argument {abridged(shown(word), 60)} is computed by the shell, or may "
+                    "come from outside the file. Write a @job that works it out."
+                )
+        if not (words and re.fullmatch(r"\w[\w-]*", words[0])):
+            raise CannotMove("The name of a command does not follow manage.py.")
+        self.call.command, *self.call.args = words
+
+    def _stranger(self, words: list[str]) -> CannotMove:
+        name = abridged(shown(words[0]), 60)
+        if self.call.command:
+            return CannotMove(f"It runs a second command, {name}. Write a @job that does both.")
+        return CannotMove(f"It runs {name}, which is not known to start a management command.")
+
+
+def _is_django(word: str, before: list[str]) -> bool:
+    name = launchers.program(word)
+    if name == "django":  # Alone, it is more likely the user in a system crontab.
+        return "/" in word or before[-1:] == ["-m"]
+    return name in ("manage.py", "django-admin", "django-admin.py")
+
+
+def _require_logger(name: str, words: list[str]) -> None:
+    operands = [shown(word) for word in words[1:] if not word.startswith("-")]
+    if name not in _LOGGING:
+        raise CannotMove(f"It pipes output into {abridged(shown(words[0]), 60)}, and a job cannot.")
+    for path in operands if name == "tee" else ():
+        _require_log(">>" if {"-a", "--append"} & set(words) else ">", path)
+
+
+def _require_log(how: str, path: str) -> None:
+    """A job keeps its output, which does for a log. It does not for a file that others read."""
+    if "<" in how:
+        if path != "/dev/null":
+            raise CannotMove(f"It reads its input from {abridged(path, 60)}, and a job has none.")
+    elif not (how.endswith("&") and re.fullmatch("[0-9-]", path)):
+        looks_like_one = how.startswith("2") or how.endswith(">>") or _LOG.search(path)
+        if _DATA.search(path) or not looks_like_one:
+            raise CannotMove(
+                f"It writes its output to {abridged(path, 60)}, which does not look like a log. "
+                "If it is one, take out the redirection."
+            )
+
+
+def _join(words: Iterable[str]) -> str:
+    return " ".join(shlex.quote(word) if " " in word else word for word in map(shown, words))
