@@ -5,6 +5,7 @@ from typing import Any, Unpack
 from uuid import NAMESPACE_URL, uuid5
 
 from celery import Celery, current_app
+from django.conf import settings
 
 from .core import options, registry, values
 from .core.options import OPTIONS, HandlerOptions
@@ -77,5 +78,10 @@ def _loaded_app() -> Celery:
 @cache
 def load_tasks(app: Celery) -> None:
     """As beat does: a task's module may choose its queue, and add to the schedule."""
-    app.loader.import_default_modules()
+    # Celery sets Django up again for this, which would replace the handlers that keep a job's log.
+    logging_config, settings.LOGGING_CONFIG = settings.LOGGING_CONFIG, None
+    try:
+        app.loader.import_default_modules()
+    finally:
+        settings.LOGGING_CONFIG = logging_config
     app.finalize()

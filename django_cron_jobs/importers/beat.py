@@ -15,7 +15,7 @@ from ..core.text import abridged
 from .beat_times import timing
 from .plan import CannotMove, Plan, Registrar
 
-# The second row is what django-celery-beat also takes in `beat_schedule`.
+# Columns of django-celery-beat, which it also takes as keys in `beat_schedule`.
 _STATE = ("enabled", "description", "one_off", "start_time", "expires", "total_run_count")
 _KEYS = {"task", "schedule", "args", "kwargs", "options", "relative", "name", *_STATE}
 _CLEANUP = "celery.backend_cleanup"
@@ -115,6 +115,8 @@ def _payload(entry: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(entry.get("options") or {}, Mapping):
         raise CannotMove("Its options are not a dict.")
     options = dict(entry.get("options") or {})
+    for key in options.keys() & {"args", "kwargs"}:
+        raise CannotMove(f"It has {key!r} among its options.")
     seconds = options.pop("expire_seconds", None)  # As django-celery-beat spells it.
     # The schedule's end is also the task's, so a run that is due just then is discarded.
     options["expires"] = _written(entry.get("expires") or options.get("expires", seconds))

@@ -1,4 +1,4 @@
-"""The recipe in docs/scaling-out.md, with a real Celery worker on Redis."""
+"""`register_task` as in docs/scaling-out.md, with a real Celery worker on Redis."""
 
 import secrets
 from uuid import NAMESPACE_URL, uuid5
@@ -28,17 +28,20 @@ def die_just_after_publishing(**kwargs):
         os._exit(1)
 
 @signals.task_postrun.connect
-def note(task_id, retval, **kwargs):
+def note(task_id, task, retval, **kwargs):
     with open("ran", "a") as ran:
-        ran.write(f"{task_id} {retval}\\n")
+        ran.write(f"{task_id} {task.request.timelimit[0]} {retval}\\n")
 """
-FIRE_TWO_TIMES_AND_TRIGGER = """
+SCHEDULE = """
 from django_cron_jobs.models import JobSchedule
 
 schedule = JobSchedule.objects.upsert(
-    "index", job_name="index.rebuild", payload={"shard": 3}, cron="@yearly",
-    retry_delay=0, allow_overlap=True,
+    "index", job_name="reports.tasks.rebuild_index", payload={"kwargs": {"shard": 3}},
+    cron="@yearly", retry_delay=0.5, allow_overlap=True,
 )
+"""
+TRIGGER = f"{SCHEDULE}print(JobSchedule.objects.trigger('index').pk)"
+FIRE_TWO_TIMES_AND_TRIGGER = f"""{SCHEDULE}
 for _ in range(2):
     print(schedule.next_run_at)
     JobSchedule.objects.fire_due(schedule.next_run_at)
@@ -57,16 +60,17 @@ def prefix():
             client.delete(key)
 
 
-def test_each_firing_reaches_celery_with_an_id_that_a_retry_keeps(tmp_path, prefix, start):
+@pytest.fixture
+def project(tmp_path, prefix):
     settings = {
         "CELERY_BROKER_URL": BROKER,
         "CELERY_BROKER_TRANSPORT_OPTIONS": {"global_keyprefix": f"{prefix}:"},
-        "CELERY_TASK_DEFAULT_QUEUE": prefix,
         "CELERY_WORKER_ENABLE_REMOTE_CONTROL": False,
+        "LOGGING": {"version": 1, "disable_existing_loggers": False, "root": {"level": "INFO"}},
     }
-    recipe = files_in("docs/scaling-out.md", "reports")
     project = Project(tmp_path / "site").install("django_cron_jobs", "reports")
-    project.add({f"reports/{path}": source for path, source in recipe.items()})
+    example = files_in("docs/scaling-out.md", "reports")
+    project.add({f"reports/{path}": source for path, source in example.items()})
     project.add(
         {
             "settings.py": f"globals().update({settings})",
@@ -75,18 +79,40 @@ def test_each_firing_reaches_celery_with_an_id_that_a_retry_keeps(tmp_path, pref
         }
     )
     project.manage("migrate")
+    (project.folder / "ran").touch()
+    return project
+
+
+def runs_on_celery(project, start, count):
+    ran = project.folder / "ran"
+    celery = start(project, "-m", "celery", "-A", "mysite", "worker", "--pool=solo")
+    worker = start(project, "manage.py", "runjobs", "--concurrency=1")
+    wait_until(lambda: ran.read_text().count("\n") >= count, f"{count} runs on Celery")
+    assert (worker.stop(), celery.stop()) == (0, 0)
+    assert "root logger" not in worker.output  # Which would cost each job a new process.
+    return sorted(ran.read_text().splitlines())
+
+
+def run_of(firing):
+    """The message has the task's own time limit only if its module was loaded to publish it."""
+    return f"{uuid5(NAMESPACE_URL, f'index@{firing}')} 600 Rebuilt shard 3"
+
+
+def test_each_firing_reaches_celery_with_an_id_that_a_retry_keeps(project, start):
     first, second, by_hand = project.manage(
         "shell", "-v0", "--command", FIRE_TWO_TIMES_AND_TRIGGER
     ).splitlines()
-    ran = project.folder / "ran"
-    ran.touch()
 
-    celery = start(project, "-m", "celery", "-A", "mysite", "worker", "--pool=solo")
-    worker = start(project, "manage.py", "runjobs", "--concurrency=1")
-    wait_until(lambda: ran.read_text().count("\n") >= 5, "five runs on Celery")
+    ran = runs_on_celery(project, start, count=5)
 
-    assert (worker.stop(), celery.stop()) == (0, 0)
-    firings = first, first, second, second, by_hand
-    assert sorted(ran.read_text().splitlines()) == sorted(
-        f"{uuid5(NAMESPACE_URL, f'index@{firing}')} Rebuilt shard 3" for firing in firings
-    )
+    assert ran == sorted(map(run_of, [first, first, second, second, by_hand]))
+
+
+def test_a_broker_that_is_down_loses_no_run(project, start, closed_port):
+    job_id = project.manage("shell", "-v0", "--command", TRIGGER).strip()
+    project.env["CELERY_BROKER_URL"] = f"redis://127.0.0.1:{closed_port}/0"
+    assert "Connection refused" in project.manage("runjobs", "--once", "--concurrency=1")
+
+    del project.env["CELERY_BROKER_URL"]
+
+    assert runs_on_celery(project, start, count=1) == [run_of(job_id)]

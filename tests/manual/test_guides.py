@@ -5,6 +5,7 @@ import pytest
 from django.core import checks
 
 from django_cron_jobs.core import registry
+from django_cron_jobs.importers import code, crontab
 from django_cron_jobs.models import Job
 from django_cron_jobs.testing import drain, load_schedules
 
@@ -98,10 +99,20 @@ def run_each_schedule(db, settings, make_app):
     return run
 
 
-def test_the_commands_guide(run_each_schedule):
-    ran = run_each_schedule("reports", files_in("docs/management-commands.md", "reports"))
+def test_the_commands_guide(db):
+    namespace = {}
+    exec(files_in("docs/management-commands.md")["reports/jobs.py"], namespace)
+    namespace["clear_sessions"].enqueue(args=["--verbosity", 2])
 
-    assert ran.keys() == {"clearsessions", "remove_stale_contenttypes"}
+    assert drain(raise_errors=True).completed == 1
+
+
+def test_the_moving_in_guide(run_each_schedule):
+    entries, printed = files_in("docs/moving-in.md").values()
+    plan = crontab.read(entries, timezone="Europe/Berlin")
+
+    assert printed.splitlines() == list(code.module(plan))[1:]
+    assert run_each_schedule("reports", {"jobs.py": printed}).keys() == set(plan.job_names)
 
 
 @pytest.fixture

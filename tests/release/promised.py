@@ -55,6 +55,8 @@ SIGNATURES = {
     "testing.TickReport": "(scheduled=0, claimed=0, completed=0, retried=0, failed=0, "
     "snoozed=0, expired=0)",
 }
+# Checked in tests/ecosystem, where Celery is installed.
+CELERY_SIGNATURES = {"celery.register_task": "(name, **options)"}
 HANDLER_METHODS = {
     "enqueue": "(*args, **kwargs)",
     "enqueue_many": "(payloads)",
@@ -151,6 +153,7 @@ SETTINGS = {
 
 # Flags with their defaults.
 RUNJOBS = {"--concurrency": 4, "--queue": None, "--once": False, "--reload": False}
+_IMPORT = {"--json": False, "--apply": False, "--enable": False}
 SUBCOMMANDS = {
     "run": {},
     "list": {"--json": False},
@@ -168,6 +171,9 @@ SUBCOMMANDS = {
     "resume": {"--json": False, "--queue": [], "--all": False},
     "prune": {"--json": False, "--days": None},
     "health": {"--json": False, "--strict": False, "--local": False},
+    "import": {},
+    "import crontab": {**_IMPORT, "--timezone": None, "--system": False},
+    "import celery": {**_IMPORT, "--app": None},
 }
 EXIT_STATUSES = {
     "FAILED": 1,

@@ -147,14 +147,20 @@ def flags(parser):
     }
 
 
+def subcommands(parser, *above):
+    for action in parser._actions:
+        for name, each in action.choices.items() if isinstance(action, _SubParsersAction) else ():
+            yield " ".join([*above, name]), each
+            yield from subcommands(each, *above, name)
+
+
 def test_commands_have_the_promised_flags_and_exit_statuses():
     runjobs, jobs = (
         load_command_class("django_cron_jobs", name).create_parser("manage.py", name)
         for name in ("runjobs", "jobs")
     )
-    [subcommands] = [each.choices for each in jobs._actions if isinstance(each, _SubParsersAction)]
     assert flags(runjobs) == promised.RUNJOBS
-    assert {name: flags(parser) for name, parser in subcommands.items()} == promised.SUBCOMMANDS
+    assert {name: flags(parser) for name, parser in subcommands(jobs)} == promised.SUBCOMMANDS
     assert {status.name: status.value for status in Exit} == promised.EXIT_STATUSES
 
 
@@ -237,13 +243,13 @@ def promised_words():
         yield from " ".join(table.values()).split()
     for table in promised.SIGNALS, promised.LOGGERS, promised.PARAMETERS:
         yield from " ".join([*table, *table.values()]).replace("/", "").split()
-    for name, signature in promised.SIGNATURES.items():
+    for name, signature in (promised.SIGNATURES | promised.CELERY_SIGNATURES).items():
         yield from name.split(".")
         yield from set(re.findall(r"[(* ]([a-z]\w*)", signature)) - {"self"}
     for name in promised.BASE_CLASSES:
         yield from name.split(".")
     for subcommand, its_flags in promised.SUBCOMMANDS.items():
-        yield from (subcommand, *its_flags)
+        yield from (*subcommand.split(), *its_flags)
     yield from (*promised.HANDLER_METHODS, *promised.OPTIONS, *promised.USING_ALSO_TAKES.split())
     yield from promised.HANDLER_OPTIONS
     yield from (*promised.SETTINGS, *promised.RUNJOBS, *promised.CHECKS.split(), promised.CHECK_TAG)

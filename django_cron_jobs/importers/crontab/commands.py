@@ -33,6 +33,14 @@ class Call:
     locks: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)  # How the line set it up, and logged it.
 
+    @property
+    def timeout(self) -> float | None:
+        """The shortest. To `timeout` too, 0 is no limit."""
+        if not self.timeouts:
+            return None
+        seconds = min(filter(None, self.timeouts), default=0)
+        return int(seconds) if seconds % 1 == 0 else seconds
+
 
 def follow(line: str, variables: Mapping[str, str]) -> Call:
     reader = _Reader(Variables(variables))

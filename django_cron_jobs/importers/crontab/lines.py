@@ -63,7 +63,6 @@ class _Crontab:
         _refuse_backward_ranges(cron)
         zone = self.variables.get("CRON_TZ") or self.timezone
         name = self._name(call)
-        timeout = min(filter(None, call.timeouts), default=0) if call.timeouts else None
         self.plan.add(
             source,
             name=name,
@@ -71,7 +70,7 @@ class _Crontab:
             cron=cron,
             timezone=zone or _ASSUMED_ZONE,
             payload={"args": call.args} if call.args else None,
-            timeout=timeout,
+            timeout=call.timeout,
         )
         self.has_assumed_a_zone |= not zone
         self._add_notes(name, call)
@@ -138,10 +137,9 @@ class _Crontab:
         for command in sorted(commands & _ALL_POWERFUL):
             note(f"Whoever may edit a schedule can give {command} any arguments. Prefer a @job.")
         if self.has_assumed_a_zone:
-            aside = " TZ changes only a command's environment." * ("TZ" in self.variables)
-            note(
-                f"{_ASSUMED_ZONE} was assumed. If cron runs in another zone, give --timezone.{aside}"
-            )
+            note(f"The zone {_ASSUMED_ZONE} was assumed. If cron's is another, give --timezone.")
+        if "TZ" in self.variables:
+            note("TZ was not taken for the zone, because cron only passes it to the command.")
         note(self._how_runs_differ())
 
     def _how_runs_differ(self) -> str:

@@ -1,0 +1,35 @@
+"""What needs no Celery worker. ../test_celery.py has the rest."""
+
+import pytest
+from celery import Celery
+
+from django_cron_jobs.celery import register_task
+from django_cron_jobs.core import registry
+from django_cron_jobs.testing import drain
+from tests.release import promised
+from tests.release.test_public_surface import find, spelled
+
+
+def test_the_signature_is_as_promised():
+    signatures = {name: spelled(find(name)) for name in promised.CELERY_SIGNATURES}
+    assert signatures == promised.CELERY_SIGNATURES
+
+
+@pytest.mark.parametrize(
+    ("payload", "cause"),
+    [({"shard": 3}, "'shard' is not one of"), ({"kwargs": [3]}, "kwargs is not a dict")],
+)
+def test_a_payload_that_is_not_for_celery_is_refused(payload, cause):
+    register_task("shop.sync")
+
+    assert cause in registry.handlers["shop.sync"].misfit(payload)
+
+
+def test_without_the_projects_app_nothing_is_published(db):
+    with Celery("default"):  # As Celery makes it up.
+        job = register_task("shop.sync").enqueue()
+        drain()
+
+    job.refresh_from_db()
+    assert (job.status, job.attempts) == ("failed", 1)
+    assert "No Celery app is loaded" in job.last_error

@@ -1,0 +1,29 @@
+from django_cron_jobs.importers import crontab
+
+
+def read(*lines, **options):
+    return crontab.read("\n".join(lines), **options).document()
+
+
+def moved(*lines, **options):
+    """The one schedule that these lines come to."""
+    found = read(*lines, **options)
+    assert found["left"] == []
+    (schedule,) = found["schedules"]
+    return schedule
+
+
+def reason(*lines, **options):
+    """Why the one entry in these lines is left."""
+    found = read(*lines, **options)
+    assert found["schedules"] == []
+    (left,) = found["left"]
+    return left["reason"]
+
+
+def notes(*lines, **options):
+    return "\n".join(read(*lines, **options)["notes"])
+
+
+def words(schedule):
+    return [schedule["job_name"], *schedule.get("payload", {}).get("args", [])]

@@ -1,0 +1,120 @@
+"""What cron itself reads: times, zones, variables and users."""
+
+import pytest
+
+from django_cron_jobs import job
+
+from .support import moved, notes, read, reason, words
+
+pytestmark = pytest.mark.any_database
+
+SYNC = "python manage.py sync"
+
+
+@pytest.mark.parametrize("cron", ["*/5 1-5,22 1,15 jan Mon-Fri", "05 4 * * 5-7", "@weekly"])
+def test_a_time_is_kept_as_it_was_written(cron):
+    assert moved(f"{cron} {SYNC}") == {
+        "name": "sync",
+        "job_name": "sync",
+        "cron": cron,
+        "timezone": "UTC",
+    }
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (f"@reboot {SYNC}", "names no time"),
+        (f"61 * * * * {SYNC}", "61 is out of range"),
+        (f"0 9 */2 * MON {SYNC}", "both to match"),
+        (f"0 22-2 * * * {SYNC}", "runs backwards, 22-2"),
+        (f"0 0 * * fri-mon {SYNC}", "runs backwards, FRI-MON"),
+        (f"0 0 30 2 * {SYNC}", "never fires"),
+        (f"* * * * * * {SYNC}", "It runs '*'"),
+        ("0 3 * * *", "neither a variable"),
+        ("export A=1", "neither a variable"),
+    ],
+)
+def test_a_time_that_would_change_is_left(line, cause):
+    assert cause in reason(line)
+
+
+def test_cron_tz_outranks_the_option_for_the_lines_below_it():
+    entry = f"@daily {SYNC}"
+    lines = entry, "CRON_TZ = asia/tokyo", entry, "CRON_TZ=Mars", entry, 'CRON_TZ=""', entry
+
+    found = read(*lines, timezone="Europe/Berlin")
+
+    zones = [each["timezone"] for each in found["schedules"]]
+    assert zones == ["Europe/Berlin", "Asia/Tokyo", "Europe/Berlin"]
+    assert "'Mars' is not a time zone" in found["left"][0]["reason"]
+    assert "assumed" not in str(found["notes"])
+
+
+def test_without_a_zone_a_note_names_the_one_assumed_and_tz_is_none():
+    lines = "TZ=Asia/Tokyo", f"@daily {SYNC}"
+
+    assert moved(*lines)["timezone"] == "UTC"
+    assert "UTC was assumed" in notes(*lines)
+    assert "TZ was not taken for the zone" in notes(*lines)
+
+
+def test_a_variable_is_literal_and_counts_from_its_own_line_on():
+    lines = "A=1", 'B = " $A "', "C=x # y", f'@daily {SYNC} $A "$B" "$C" 5\\% "a\\\\b"', "A=2"
+
+    assert words(moved(*lines)) == ["sync", "1", " $A ", "x # y", "5%", "a\\b"]
+
+
+def test_a_shell_with_another_grammar_leaves_its_lines():
+    assert "SHELL" in reason("SHELL=/usr/bin/fish", f"@daily {SYNC}")
+
+
+def test_a_system_crontab_has_a_user_column():
+    line = f"-0 3 * * * www-data cd /srv && {SYNC} now"
+
+    assert words(moved(line, system=True)) == ["sync", "now"]
+    assert "the user www-data" in notes(line, system=True)
+    assert "give --system" in reason(line)
+
+
+def test_names_are_readable_and_unique():
+    commands = "sync", "sync --full", "sync-2", "sync users", "sync", "sync s3cr3t"
+
+    found = read(*(f"@daily ./manage.py {each}" for each in commands))
+
+    names = [each["name"] for each in found["schedules"]]
+    assert names == ["sync", "sync-2", "sync-2-2", "sync-users", "sync-3", "sync-4"]
+
+
+def test_a_job_name_that_is_taken_by_a_function_is_left():
+    job("sync")(lambda: None)
+
+    assert "is taken by" in reason(f"@daily {SYNC}")
+
+
+def test_the_note_on_timeouts_is_given_only_where_one_applies(settings):
+    assert "TIMEOUT, 3600 seconds" in notes(f"@daily {SYNC}")
+    assert "TIMEOUT" not in notes(f"@daily timeout 5 {SYNC}")
+    settings.CRON_JOBS = {"TIMEOUT": 0}
+    assert "TIMEOUT" not in notes(f"@daily {SYNC}")
+    assert "overlap" in notes(f"@daily {SYNC}")
+
+
+def test_notes_name_shared_locks_and_missing_or_dangerous_commands():
+    said = notes(f"@daily flock /x {SYNC}", "@daily flock -n /x ./manage.py shell -c 1")
+
+    assert "sync, shell shared the lock /x" in said
+    assert "no command named sync." in said
+    assert "can give shell any arguments" in said
+
+
+def test_a_secret_is_kept_and_its_entry_is_named():
+    lines = f"@daily {SYNC} --token hush", "@daily ./manage.py check", "@daily dump --password=hush"
+
+    found = read(*lines)
+
+    assert words(found["schedules"][0]) == ["sync", "--token", "hush"]
+    first, second = [note for note in found["notes"] if "secret" in note]
+    assert first.startswith("sync ")
+    assert "@daily dump" in second
+    assert "hush" not in str(found["notes"])
