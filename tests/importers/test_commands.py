@@ -24,6 +24,8 @@ cd ~/app; . venv/bin/activate; django-admin sync --days $DAYS
 cd $APP || exit 1; set -a && source .env && set +a && umask 022 && exec python RUN
 cd $APP || { echo gone; exit 1; }; python RUN || true
 (cd $APP && workon app && python RUN) >> $LOG 2>&1
+exec >> $LOG 2>&1; python RUN
+export DAYS=1 N=$DAYS; python manage.py sync --days $N
 { date; python RUN; } &>> ~/cron.txt &
 N=7; export TZ=UTC M=$N; python manage.py sync --days $M
 export $(cat .env | xargs) && LANG=C python RUN
@@ -81,6 +83,9 @@ python RUN 50%                                         -> at the %
 python RUN 'a\\b'                                      -> doubled backslash
 python RUN && python manage.py other                   -> second command
 python RUN; curl https://example.com/ping              -> second command, 'curl'
+echo $(python manage.py count) && python RUN           -> second command
+python RUN >> `date; rotate`.log                       -> second command
+N=1 | cat; python RUN $N                               -> outside the file
 sleep 30; python RUN                                   -> 'sleep'
 [ -f /tmp/go ] && python RUN                           -> '['
 exit; python RUN                                       -> 'exit'
@@ -147,7 +152,7 @@ def test_nothing_in_the_input_is_run(tmp_path):
 
     found = read(*(entry(line)[-1] for line in lines))
 
-    assert (len(found["schedules"]), len(found["left"])) == (2, 2)
+    assert len(found["left"]) == 4
     assert not (tmp_path / "ran").exists()
 
 

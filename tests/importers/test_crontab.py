@@ -32,6 +32,7 @@ def test_a_time_is_kept_as_it_was_written(cron):
         (f"0 0 30 2 * {SYNC}", "never fires"),
         (f"* * * * * * {SYNC}", "It runs '*'"),
         ("0 3 * * *", "neither a variable"),
+        ("@daily \f", "not known to start"),
         ("export A=1", "neither a variable"),
     ],
 )

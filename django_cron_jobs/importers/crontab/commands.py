@@ -15,7 +15,7 @@ from .words import ASSIGNMENT, UNKNOWN, Variables, shown
 
 _MAX_LAUNCHERS = 20
 
-_SETTING_UP = {"cd", "pushd", "popd", "umask", "ulimit", "export", "set", "deactivate"}
+_SETTING_UP = {"cd", "pushd", "popd", "umask", "ulimit", "set", "deactivate"}
 _ACTIVATING = re.compile(r"(\.|source) (.*/)?activate( |$)|workon |(conda|pyenv) activate ")
 _LOADING = {".", "source", "unset"}
 _REPORTING = {"echo", "printf", "date", "logger", "true", ":"}
@@ -58,7 +58,7 @@ class _Reader:
 
     def read(self, script: str) -> None:
         for step in filter(None, steps(script)):
-            if step.ends_group or step.joint == "&":
+            if step.ends_group or step.joint in ("&", "|"):  # What came before was in a subshell.
                 self.variables.doubt_assignments()
             redirections = [(how, self.variables.text(where)) for how, where in step.redirections]
             self._take(step)
@@ -86,11 +86,8 @@ class _Reader:
         elif step.joint == "||":
             raise CannotMove(f"It runs {abridged(text, 60)} after a failure.")
         elif name == "export":
-            for word in typed[1:]:
-                if ASSIGNMENT.match(word):
-                    self.variables.assign(word)
-                self.variables.in_doubt |= not re.fullmatch(r"\w+(=.*)?", word)
-        elif name in _SETTING_UP or _ACTIVATING.match(text):
+            self.variables.export(typed[1:])
+        elif name in _SETTING_UP or words == ["exec"] or _ACTIVATING.match(text):
             pass
         elif name in _LOADING:
             self.variables.in_doubt = True

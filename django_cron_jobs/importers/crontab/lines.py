@@ -79,7 +79,7 @@ class _Crontab:
         shell = self.variables.get("SHELL", "sh")
         if launchers.program(shell) not in launchers.SHELLS:
             raise CannotMove("Its SHELL is not one that reads commands as sh does.")
-        user, rest = [*command.split(None, 1), ""][:2]
+        user, rest = re.split("[ \t]+|$", command, maxsplit=1)
         if self.system:
             call = self._follow(rest)
             call.dropped.insert(0, f"the user {user}")

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from ...core.text import abridged
 from ..plan import CannotMove
 from .syntax import EXPANSION, PIECE
 
@@ -19,8 +20,13 @@ _PIECE = re.compile(PIECE, re.VERBOSE)
 _IN_DOUBLE_QUOTES = re.compile(rf"""\\([$`"\\]) | {EXPANSION}""", re.VERBOSE)
 _EXPANSION = re.compile(EXPANSION, re.VERBOSE)
 _FILE_PATTERN = re.compile(r"[*?[]")
-# Where bash puts a home directory, several words, or text with C's escapes.
-_SPECIAL = re.compile(r"""^~ | ^\w+=(?:.*:)?~ | \{ [^{,]*? (?:,|\.\.) | \$['"]""", re.VERBOSE)
+# Where bash may put a home directory or several words. A lone `$` has several meanings to it.
+_SPECIAL = re.compile(r"^~ | ^\w+=(?:.*:)?~ | \{ [^{,]*? (?:,|\.\.) | \$(?![\w{(])", re.VERBOSE)
+# Programs that only answer a question, so that nothing is lost with a `$(...)` of them.
+_QUERY = re.compile(
+    r"(\S*/)?(date|hostname|pwd|dirname|basename|realpath|which|whoami|id|cat|grep|head|xargs$"
+    r"|docker([ -]compose)? ps|kubectl get|poetry env info|pipenv --venv|conda info)( |$)"
+)
 
 
 def shown(word: str) -> str:
@@ -40,6 +46,12 @@ class Variables:
         name, _, value = typed.partition("=")
         self.of_line[name] = self.text(value)
         self.in_doubt |= name == "IFS"
+
+    def export(self, typed: list[str]) -> None:
+        """Unlike in a row of assignments, no value sees the ones before it."""
+        pairs = [word.split("=", 1) for word in typed if ASSIGNMENT.match(word)]
+        self.of_line |= {name: self.text(value) for name, value in pairs}
+        self.in_doubt |= not all(re.fullmatch(r"(?!IFS=)\w+(=.*)?", word) for word in typed)
 
     def doubt_assignments(self) -> None:
         """On passing into or out of another shell, which may not share them."""
@@ -88,11 +100,19 @@ class Variables:
         name = expansion[1:].removeprefix("{").removesuffix("}")
         value = self.of_line.get(name, self.of_file.get(name))
         if value is None:
+            _require_only_queries(expansion)
             return UNKNOWN + expansion
         self.room -= len(value)
         if self.room < 0:
             raise CannotMove(f"Its variables expand to over {MAX_LINE_LENGTH:,} characters.")
         return UNKNOWN * self.in_doubt + value
+
+
+def _require_only_queries(expansion: str) -> None:
+    if re.match(r"`|\$\((?!\()", expansion):
+        for command in re.split(r"[`|;&]|\$\(", expansion.removesuffix(")")):
+            if command.strip() and not _QUERY.match(command.strip()):
+                raise CannotMove(f"It runs a second command, in {abridged(shown(expansion), 60)}.")
 
 
 def _mark(match: re.Match[str]) -> str:
