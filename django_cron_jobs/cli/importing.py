@@ -33,9 +33,9 @@ def _text_of(path: str) -> str:
     except OSError as error:
         raise Exit.BAD_INPUT.because(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeError:
-        text = "\0"
+        raise Exit.BAD_INPUT.because(f"{path} is not text in UTF-8. Save it as that.") from None
     if "\0" in text:
-        raise Exit.BAD_INPUT.because(f"{path} is not text in UTF-8. Save it as that.")
+        raise Exit.BAD_INPUT.because(f"{path} contains NUL, so it is not text in UTF-8.")
     if len(text) > crontab.MAX_LENGTH:
         raise Exit.BAD_INPUT.because(f"{path} is over the limit of 1 MiB.")
     return text
