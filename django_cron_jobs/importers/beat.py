@@ -12,7 +12,7 @@ from kombu.utils.json import loads
 
 from ..celery import CeleryHandler, load_tasks, problem_with, project_app
 from ..core.text import abridged
-from .beat_times import timing
+from .beat_times import SOLAR, timing
 from .plan import CannotMove, Plan, Registrar
 
 # Columns of django-celery-beat, which it also takes as keys in `beat_schedule`.
@@ -54,8 +54,8 @@ def _rows() -> dict[str, Any]:
     """Read as models only: beat's own classes write to the tables as they load them."""
     if not apps.is_installed("django_celery_beat"):
         return {}
-    tasks = apps.get_model("django_celery_beat", "PeriodicTask").objects
-    rows = tasks.select_related("crontab", "interval", "clocked", "solar").order_by("name")
+    model: Any = apps.get_app_config("django_celery_beat").get_model("PeriodicTask")
+    rows = model.objects.select_related("crontab", "interval", "clocked", "solar").order_by("name")
     return {row.name: row for row in rows}
 
 
@@ -81,6 +81,8 @@ def _as_configured(row: Any) -> dict[str, Any]:
     def decoded(column: str) -> Any:
         return attempt(column, lambda: loads(getattr(row, column) or "null") or None)
 
+    if row.solar_id:  # Reading it would need ephem.
+        raise CannotMove(SOLAR)
     options = {key: getattr(row, key) for key in ("queue", "exchange", "routing_key", "priority")}
     return {
         "task": row.task,

@@ -15,6 +15,8 @@ from .plan import CannotMove
 _, _MINUTE, _HOUR, _DAY, _MONTH, _WEEKDAY, _ = FIELDS
 _WEEKS = {nth: set(range(7 * nth - 6, min(7 * nth, 31) + 1)) for nth in range(1, 6)}
 
+SOLAR = "It follows the sun, which no expression does."
+
 
 def timing(schedule: Any, app: Celery) -> tuple[str, str]:
     """The expression and its zone."""
@@ -37,7 +39,7 @@ def timing(schedule: Any, app: Celery) -> tuple[str, str]:
         case "django_celery_beat.clockedschedule.clocked":
             return f"@at {schedule.clocked_time.astimezone(UTC).isoformat(' ')}", zone
         case "celery.schedules.solar":
-            raise CannotMove("It follows the sun, which no expression does.")
+            raise CannotMove(SOLAR)
         case other:
             raise CannotMove(f"Its schedule is a {other}, whose times only it knows.")
 

@@ -24,6 +24,7 @@ cd ~/app; . venv/bin/activate; django-admin sync --days $DAYS
 cd $APP || exit 1; set -a && source .env && set +a && umask 022 && exec python RUN
 cd $APP || { echo gone; exit 1; }; python RUN || true
 (cd $APP && workon app && python RUN) >> $LOG 2>&1
+[ -f /usr/bin/django-admin ] && command -v python3 >/dev/null && python RUN
 exec >> $LOG 2>&1; python RUN
 export DAYS=1 N=$DAYS; python manage.py sync --days $N
 { date; python RUN; } &>> ~/cron.txt &

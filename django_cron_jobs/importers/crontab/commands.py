@@ -16,7 +16,11 @@ from .words import ASSIGNMENT, UNKNOWN, Variables, shown
 _MAX_LAUNCHERS = 20
 
 _SETTING_UP = {"cd", "pushd", "popd", "umask", "ulimit", "set", "deactivate"}
-_ACTIVATING = re.compile(r"(\.|source) (.*/)?activate( |$)|workon |(conda|pyenv) activate ")
+_PREPARING = re.compile(
+    r"exec$|(\.|source) (.*/)?activate( |$)|workon |(conda|pyenv) activate "
+    # How a package asks whether it is still installed.
+    r"|(command -v|(test|\[) -[efx]) (\S*/)?(django-admin|manage\.py|python[0-9.]*)( \])?$"
+)
 _LOADING = {".", "source", "unset"}
 _REPORTING = {"echo", "printf", "date", "logger", "true", ":"}
 _LOGGING = {"logger", "tee", "ts", "cat", "systemd-cat", "cronolog", "rotatelogs"}
@@ -87,7 +91,7 @@ class _Reader:
             raise CannotMove(f"It runs {abridged(text, 60)} after a failure.")
         elif name == "export":
             self.variables.export(typed[1:])
-        elif name in _SETTING_UP or words == ["exec"] or _ACTIVATING.match(text):
+        elif name in _SETTING_UP or _PREPARING.match(text):
             pass
         elif name in _LOADING:
             self.variables.in_doubt = True
