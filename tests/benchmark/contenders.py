@@ -1,7 +1,7 @@
 """Who takes part, at which version, and with which settings.
 
 We run with the defaults. Each peer has the best settings found for it on two cores, keeps its
-finished jobs as we do, and logs no line per job. The `tuning` measure repeats the search.
+finished jobs if it can, and logs no line per job. The `tuning` measure repeats the search.
 """
 
 from collections.abc import Callable
@@ -82,6 +82,31 @@ def dj_queue_for(server):
     }[server.vendor]
 
 
+def ox(processes=2, threads=4):
+    return Contender(
+        name="django-ox",
+        adapter="ox",
+        app="django_ox",
+        requirements=("django-ox==1.9.1",),
+        settings={"TASKS": {"default": {"BACKEND": "django_ox.backend.OxBackend"}}},
+        workers=(f"ox_worker --concurrency {threads} --interval 0.05 --verbosity 0",) * processes,
+        processes=processes,
+    )
+
+
+def vtasks(processes=2, concurrency=32):
+    backend = {"BACKEND": "django_vtasks.backends.db.DatabaseTaskBackend"}
+    return Contender(
+        name="django-vtasks",
+        adapter="vtasks",
+        app="django_vtasks django_vtasks.db",
+        requirements=("django-vtasks==3.2.0", "pyzstd==0.19.1"),
+        settings={"TASKS": {"default": backend}, "VTASKS_RUN_SCHEDULER": False},
+        workers=(f"runworker --concurrency {concurrency}",) * processes,
+        processes=processes,
+    )
+
+
 def tasks_db(processes=2):
     return Contender(
         name="django-tasks-db",
@@ -141,4 +166,14 @@ def celery_beat():
     )
 
 
-EVERYONE = [ours(), release(), dj_queue(), tasks_db(), procrastinate(), q2(), celery_beat()]
+EVERYONE = [
+    ours(),
+    release(),
+    dj_queue(),
+    ox(),
+    vtasks(),
+    tasks_db(),
+    procrastinate(),
+    q2(),
+    celery_beat(),
+]

@@ -54,7 +54,7 @@ class Trial:
         self.settings = contender.settings | {
             "ADAPTER": contender.adapter,
             "DATABASES": {"default": database},
-            "INSTALLED_APPS": [*BARE_APPS, contender.app, PROJECT],
+            "INSTALLED_APPS": [*BARE_APPS, *contender.app.split(), PROJECT],
         }
         self.import_path = [CHECKOUT]
         if contender.package:

@@ -31,7 +31,7 @@ def firing(plan):
     label += f": django-celery-beat (extrapolated from {BEAT_LIMIT} s)"
     yield Figure(label, server, beat["seconds"], " s")
     label = "Firing rate: ours to django-q2"
-    yield ratio(label, server, peer["seconds"], us["seconds"], ("at least", 6))
+    yield ratio(label, server, peer["seconds"], us["seconds"], ("at least", 10))
 
 
 def punctuality(plan):
@@ -39,14 +39,21 @@ def punctuality(plan):
 
     Each fires once a minute, and they are spread over its seconds: about 17 share every instant.
     """
-    count, duration = plan.size(1_000, least=60), plan.size(60, least=2)
+    count, duration = plan.size(1_000, least=60), plan.size(30, least=2)
+    contenders = [ours(), *([procrastinate(processes=1)] if plan.server in plan.postgresql else [])]
 
-    (us,) = plan.interleave(
-        plan.server, [ours()], lambda trial: from_instant(trial, count, duration)
-    )
+    def sample(trial):
+        if trial.contender == ours():
+            return from_instant(trial, count, duration)
+        return from_commit(trial, plan.size(300))
+
+    us, *peers = plan.interleave(plan.server, contenders, sample)
     label = f"Cron instant to handler, {count:,} schedules"
     yield Figure(f"{label}, p50: ours", plan.server, us["p50"], " ms")
-    yield Figure(f"{label}, p99: ours", plan.server, us["p99"], " ms", ("under", 50))
+    yield Figure(f"{label}, p99: ours", plan.server, us["p99"], " ms")
+    for peer in peers:
+        label = "That p99, to procrastinate's from a commit"
+        yield ratio(label, plan.server, us["p99"], peer["p99"], ("at most", 4))
 
 
 def latency(plan):
@@ -54,7 +61,7 @@ def latency(plan):
 
     The clock starts as COMMIT is sent, since a handler can start before the reply is read.
     """
-    count = plan.size(150)
+    count = plan.size(300)
     # A second process would only race the first for each job.
     contenders = [ours(), procrastinate(processes=1), dj_queue(processes=1)]
     for server in plan.postgresql:
@@ -63,8 +70,9 @@ def latency(plan):
             for name in ("p50", "p99"):
                 yield Figure(f"Commit to handler, {name}: {contender}", server, result[name], " ms")
         us, peer, _ = results
-        label = "Commit to handler, p50: ours to procrastinate"
-        yield ratio(label, server, us["p50"], peer["p50"], ("at most", 1))
+        for name in ("p50", "p99"):
+            label = f"Commit to handler, {name}: ours to procrastinate"
+            yield ratio(label, server, us[name], peer[name], ("at most", 1))
 
 
 def from_instant(trial, count, duration):

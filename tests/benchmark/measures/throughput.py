@@ -1,6 +1,6 @@
 """How fast workers get through a backlog."""
 
-from ..contenders import dj_queue, dj_queue_for, ours, procrastinate, q2, tasks_db
+from ..contenders import dj_queue, dj_queue_for, ours, ox, procrastinate, q2, tasks_db, vtasks
 from ..report import Figure, ratio
 
 
@@ -18,10 +18,11 @@ def run_backlog(trial, count, wait=0, *queues):
 def drain(plan):
     """Draining 20,000 empty jobs, on each database.
 
-    The slower peers run on PostgreSQL only, and get a tenth of the jobs.
+    The slower peers get a tenth of the jobs, and most of them run on PostgreSQL only.
     """
     for server in plan.servers:
-        slower = [tasks_db(), procrastinate(), q2()] if server in plan.postgresql else []
+        slower = [ox()] if server.vendor != "sqlite3" else []
+        slower += [vtasks(), tasks_db(), procrastinate(), q2()] if server in plan.postgresql else []
         yield from drain_on(plan, server, slower)
 
 
@@ -37,7 +38,7 @@ def drain_on(plan, server, slower):
         label = f"Drain {size(contender):,} empty jobs: {contender}"
         yield Figure(label, server, result["rate"], " jobs/s")
     us, peer, *_ = results
-    yield ratio("Drain rate: ours to dj-queue", server, us["rate"], peer["rate"], ("at least", 2))
+    yield ratio("Drain rate: ours to dj-queue", server, us["rate"], peer["rate"], ("at least", 3))
     label = "Statements per job, with BEGIN and COMMIT"
     yield Figure(f"{label}: ours", server, us["statements"], "", ("at most", 0.5))
     yield Figure(f"{label}: dj-queue", server, peer["statements"], "")

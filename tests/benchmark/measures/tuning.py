@@ -1,6 +1,6 @@
 """The search behind the peers' settings in `contenders.py`. It runs only when named."""
 
-from ..contenders import dj_queue, procrastinate, q2, tasks_db
+from ..contenders import dj_queue, ox, procrastinate, q2, tasks_db, vtasks
 from ..report import Figure
 from .throughput import run_backlog
 
@@ -12,6 +12,14 @@ CANDIDATES = [
     (dj_queue, {"processes": 2, "threads": 4, "prefetch": 128}),
     (dj_queue, {"processes": 3, "threads": 2, "prefetch": 64}),
     (dj_queue, {"processes": 4, "threads": 1, "prefetch": 128}),
+    (ox, {"processes": 2, "threads": 1}),
+    (ox, {"processes": 2, "threads": 4}),
+    (ox, {"processes": 3, "threads": 2}),
+    (ox, {"processes": 4, "threads": 1}),
+    (vtasks, {"processes": 1, "concurrency": 100}),
+    (vtasks, {"processes": 2, "concurrency": 8}),
+    (vtasks, {"processes": 2, "concurrency": 32}),
+    (vtasks, {"processes": 2, "concurrency": 200}),
     (tasks_db, {"processes": 2}),
     (tasks_db, {"processes": 3}),
     (procrastinate, {"processes": 2, "concurrency": 8}),
@@ -28,7 +36,9 @@ def tuning(plan):
         contenders = [
             make(**settings).called(", ".join(f"{key} {value}" for key, value in settings.items()))
             for make, settings in CANDIDATES
-            if make is dj_queue or server in plan.postgresql
+            if make is dj_queue
+            or (make is ox and server.vendor == "mysql")
+            or server in plan.postgresql
         ]
         results = plan.interleave(server, contenders, lambda trial: run_backlog(trial, count))
         for contender, result in zip(contenders, results, strict=True):
