@@ -44,6 +44,9 @@ class CeleryHandler(registry.Handler):
     def origin(self) -> str:
         return f"the Celery task {self.name}"
 
+    def by_name(self, payload: Any) -> Any:
+        return payload.get("kwargs") if isinstance(payload, dict) else None
+
     def misfit(self, payload: Payload) -> str | None:
         problem = problem_with(payload)
         return problem and f"The payload does not fit the Celery task {self.name}: {problem}"

@@ -51,7 +51,7 @@ def read(field: str, typed: object, *, is_end: bool = False) -> datetime:
     """As it is written, so perhaps naive."""
     text = tidy(values.text(field, typed, max_length=_LONGEST)).upper()
     text = re.sub(r" ?(UTC|GMT)$", "Z", re.sub(r",? (AT )?(?=[0-9]{1,2}:)", " ", text))
-    if _DATE.fullmatch(text):
+    if is_date := bool(_DATE.fullmatch(text)):
         text += " 23:59:59" if is_end else " 00:00"
     try:
         written = parse_datetime(text) if _DATE.match(text) else None
@@ -61,7 +61,7 @@ def read(field: str, typed: object, *, is_end: bool = False) -> datetime:
         raise InvalidInputError(
             field, f"{abridged(typed)} is not a date and time such as 2027-01-15 09:30."
         )
-    return written
+    return written.replace(fold=is_date and is_end)  # A day's last hour may come twice.
 
 
 def in_zone(written: datetime, zone: tzinfo) -> datetime:
@@ -69,7 +69,9 @@ def in_zone(written: datetime, zone: tzinfo) -> datetime:
     if written.tzinfo:
         return written.astimezone(UTC)
     first_pass, second_pass = readings(written, zone)
-    return first_pass if first_pass <= second_pass else clock_change(second_pass, first_pass, zone)
+    if first_pass > second_pass:
+        return clock_change(second_pass, first_pass, zone)
+    return second_pass if written.fold else first_pass
 
 
 def spell(instant: datetime, zone: tzinfo) -> str:

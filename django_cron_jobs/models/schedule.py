@@ -13,6 +13,7 @@ from ..core.options import DEFAULT_QUEUE
 from ..core.text import one_line
 from ..core.values import MAX_NAME_LENGTH
 from ..cron import MAX_EXPRESSION_LENGTH, Timetable
+from ..cron.timetable import TICK
 from ..db.transactions import write_transaction
 from ..exceptions import InvalidScheduleError
 from ..scheduling.debts import COLUMNS, Account
@@ -28,6 +29,7 @@ from .transitions.arming import armed
 from .transitions.backfilling import Backfilling
 from .transitions.declaring import Declaring
 from .transitions.editing import Editing
+from .transitions.firing_rows import guard_of
 from .transitions.owing import Owing
 
 _TIMETABLE = ("cron", "timezone", "starts_at", "ends_at")
@@ -169,6 +171,8 @@ class JobSchedule(OptionColumns, TracksEdits):
 
         if self.job_name in registry.handlers or not stored or stored.job_name != self.job_name:
             self.handler_queue, self.handler_priority, *_ = registry.resolve_options(self.job_name)
+        if self.turn_guard is not None:
+            self.turn_guard = guard_of(self) or ""
         self._settle_timing(stored)
 
     def _settle_timing(self, stored: JobSchedule | None) -> None:
@@ -186,9 +190,7 @@ class JobSchedule(OptionColumns, TracksEdits):
             self.owed_since = owed if was_watched else None
             self.timed_from = clock.now()
         if not stored or retimed or (self.is_active and not stored.is_active):
-            # Now, unless this host's clock is so slow that a later time has fired already.
-            after = max(clock.now(), (stored and stored.last_fired) or clock.EARLIEST)
-            self.__dict__.update(armed(timing.run_at(timing.timetable.next_after(after))))
+            self.__dict__.update(armed(timing.run_at(self._first_due(stored))))
         elif stored.jitter != self.jitter and stored.next_run_at:
             self.__dict__.update(armed(timing.run_at(stored.account.next_due)))
         if (
@@ -201,6 +203,15 @@ class JobSchedule(OptionColumns, TracksEdits):
                     "ends_at", "every time up to this end has already passed."
                 )
             raise InvalidScheduleError("cron", f"every time in {self.cron!r} has already passed.")
+
+    def _first_due(self, stored: JobSchedule | None) -> datetime | None:
+        timetable, now = self.timing.timetable, clock.now()
+        if stored and stored.next_run_at and stored.next_run_at > now:
+            due = stored.account.next_due
+            if due and due <= now and timetable.next_after(due - TICK) == due:
+                return due  # It is still waiting out its jitter.
+        # From now, unless this host's clock is so slow that a later time has fired already.
+        return timetable.next_after(max(now, (stored and stored.last_fired) or clock.EARLIEST))
 
     def _differs_from_code(self, names: Collection[str]) -> bool:
         declared = {name: value for name, value in self.declaration.items() if name in names}

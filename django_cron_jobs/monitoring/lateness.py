@@ -97,7 +97,7 @@ def _why(
     if not (active and clock.now() - active.created_at > allowance):
         if failed:
             return Cause.FAILED, failed[-1]
-        if active and active.created_at - due > allowance:
+        if active and active.created_at - due > allowance and schedule.turn_guard is None:
             active = None
     if active and active.status == Status.PROCESSING:
         return Cause.HUNG, active

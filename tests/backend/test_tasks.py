@@ -17,10 +17,11 @@ from django.tasks import default_task_backend, signals, task, task_backends
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskResultMismatch
 from django.utils import timezone
 
-from django_cron_jobs import InvalidInputError
+from django_cron_jobs import InvalidInputError, Limit, Snooze
 from django_cron_jobs.backend import CronJobsBackend, errors
 from django_cron_jobs.core import registry
 from django_cron_jobs.models import DeadLetter, Job, JobAttempt, JobSchedule
+from django_cron_jobs.models.transitions.claimable import Claimable
 from django_cron_jobs.testing import drain, tick
 from tests.sandbox import ledger
 from tests.shop import APPS_WITH_SHOP, SHOP
@@ -367,3 +368,25 @@ def test_under_a_worker(tasks, fleet):
     assert Job.objects.get(pk=job_beside_a_view.pk).result == "job"
     assert crashed.errors[0].exception_class is errors.Crash
     assert hung.errors[0].exception_class is errors.Timeout
+
+
+def charge(account, snooze=False):
+    if snooze:
+        raise Snooze(60)
+    raise KeyError(account)
+
+
+def test_a_task_is_limited_by_an_argument_however_it_is_passed(tasks):
+    limited = task(charge, limit=Limit("gateway", running=1, per="account"))
+    first, _, other = limited.enqueue(1), limited.enqueue(account=1), limited.enqueue(2)
+    among = Claimable(names=frozenset(registry.handlers))
+    claims = [claim for _ in range(3) for claim in Job.objects.claim("w", 3, among)]
+    assert [claim.job_id for claim in claims] == [job_of(first).pk, job_of(other).pk]
+
+
+def test_a_task_can_snooze_and_choose_what_is_retried(tasks):
+    choosy = task(charge, max_attempts=3, retry_on=ConnectionError)
+    snoozer, failer = choosy.enqueue(1, snooze=True), choosy.enqueue(1)
+    tick()
+    assert (job_of(snoozer).status, job_of(snoozer).attempts) == ("scheduled", 0)
+    assert job_of(failer).status == "failed"

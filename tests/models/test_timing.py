@@ -115,6 +115,20 @@ class TestJitter:
         clock.move_to(at("09:01"), tick=False)
         assert edit(jitter=None).next_run_at == at("09:00")
 
+    @pytest.mark.parametrize(
+        "change",
+        [
+            lambda: edit(ends_at=at("09:00", 20)),
+            lambda: JobSchedule.objects.set_enabled("nightly", False, until=at("09:00:20")),
+        ],
+    )
+    def test_a_time_that_is_waiting_it_out_survives(self, clock, change):
+        upsert(jitter=300)
+        clock.move_to(at("09:00:10"), tick=False)
+        change()
+        drain(at("09:05"))
+        assert history() == [("completed", at("09:00"))]
+
 
 class TestPausingUntil:
     @pytest.fixture(autouse=True)

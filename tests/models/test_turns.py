@@ -9,6 +9,7 @@ import pytest
 from django_cron_jobs import InvalidInputError
 from django_cron_jobs.cron import Timetable
 from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.monitoring import lateness
 from django_cron_jobs.testing import drain, tick
 from tests.schedules import at, history, stored, upsert
 
@@ -200,3 +201,42 @@ def test_each_due_time_is_run_or_skipped_exactly_once(seed, clock, monkeypatch):
     assert sorted(runs + skipped) == model
     assert {bound for span in spans for bound in span} <= set(model)
     assert stored().finished
+
+
+def test_a_backfill_knows_the_runs_of_a_row_that_was_deleted(clock):
+    upsert()
+    clock.move_to(at("10:00"), tick=False)
+    drain()
+    schedules.remove("nightly")
+    upsert()
+    assert backfill(12, 13) == 1
+
+
+def test_a_date_as_the_end_includes_its_repeated_last_hour(clock):
+    upsert(cron="0 * * * *", timezone="America/Santiago")
+    clock.move_to(datetime(2027, 4, 6, tzinfo=UTC), tick=False)
+    assert schedules.backfill("nightly", "2027-04-03", "2027-04-03") == 25
+
+
+def test_turns_stop_waiting_for_a_key_that_is_taken_away():
+    upsert(unique_key="k")
+    Job.objects.enqueue("echo", unique_key="k", run_at=at("09:00", 30))
+    backfill(11, 12)
+    upsert()
+    drain()
+    assert history()[1:] == days(11, 12)
+
+
+def test_under_run_all_a_single_missed_time_does_not_expire():
+    upsert(missed_run_policy="run-all", start_within=600)
+    drain(at("12:00"))
+    assert history() == days(13)
+
+
+def test_a_run_all_schedule_that_falls_behind_is_late_for_its_job(clock):
+    upsert(missed_run_policy="run-all", succeed_within=3600)
+    clock.move_to(at("12:00", 16), tick=False)
+    tick()
+    schedules.fire_due()
+    [late] = lateness.explain([stored()])
+    assert (late.cause, late.job.scheduled_for) == ("waiting", at("09:00", 14))

@@ -150,5 +150,7 @@ class Arming(PrimaryQuerySet["JobSchedule"]):
 def _resumed(schedule: JobSchedule) -> Row:
     if not (timetable := schedule.timetable):
         return {"enabled": True, **_UNARMED}  # Arming will say what is wrong with it.
-    due = timetable.next_after(schedule.paused_until - TICK)
-    return {"enabled": True, "owed_since": None, **armed(schedule.timing.run_at(due))}
+    run_at = schedule.next_run_at
+    if not (run_at and run_at >= schedule.paused_until):
+        run_at = schedule.timing.run_at(timetable.next_after(schedule.paused_until - TICK))
+    return {"enabled": True, "owed_since": None, **armed(run_at)}

@@ -6,6 +6,8 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from django.db.models import Q
+
 from ...core import clock, conf, values
 from ...core.states import ACTIVE, Status
 from ...cron import instants
@@ -45,7 +47,8 @@ class Backfilling(Firing):
         turns, left_out = schedule.turns, set[datetime | None]()
         if times and not again:
             runs = Job.objects.using(self.db).filter(
-                schedule=schedule,
+                # Or of a deleted row of this name: a declared schedule comes back.
+                Q(schedule=schedule) | Q(name=schedule.job_name, schedule_name=schedule.name),
                 scheduled_for__range=(times[0], times[-1]),
                 status__in=[*ACTIVE, Status.COMPLETED],
             )

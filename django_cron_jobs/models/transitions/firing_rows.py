@@ -56,7 +56,8 @@ def rows_for(
         if times and obstacle:
             rows.append(skip_of(schedule, now, times[0], times[0], f"{OVERLAP}: {obstacle}."))
         elif times:
-            rows.append(run_of(schedule, now, times[0], times[0] + schedule.timing.offset))
+            run_at = now if most > 1 else times[0] + schedule.timing.offset
+            rows.append(run_of(schedule, now, times[0], run_at))
             if guard:
                 obstacles[guard] = f"schedule {schedule.name} had just fired with the same key"
     return rows, waiting

@@ -61,7 +61,7 @@ class TakingTurns(Arming):
                 return False
             last_is_waiting = Q(pk=schedule.turn_job_id, status=Status.PENDING)
             if jobs.filter(Q(active_guard=guard_of(schedule) or "") | last_is_waiting).exists():
-                self.store_turns(schedule, schedule.turns)  # Its guard may have been changed.
+                self.store_turns(schedule, schedule.turns)  # SQL may have changed its key.
                 return False
             due, rest = schedule.turns.take(is_paused=not schedule.is_active)
             inserted = jobs.insert_many([run_of(schedule, now, due)] if due else [])
