@@ -313,7 +313,10 @@ def test_tasks_modules_are_left_alone_unless_the_backend_is_configured(settings,
     assert f"{SHOP}.tasks" not in sys.modules
 
 
-@pytest.mark.skipif(django.VERSION < (6, 1), reason="@task takes extra options from Django 6.1")
+takes_options = pytest.mark.skipif(django.VERSION < (6, 1), reason="@task takes them from 6.1")
+
+
+@takes_options
 def test_the_decorator_takes_limits(tasks):
     limited = task(plain, max_attempts=4, timeout=timedelta(minutes=1))
 
@@ -376,6 +379,7 @@ def charge(account, snooze=False):
     raise KeyError(account)
 
 
+@takes_options
 def test_a_task_is_limited_by_an_argument_however_it_is_passed(tasks):
     limited = task(charge, limit=Limit("gateway", running=1, per="account"))
     first, _, other = limited.enqueue(1), limited.enqueue(account=1), limited.enqueue(2)
@@ -384,6 +388,7 @@ def test_a_task_is_limited_by_an_argument_however_it_is_passed(tasks):
     assert [claim.job_id for claim in claims] == [job_of(first).pk, job_of(other).pk]
 
 
+@takes_options
 def test_a_task_can_snooze_and_choose_what_is_retried(tasks):
     choosy = task(charge, max_attempts=3, retry_on=ConnectionError)
     snoozer, failer = choosy.enqueue(1, snooze=True), choosy.enqueue(1)

@@ -1,5 +1,6 @@
 """What needs no Celery worker. ../test_celery.py has the rest."""
 
+from django_cron_jobs import Limit
 import pytest
 from celery import Celery
 
@@ -33,3 +34,10 @@ def test_without_the_projects_app_nothing_is_published(db):
     job.refresh_from_db()
     assert (job.status, job.attempts) == ("failed", 1)
     assert "No Celery app is loaded" in job.last_error
+
+
+def test_a_limit_is_split_by_a_keyword_of_the_task():
+    limit = Limit("gateway", running=1, per="account")
+    register_task("shop.sync", limit=limit)
+
+    assert registry.key_of(limit, "shop.sync", {"kwargs": {"account": 7}}) == "7"
