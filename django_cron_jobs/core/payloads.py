@@ -25,6 +25,10 @@ def clean(payload: object) -> Payload:
     return copy
 
 
+def check(payload: object) -> None:
+    _Walk("payload").check(_as_dict(payload), ())
+
+
 def clean_with_types(payload: object) -> tuple[Payload, dict[str, Any] | None]:
     """The same for a job's, and the tree of the types that are stored as strings in it."""
     walk = _Walk("payload", takes_types=True)

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, fields
 from datetime import datetime
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from ..core import options, payloads, values
@@ -130,6 +132,26 @@ _FIRST = (
 )
 _LATER = [name for name in FIELDS if name not in _FIRST]
 _POLICIES = tuple(MissedRunPolicy.values)
+
+
+_OFTEN_SHARED = [name for name in FIELDS if name not in ("name", "payload")]
+_often_shared = attrgetter(*_OFTEN_SHARED)
+
+
+def checked_timetable(row: Any) -> Timetable:
+    """As `Definition.clean` checks a stored row, but once for all that thousands have in common."""
+    try:
+        values.name("name", row.name)
+        payloads.check(row.payload)
+    except InvalidInputError as error:
+        raise InvalidScheduleError(error.field, error.reason) from None
+    return _check_shared(*_often_shared(row))
+
+
+@lru_cache(maxsize=256)
+def _check_shared(*shared: object) -> Timetable:
+    given = dict(zip(_OFTEN_SHARED, shared, strict=True), name="any", payload=None)
+    return Definition.clean(given).timetable
 
 
 def _in_schedule(error: InvalidInputError, given: Mapping[str, Any]) -> InvalidScheduleError:

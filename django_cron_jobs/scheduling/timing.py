@@ -4,6 +4,7 @@ import hashlib
 from datetime import date, datetime, timedelta
 from functools import lru_cache
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ..core import clock, durations, values
@@ -26,7 +27,7 @@ class Timing(NamedTuple):
 
     @classmethod
     def of(cls, schedule: object) -> "Timing":
-        return cls._make([getattr(schedule, name) for name in cls._fields])
+        return cls._make(_columns(schedule))
 
     @property
     def timetable(self) -> Timetable:
@@ -59,6 +60,9 @@ class Timing(NamedTuple):
                     f"{durations.spell(self.jitter)} is more than the {durations.spell(gap)} "
                     f"between two times of {self.cron!r}.",
                 )
+
+
+_columns = attrgetter(*Timing._fields)
 
 
 @lru_cache(maxsize=256)

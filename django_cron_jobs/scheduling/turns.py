@@ -18,10 +18,10 @@ class Turns(NamedTuple):
 
     @classmethod
     def read(cls, stored: Any, backfill_total: int | None) -> Turns:
+        if not stored:
+            return cls((), (), backfill_total)
         try:
-            regular, backfill = (
-                [*map(datetime.fromisoformat, each)] for each in stored or ((), ())
-            )
+            regular, backfill = ([*map(datetime.fromisoformat, each)] for each in stored)
         except (TypeError, ValueError):  # Damaged by SQL.
             return cls()
         return cls(regular, backfill, backfill_total)

@@ -51,10 +51,15 @@ class Scheduler:
         self.last_poll = Poll()
         self.stopped_at: datetime | None = None  # For --once, which ignores what is due later.
         self.is_firing_once = True
+        self._polled_at = clock.EARLIEST
         self._batches: Iterator[int] | None = None
         self._before_firing, self._pulse = before_firing, pulse
 
     def poll(self) -> None:
+        now, awaited = clock.now(), self.last_poll.next_firing
+        polled_at, self._polled_at = self._polled_at, now
+        if awaited and polled_at < awaited <= now and not self.stopped_at:
+            return  # We woke to fire, and firing reads afresh. The next tick polls.
         dialect = dialect_of(Job.objects.all().db)
         sql = _POLL.format(paused_queues=paused_queues_sql(dialect))
         [(*times, pending, turn, unarmed, paused)] = dialect.execute(sql)

@@ -18,8 +18,7 @@ class Hesitation:
     def __call__(self, execute, sql, params, many, context):
         if self.has_read_schedules:
             time.sleep(random.uniform(0, LONGEST))
-        # Only a query for whole schedules names this column outside a transaction.
-        self.has_read_schedules = "firing_token" in sql and context["connection"].get_autocommit()
+        self.has_read_schedules = "small_payload" in sql and context["connection"].get_autocommit()
         return execute(sql, params, many, context)
 
 

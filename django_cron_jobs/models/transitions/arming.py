@@ -21,6 +21,7 @@ from ...db.bulk import BATCH_SIZE, Row, batches
 from ...db.dialects import dialect_of
 from ...db.transactions import PrimaryQuerySet, write_transaction
 from ...exceptions import InvalidScheduleError
+from ...scheduling.definitions import FIELDS, checked_timetable
 from ..fields import UTCDateTimeField
 from .claim_rows import LARGE_AT_A_TIME
 
@@ -29,7 +30,10 @@ if TYPE_CHECKING:
 
 logger = logs.get_logger("schedules")
 
-_UNREAD = ("declared", "declared_extra", "waiting_times")
+_READ = (
+    *("id", "next_run_at", "timed_from", "handler_queue", "handler_priority"),
+    *(name for name in FIELDS if name != "payload"),
+)
 _UNARMED = {"next_run_at": None, "finished": False}
 
 
@@ -69,13 +73,13 @@ class Arming(PrimaryQuerySet["JobSchedule"]):
             (),
             self.model._meta.get_field("payload"),
         )
-        batch, large = [], 0
-        for schedule in self.defer("payload", *_UNREAD).annotate(small=small)[:BATCH_SIZE]:
-            if (payload := vars(schedule)["small"]) is not None:
-                schedule.payload = payload
+        alias, batch, large = self.db, [], 0
+        for row in self.values(*_READ, small_payload=small)[:BATCH_SIZE]:
+            if (payload := row.pop("small_payload")) is not None:
+                row["payload"] = payload
             elif (large := large + 1) > LARGE_AT_A_TIME:
                 break
-            batch.append(schedule)
+            batch.append(self.model.from_row(alias, row))
         return batch
 
     def arm(self, now: datetime) -> None:
@@ -95,7 +99,7 @@ class Arming(PrimaryQuerySet["JobSchedule"]):
         with write_transaction(self.db):
             ended = (
                 self.filter(paused_until__lte=now)
-                .defer("payload", *_UNREAD)
+                .only(*_READ, "paused_until")
                 .order_by("paused_until")
             )
             changes = {
@@ -125,7 +129,7 @@ class Arming(PrimaryQuerySet["JobSchedule"]):
         invalid = []
         for schedule in rows:
             try:
-                yield schedule, schedule.definition().timetable
+                yield schedule, checked_timetable(schedule)
             except InvalidScheduleError:
                 invalid.append(schedule.pk)
             except self.model.DoesNotExist:  # Deleted before its large payload was read.

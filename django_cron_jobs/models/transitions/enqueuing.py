@@ -8,7 +8,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Unpack
 
 from asgiref.sync import sync_to_async
-from django.db import models
 
 from ...core import clock, logs, options, payloads, registry, values
 from ...core.options import EnqueueOptions, Options
@@ -130,7 +129,7 @@ class Enqueuing(PrimaryQuerySet["Job"]):
         rows = [defaults | row for row in given]
         for row, job_id in zip(rows, bulk.insert_jobs(jobs, rows), strict=True):
             row["id"] = job_id
-        return [jobs.model.from_db(alias, defaults.keys(), row.values()) for row in rows]
+        return [jobs.model.from_row(alias, row) for row in rows]
 
 
 def _checked_job(
@@ -170,8 +169,6 @@ def _warn_of_misfits(rows: Sequence[Row]) -> None:
 
 @cache
 def _defaults(model: type[Job]) -> Row:
-    """In the order of the model's fields. Rows always bring their own payload and times."""
-    return {
-        field.attname: models.DEFERRED if field.generated else field.get_default()
-        for field in model._meta.concrete_fields
-    }
+    """Rows always bring their own payload and times."""
+    fields = model._meta.concrete_fields
+    return {field.attname: field.get_default() for field in fields if not field.generated}

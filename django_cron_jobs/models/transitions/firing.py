@@ -109,15 +109,15 @@ class Firing(TakingTurns):
                 owed = _first_owed(schedule)
                 groups[old, new, None if owed == times.next_due else owed].append(schedule.pk)
 
-        token = secrets.token_hex(16)
+        token, swapped = secrets.token_hex(16), 0
         for (old, new, owed), ids in groups.items():
-            self.active().with_ids(ids).filter(next_run_at=old).update(
+            unchanged = self.active().with_ids(ids).filter(next_run_at=old)
+            swapped += unchanged.update(
                 **armed(new), firing_token=token, owed_since=unless_owing(owed)
             )
-        won = set(rows.filter(firing_token=token).values_list("pk", flat=True))
-        return [
-            each._replace(turns=free[pk]) for each in firings if (pk := each.schedule.pk) in won
-        ]
+        ours = rows.filter(firing_token=token).values_list("pk", flat=True)
+        won = free if swapped == len(free) else set(ours)
+        return [Due(row, times, free[row.id]) for row, times, _ in firings if row.id in won]
 
     def _fire_one_by_one(self, firings: Sequence[Due], now: datetime, pulse: Pulse) -> int:
         """So that one row cannot hold up the rest. The longest overdue, a likely cause, is last."""

@@ -1,9 +1,9 @@
 """What needs no Celery worker. ../test_celery.py has the rest."""
 
-from django_cron_jobs import Limit
 import pytest
 from celery import Celery
 
+from django_cron_jobs import Limit
 from django_cron_jobs.celery import register_task
 from django_cron_jobs.core import registry
 from django_cron_jobs.testing import drain
