@@ -76,6 +76,7 @@ class Supervisor:
             self.start()
             zone_names()  # Read from disk now, and not when the first schedule is due.
             gc.freeze()  # Or each full collection pauses the loop to walk all of Django.
+            gc.set_threshold(20_000)  # A batch's objects are freed by then, with no collection.
             with listening(self.alias, self.on_new_work):
                 self.work()
             self.drain()

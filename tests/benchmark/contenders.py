@@ -42,6 +42,13 @@ def ours(workers=1, slots=None, **options):
     )
 
 
+def ours_quietly():
+    """As the peers are run."""
+    logging = {"version": 1, "disable_existing_loggers": False}
+    logging["loggers"] = {"django_cron_jobs.jobs": {"level": "WARNING"}}
+    return replace(ours(), variant="no line per job", settings={"LOGGING": logging})
+
+
 def ours_with_limits():
     return replace(ours(), variant="with limits", settings={"IMPORTS": ["limited"]})
 

@@ -1,12 +1,12 @@
 """A morning of a small site, lived through the real transitions.
 
-dump_0001.jsonl is what the first release stored of it, and is never written again. For a later
-format, make another dump beside it, with DATABASE_URL naming an empty database:
+Each dump is what one release stored of it, and is never written again. For a later format, make
+another beside them, with DATABASE_URL naming an empty database:
 
     export DJANGO_SETTINGS_MODULE=tests.settings
     python -m django migrate
     python -m django shell -c "from tests.release import history; history.write()"
-    python -m django dumpdata django_cron_jobs --format jsonl -o tests/release/dump_0002.jsonl
+    python -m django dumpdata django_cron_jobs --format jsonl -o tests/release/dump_0003.jsonl
 """
 
 from contextlib import contextmanager

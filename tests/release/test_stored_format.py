@@ -1,4 +1,4 @@
-"""The migrations, and what the first release stored: every later version must run it."""
+"""The migrations, and what each release stored: every later version must run it."""
 
 import json
 from datetime import timedelta
@@ -11,7 +11,7 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 
 from django_cron_jobs import JobConflict
-from django_cron_jobs.core import clock
+from django_cron_jobs.core import clock, payload_types
 from django_cron_jobs.maintenance import rescue
 from django_cron_jobs.models import DeadLetter, Job, JobAttempt, JobSchedule
 from django_cron_jobs.monitoring import lateness
@@ -21,8 +21,7 @@ from tests.schedules import at, upsert
 from . import history
 from .tables import APP, MODELS, exactly
 
-DUMP = Path(__file__).with_name("dump_0001.jsonl")
-FIRST = "0001_initial"
+FIRST, SECOND = "0001_initial", "0002_second_release"
 
 
 @pytest.fixture
@@ -54,14 +53,8 @@ def test_the_migrations_run_backwards_to_zero_and_forwards_again(migrate):
 
 def test_what_the_first_release_stored_is_upgraded_whole_and_runs(migrate, time_machine):
     time_machine.move_to(history.START + timedelta(hours=2), tick=False)
-    migrate(FIRST)
-    models_as_they_were = MigrationLoader(connection).project_state((APP, FIRST)).apps
-    with mock.patch("django.core.serializers.python.apps", models_as_they_were):
-        call_command("loaddata", str(DUMP), verbosity=0)
-    migrate()
-
     # One test in steps, because migrating is slow on MySQL.
-    check_that_it_is_whole()
+    check_that_it_is_upgraded_whole(migrate, FIRST)
     check_that_it_has_every_state()
     check_that_its_guards_hold()
     check_that_a_redeploy_keeps_what_operators_did()
@@ -69,6 +62,29 @@ def test_what_the_first_release_stored_is_upgraded_whole_and_runs(migrate, time_
     check_that_its_dead_letters_replay()
     time_machine.shift(timedelta(hours=24))
     check_that_its_schedules_fire()
+
+
+def test_what_the_second_release_stored_is_upgraded_whole_and_runs(migrate, time_machine):
+    time_machine.move_to(history.START + timedelta(hours=2), tick=False)
+    check_that_it_is_upgraded_whole(migrate, SECOND)
+    before = list(JobSchedule.objects.order_by("pk").values())
+    history.deploy(history.DECLARED_LATER, "web-1:8:same")
+    assert list(JobSchedule.objects.order_by("pk").values()) == before
+    typed = Job.objects.get(unique_key="typed")
+    assert payload_types.restore(typed.payload, typed.payload_types) == history.TYPED
+
+    with history.limited_handler():
+        drain()
+        assert Job.objects.get(unique_key="held").status == "pending"
+        time_machine.shift(timedelta(hours=30))
+        drain()
+
+    assert not Job.objects.filter(status__in=["scheduled", "pending"])
+    assert [each.outcome for each in typed.history.all()] == ["snoozed", "completed"]
+    books = Job.objects.filter(schedule_name="books", status="completed").order_by("id")
+    assert [job.scheduled_for.day for job in books] == [29, 30, 31, 2]
+    ran = set(Job.objects.filter(status="completed").values_list("schedule_name", flat=True))
+    assert ran >= {"once", "resting", "windowed"}
 
 
 def test_due_times_from_before_the_upgrade_make_nothing_late(migrate, time_machine):
@@ -85,8 +101,15 @@ def test_due_times_from_before_the_upgrade_make_nothing_late(migrate, time_machi
     assert [each.since for each in lateness.late()] == [at("09:00", day=21)]
 
 
-def check_that_it_is_whole():
-    dumped = [json.loads(line) for line in DUMP.read_bytes().splitlines()]
+def check_that_it_is_upgraded_whole(migrate, migration):
+    dump = Path(__file__).with_name(f"dump_{migration[:4]}.jsonl")
+    migrate(migration)
+    models_as_they_were = MigrationLoader(connection).project_state((APP, migration)).apps
+    with mock.patch("django.core.serializers.python.apps", models_as_they_were):
+        call_command("loaddata", str(dump), verbosity=0)
+    migrate()
+
+    dumped = [json.loads(line) for line in dump.read_bytes().splitlines()]
     models = {model._meta.label_lower: model for model in MODELS}
     assert sum(model.objects.count() for model in MODELS) == len(dumped)
     for entry in dumped:

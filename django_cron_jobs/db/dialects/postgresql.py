@@ -52,6 +52,8 @@ class PostgreSQL(Dialect):
         return instant.astimezone(UTC)
 
     def from_column(self, value: datetime) -> datetime:
+        if value.tzinfo is UTC:
+            return value
         # With USE_TZ=False Django drops the zone, but `fold` tells a repeated hour's two passes.
         return value.replace(tzinfo=ZoneInfo(self.connection.timezone_name)).astimezone(UTC)
 

@@ -2,7 +2,7 @@
 
 from .enqueuing import enqueue, notify, upserts
 from .footprint import idle, memory, payloads
-from .growth import growth, obstructed, probe
+from .growth import growth, migration, obstructed, probe
 from .limits import limits
 from .promptness import firing, latency, punctuality
 from .slots import commands, crowd, slots
@@ -25,6 +25,7 @@ MEASURES = {
         growth,
         probe,
         obstructed,
+        migration,
         limits,
         workers,
         waiting,

@@ -32,17 +32,18 @@ def growth(plan):
                 small, large = zip(*rounds, strict=True)
                 label = f"{operation.capitalize()} with {10 * rows:,} {kind}"
                 yield Figure(label, plan.server, large, " ms")
-                yield ratio(f"{label}, to {rows:,}", plan.server, large, small, ("at most", 1.3))
+                yield ratio(f"{label}, to {rows:,}", plan.server, large, small, ("at most", 1.2))
 
 
 def probe(plan):
-    """Health with a million jobs and 10,000 schedules, and with a tenth of each."""
+    """A million jobs and 10,000 schedules with every feature in use, and a tenth of each."""
     rows = plan.size(100, least=2) * 1000
     for server in plan.servers if plan.includes(ours()) else ():
-        with trial_of(ours(), server) as tenth, trial_of(ours(), server) as whole:
+        contender = ours_with_limits()
+        with trial_of(contender, server) as tenth, trial_of(contender, server) as whole:
             for trial, size in (tenth, rows), (whole, 10 * rows):
                 trial.call("large_tables.build_in_use", size)
-            for operation in "health", "status":
+            for operation in *OPERATIONS, "status":
                 rounds = [take_turns([tenth, whole], operation) for _ in range(plan.repeat)]
                 small, large = zip(*rounds, strict=True)
                 label = f"{operation.capitalize()} with {10 * rows:,} jobs"
@@ -64,6 +65,15 @@ def obstructed(plan):
                 without, within = zip(*rounds, strict=True)
                 label = f"A claim behind {rows:,} {kind} jobs, to one behind none"
                 yield ratio(label, server, within, without, ("at most", 2))
+
+
+def migration(plan):
+    """The migration from the first release, on a million finished jobs."""
+    rows = plan.size(1000, least=2) * 1000
+    for server in plan.servers:
+        [us] = plan.interleave(server, [ours()], lambda t: t.call("large_tables.migration", rows))
+        for way, seconds in us.items():
+            yield Figure(f"Migrate {rows:,} jobs {way}", server, seconds, " s")
 
 
 def take_turns(trials, operation):

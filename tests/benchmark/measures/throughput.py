@@ -1,6 +1,16 @@
 """How fast workers get through a backlog."""
 
-from ..contenders import dj_queue, dj_queue_for, ours, ox, procrastinate, q2, tasks_db, vtasks
+from ..contenders import (
+    dj_queue,
+    dj_queue_for,
+    ours,
+    ours_quietly,
+    ox,
+    procrastinate,
+    q2,
+    tasks_db,
+    vtasks,
+)
 from ..report import Figure, ratio
 
 
@@ -30,15 +40,16 @@ def drain_on(plan, server, slower):
     def size(contender):
         return plan.size(2_000 if contender in slower else 20_000)
 
-    contenders = [ours(), dj_queue_for(server), *slower]
+    contenders = [ours(), dj_queue_for(server), ours_quietly(), *slower]
     results = plan.interleave(
         server, contenders, lambda trial: run_backlog(trial, size(trial.contender))
     )
     for contender, result in zip(contenders, results, strict=True):
         label = f"Drain {size(contender):,} empty jobs: {contender}"
         yield Figure(label, server, result["rate"], " jobs/s")
-    us, peer, *_ = results
+    us, peer, quietly, *_ = results
     yield ratio("Drain rate: ours to dj-queue", server, us["rate"], peer["rate"], ("at least", 3))
+    yield ratio("The same with no line logged per job", server, quietly["rate"], peer["rate"])
     label = "Statements per job, with BEGIN and COMMIT"
     yield Figure(f"{label}: ours", server, us["statements"], "", ("at most", 0.5))
     yield Figure(f"{label}: dj-queue", server, peer["statements"], "")

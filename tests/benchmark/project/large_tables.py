@@ -3,6 +3,8 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+from django.core.management import call_command
+
 from django_cron_jobs import queues
 from django_cron_jobs.models import Job, JobAttempt, JobSchedule, ScheduleStats, Worker
 from django_cron_jobs.models.transitions.claimable import Claimable
@@ -31,14 +33,26 @@ def build(kind, rows):
 
 
 def build_in_use(rows):
-    """One schedule for each hundred jobs. Each has succeeded, and one in a hundred is running."""
+    """One schedule for each hundred jobs. Each has succeeded, and one in a hundred is running.
+
+    As many again are paused for a while, or have a backfill. Some jobs wait for a rate or a pause.
+    """
     cron_jobs.add_distant_schedules(rows // 100)
     ids = list(JobSchedule.objects.values_list("pk", flat=True))
     ScheduleStats.objects.bulk_create(
         ScheduleStats(pk=pk, last_success_at=START - timedelta(hours=1)) for pk in ids
     )
     JobSchedule.objects.filter(pk__in=ids[::100]).update(owed_since=START)
-    seed(rows, lambda number: pending(number) if number % 10 == 0 else finished(number))
+    JobSchedule.objects.filter(pk__in=ids[1::100]).update(
+        enabled=False, paused_until=START + timedelta(days=1)
+    )
+    for schedule in JobSchedule.objects.filter(pk__in=ids[2::1000]):
+        JobSchedule.objects.backfill(schedule.name, START - timedelta(days=5), START)
+    JobSchedule.objects.take_turns(START)
+    held = {0: {"name": "spent"}, 10: {"queue": "paused"}, 20: {"start_within": 86_400}}
+    seed(rows, lambda n: finished(n) if n % 10 else pending(n) | held.get(n % 100, {}))
+    queues.pause("paused")
+    cron_jobs.add_schedules([START] * BATCH, prefix="timed")
     tables.analyze(vacuum=True)
 
 
@@ -94,6 +108,15 @@ def add_attempts():
         "outcome": "status",
     }
     tables.insert_select(JobAttempt, f"FROM {Job._meta.db_table} WHERE attempts > 0", expressions)
+
+
+def migration(rows):
+    """Forwards and backwards, in seconds."""
+    seed(rows, finished)
+    backwards, _ = timed(lambda: call_command("migrate", "django_cron_jobs", "0001", verbosity=0))
+    forwards, _ = timed(lambda: call_command("migrate", verbosity=0))
+    assert Job.objects.count() == rows
+    return {"forwards": forwards, "backwards": backwards}
 
 
 def timed(operation):
