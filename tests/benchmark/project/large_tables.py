@@ -48,10 +48,10 @@ def build_in_use(rows):
     )
     for schedule in JobSchedule.objects.filter(pk__in=ids[2::1000]):
         JobSchedule.objects.backfill(schedule.name, START - timedelta(days=5), START)
-    JobSchedule.objects.take_turns(START)
     held = {0: {"name": "spent"}, 10: {"queue": "paused"}, 20: {"start_within": 86_400}}
     seed(rows, lambda n: finished(n) if n % 10 else pending(n) | held.get(n % 100, {}))
     queues.pause("paused")
+    JobSchedule.objects.take_turns(START)
     cron_jobs.add_schedules([START] * BATCH, prefix="timed")
     tables.analyze(vacuum=True)
 
