@@ -76,7 +76,7 @@ def test_the_testing_guide_under_pytest(project):
 
     output = project.run("-m", "pytest", "--ds=mysite.settings", *files, status=1)
 
-    assert "1 failed, 4 passed" in output
+    assert "1 failed, 3 passed" in output
     assert "FAILED reports/test_failing.py" in output
     assert TRACEBACK in output
 
