@@ -82,14 +82,12 @@ def dj_queue(processes=2, threads=4, prefetch=128, poll=0.1):
 
 
 def dj_queue_for(server):
-    return {
-        "postgresql": dj_queue(),
-        "mysql": dj_queue(threads=2, prefetch=64),
-        "sqlite3": dj_queue(processes=1, threads=1, prefetch=256),  # More only fight for the lock.
-    }[server.vendor]
+    if server.vendor == "sqlite3":  # More would only fight for the lock.
+        return dj_queue(processes=1, threads=1, prefetch=256)
+    return dj_queue()
 
 
-def ox(processes=2, threads=4):
+def ox(processes=3, threads=2):
     return Contender(
         name="django-ox",
         adapter="ox",
@@ -137,7 +135,7 @@ def procrastinate(processes=2, concurrency=32):
     )
 
 
-def q2(processes=2, bulk=32, clusters=1):
+def q2(processes=1, bulk=32, clusters=2):
     cluster = {
         "orm": "default",
         "workers": processes,

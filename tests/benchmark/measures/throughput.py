@@ -31,7 +31,7 @@ def drain(plan):
     The slower peers get a tenth of the jobs, and most of them run on PostgreSQL only.
     """
     for server in plan.servers:
-        slower = [ox()] if server.vendor != "sqlite3" else []
+        slower = {"postgresql": [ox()], "mysql": [ox(4, 1)]}.get(server.vendor, [])
         slower += [vtasks(), tasks_db(), procrastinate(), q2()] if server in plan.postgresql else []
         yield from drain_on(plan, server, slower)
 
