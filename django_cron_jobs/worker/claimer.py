@@ -24,6 +24,7 @@ from .pool.dispatcher import Dispatcher
 from .prefetch import Prefetch
 
 _MOST_EXPECTED = 16
+_HEAD_START = 0.001  # For a job to reach its child, before this thread wants the GIL again.
 
 
 class Claimer:
@@ -59,8 +60,8 @@ class Claimer:
         # a handler's transaction could fail on meeting our write of its slot's last result.
         if self._knows_of_more and dialect_of(Job.objects.all().db).has_server:
             self.fill()
-        elif was_notified:
-            self.fill(at_once=True)
+        elif was_notified and self.fill(at_once=True):
+            time.sleep(_HEAD_START)
 
     def fill(self, due_by: datetime | None = None, *, at_once: bool = False) -> int | None:
         """Claim what there is room for. Returns how many, or None if there was no slot to fill."""

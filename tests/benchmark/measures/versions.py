@@ -11,6 +11,7 @@ SHORTCUTS = {
         "worker/claimer.py",
         {"if at_once and slots": "if False and slots"},
     ),
+    "the head start": ("worker/claimer.py", {"time.sleep(_HEAD_START)": "pass"}),
     "claiming ahead": ("worker/prefetch.py", {"_QUICK = 0.02": "_QUICK = -1"}),
     "the early refill": (
         "worker/claimer.py",
