@@ -18,6 +18,7 @@ from django.views.decorators.http import require_POST
 
 from . import pages
 from .access import Access, Section
+from .posted import posted_id, posted_ids
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -101,10 +102,10 @@ class BaseAdmin(ModelAdmin):
 
     def as_seen(self, request: HttpRequest, rows: Any) -> Any:
         """Leave out rows that the page did not list. Of a very long list, those that are newer."""
-        newest, listed = (request.POST.get(name, "") for name in ("newest_row", "listed"))
-        if ids := [int(each[:18]) for each in listed.split() if each.isdecimal()]:
+        if ids := posted_ids(request, "listed"):
             return rows.with_ids(ids)
-        return rows.filter(pk__lte=int(newest[:18])) if newest.isdecimal() else rows
+        newest = posted_id(request, "newest_row")
+        return rows if newest is None else rows.filter(pk__lte=newest)
 
     def not_done_view(self, request: HttpRequest) -> HttpResponse:
         text = _("Nothing was done, because your login had expired. You can try again now.")

@@ -10,6 +10,7 @@ from django.http import HttpRequest
 from ..monitoring import stats
 from .jobs.explanations import mark_abandoned
 from .jobs.search import reason_in_text
+from .posted import posted_id
 
 if TYPE_CHECKING:
     _Paginator = Paginator[Any]
@@ -26,8 +27,7 @@ STRETCH_VAR = "id__lte"
 
 def posted_floor(request: HttpRequest) -> int | None:
     """An action goes as far back as its page did, however the table has grown since."""
-    floor = request.POST.get("floor", "")
-    return int(floor[:18]) if floor.isdecimal() else None
+    return posted_id(request, "floor")
 
 
 class AtLeast(int):

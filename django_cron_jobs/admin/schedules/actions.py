@@ -19,6 +19,7 @@ from .. import display
 from ..base import BaseAdmin
 from ..fields import DeadlineField
 from ..jobs import explanations
+from ..posted import posted_id
 from .differences import differences, fingerprint
 
 _MOST_NAMED = 5
@@ -36,13 +37,13 @@ class ScheduleActions(BaseAdmin):
     @admin.action(description=_("Run selected schedules now"), permissions=["change"])
     def run_now(self, request: HttpRequest, schedules: JobScheduleQuerySet) -> None:
         jobs = self.access(request).jobs
-        newest_seen = request.POST.get("newest_job", "")
+        newest_seen = posted_id(request, "newest_job")
         queued: dict[tuple[str, str], Job] = {}
 
         def run(schedule: JobSchedule) -> str:
             # The second half of a double click finds the first half's job, even a finished one.
-            if newest_seen.isdecimal():
-                since = Job.objects.filter(schedule=schedule, id__gt=int(newest_seen[:19]))
+            if newest_seen is not None:
+                since = Job.objects.filter(schedule=schedule, id__gt=newest_seen)
                 for job in since.filter(scheduled_for=None).only("name")[:1]:
                     just_run = gettext("it has just been run, as {job}.")
                     raise Refused(format_html(just_run, job=jobs.link(job)))
