@@ -55,12 +55,15 @@ def obstructed(plan):
     """A claim behind 100,000 jobs that cannot start, and behind none.
 
     This worker has no handler for them, or their queue is paused, or their rate is used up.
+    Limited jobs are parked first, which is timed apart: until then each claim parks a batch.
     """
     rows, contender = plan.size(100, least=2) * 1000, ours_with_limits()
     for server in plan.servers if plan.includes(contender) else ():
         for kind in "unknown", "paused", "limited":
             with trial_of(contender, server) as clear, trial_of(contender, server) as behind:
-                behind.call("large_tables.build_obstruction", kind, rows)
+                seconds = behind.call("large_tables.build_obstruction", kind, rows)
+                if kind == "limited":
+                    yield Figure(f"Parking {rows:,} limited jobs, once", server, [seconds], " s")
                 rounds = [take_turns([clear, behind], "claiming") for _ in range(plan.repeat)]
                 without, within = zip(*rounds, strict=True)
                 label = f"A claim behind {rows:,} {kind} jobs, to one behind none"

@@ -8,6 +8,7 @@ from django.core.management import call_command
 from django_cron_jobs import queues
 from django_cron_jobs.models import Job, JobAttempt, JobSchedule, ScheduleStats, Worker
 from django_cron_jobs.models.transitions.claimable import Claimable
+from django_cron_jobs.models.transitions.limiting import Outlook
 
 from . import tables
 from .adapters import cron_jobs
@@ -52,6 +53,8 @@ def build_in_use(rows):
     seed(rows, lambda n: finished(n) if n % 10 else pending(n) | held.get(n % 100, {}))
     queues.pause("paused")
     JobSchedule.objects.take_turns(START)
+    tables.analyze()
+    settle()
     cron_jobs.add_schedules([START] * BATCH, prefix="timed")
     tables.analyze(vacuum=True)
 
@@ -65,8 +68,20 @@ def build_obstruction(kind, rows):
     seed(rows, lambda number: pending(number) | columns[kind])
     if kind == "paused":
         queues.pause("paused")
-    Job.objects.claim(WORKER.name, 1, OURS)  # Uses up the rate.
+    tables.analyze()
+    seconds = settle()
     tables.analyze(vacuum=True)
+    return seconds
+
+
+def settle():
+    """Claim as a worker does, until the rate is used up and what waits for it is parked."""
+    started, outlook = time.perf_counter(), Outlook(is_unsettled=True)
+    spent = Claimable(["spent"])
+    while outlook.is_unsettled:
+        outlook.is_unsettled = False
+        Job.objects.claim(WORKER.name, 1, spent, outlook=outlook)
+    return time.perf_counter() - started
 
 
 def seed(rows, columns):
