@@ -11,6 +11,7 @@ gateway = Limit("gateway", running=2, per="account")
 @job("charge", limit=gateway)
 def charge(account=None):
     ledger.write("began", account=account)
+    ledger.wait_at_gate()
     time.sleep(0.03)
     ledger.write("ended", account=account)
 

@@ -30,6 +30,8 @@ def test_three_workers_never_exceed_a_limit(fleet):
         Job.objects.enqueue_many(name, [{"account": 1}, {"account": "1"}, {"account": 2}, {}] * 8)
     Job.objects.enqueue_many("text", [{}] * 50)
 
+    wait_until(lambda: len(ledger.read("began")) >= 6, "each account to fill its places")
+    ledger.open_gate()
     wait_until(lambda: not Job.objects.exclude(status="completed").exists(), "every job")
 
     running, peaks = Counter(), Counter()
@@ -37,7 +39,7 @@ def test_three_workers_never_exceed_a_limit(fleet):
         key = str(entry["account"])
         running[key] += 1 if entry["event"] == "began" else -1
         peaks[key] = max(peaks[key], running[key])
-    assert max(peaks.values()) == 2
+    assert peaks == {"1": 2, "2": 2, "None": 2}
     assert len(ledger.read("ended")) == 64
     assert set(Job.objects.values_list("attempts", flat=True)) == {1}
     starts = sorted(Start.objects.values_list("at", flat=True))

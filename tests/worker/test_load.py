@@ -1,5 +1,6 @@
 """Many rows, large values, locks and contention."""
 
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -109,7 +110,7 @@ def test_what_is_past_max_allowed_packet_is_stored_shorter(own_server, fleet):
 
 @only_on("sqlite")
 def test_a_full_disk_shows_as_a_stall_and_the_worker_recovers(fleet):
-    jobs = Job.objects.enqueue_many("be_long", [{"output": 5000}] * 30, max_attempts=1)
+    jobs = Job.objects.enqueue_many("be_long", [{"output": 450}] * 30, max_attempts=1)
     connection.cursor().execute("VACUUM")
     ledger.open_gate("disk-is-full")
     imports = [*HANDLERS, "tests.worker.quirks.small_disk"]
@@ -117,7 +118,8 @@ def test_a_full_disk_shows_as_a_stall_and_the_worker_recovers(fleet):
 
     problem = wait_until(lambda: [p for p in health.check().problems if p.workers])[0]
     assert (problem.kind, problem.status) == ("stalled_workers", "down")
-    assert "the database refuses its results" in str(problem)
+    # Either may be first to need a new page. The next two tests take one each.
+    assert re.search("the database refuses its (results|claims)", str(problem))
     (ledger.folder() / "disk-is-full").unlink()
 
     assert [outcomes(wait_for_status(job, "completed")) for job in jobs] == [["completed"]] * 30
@@ -132,8 +134,10 @@ def test_a_result_that_is_always_refused_holds_up_no_other(fleet):
         f"WHEN NEW.job_id = {poison.pk} BEGIN SELECT RAISE(ABORT, 'not this one'); END"
     )
     try:
-        worker = fleet.start().wait_for_output("cannot be stored, and waits: not this one")
+        worker = fleet.start(cron_jobs=SHORT_LEASE)
+        worker.wait_for_output("cannot be stored, and waits: not this one")
         wait_for_status(others[-1], "completed")
+        wait_until(lambda: "the database refuses its results" in str(*health.check().problems[:1]))
     finally:
         connection.cursor().execute("DROP TRIGGER refuse")
 
