@@ -89,6 +89,7 @@ def test_once_waits_for_no_pause_and_no_rate_but_runs_all_else(fleet):
         "echo", run_at=Job.objects.get().run_at - timedelta(hours=1), start_within=9
     )
     Job.objects.enqueue_many("hourly", [{}] * 700, start_within=0, priority=1)
+    ledger.open_gate()
     Job.objects.enqueue_many("charge", [{}] * 4)
 
     assert "Paused     queue mail" in fleet.run_once(concurrency=3, **LIMITED).output
