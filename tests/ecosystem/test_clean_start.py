@@ -129,8 +129,9 @@ def query():
     settings = f"DATABASES = {{'default': {database | {'OPTIONS': {'pool': {'min_size': 1}}}}}}"
     project = project_with(tmp_path, jobs, settings)
 
-    (first, second), _ = run(project, "query", "query")
+    (first, second), output = run(project, "query", "query")
 
+    assert "forked from a template" in output
     assert len({first[0], second[0], first[1]}) == 3
 
 

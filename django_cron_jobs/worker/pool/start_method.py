@@ -7,6 +7,7 @@ import socket
 import stat
 import sys
 import threading
+import time
 from contextlib import suppress
 
 from django.core.management import CommandError
@@ -51,13 +52,22 @@ def _why_a_fork_is_unsafe() -> str:
     for thread in threading.enumerate():
         if thread is not threading.current_thread():
             return f"loading the project left a thread running ({thread.name})"
-    if len(os.listdir("/proc/self/task")) > 1:
+    if _has_native_threads():
         return "loading the project left a native thread running, as NumPy does"
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         with suppress(OSError):  # One of them was the listing's own.
             if descriptor > 2 and not _may_be_shared(descriptor):
                 return f"loading the project left {os.readlink(f'/proc/self/fd/{descriptor}')} open"
     return ""
+
+
+def _has_native_threads() -> bool:
+    """A thread that has just been joined, such as a pool's, is listed until it has quite exited."""
+    for _ in range(50):
+        if len(os.listdir("/proc/self/task")) == 1:
+            return False
+        time.sleep(0.01)
+    return True
 
 
 def _may_be_shared(descriptor: int) -> bool:
