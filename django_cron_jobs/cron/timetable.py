@@ -44,6 +44,10 @@ class Timetable:
         start, end = _bound("starts_at", starts_at, zone), _bound("ends_at", ends_at, zone)
         return _parse(expression, timezone, start, end)
 
+    def window_in_words(self) -> str:
+        bounds = {"from": self.starts_at, "until": self.ends_at}.items()
+        return " ".join(f"{word} {instants.spell(at, self.zone)}" for word, at in bounds if at)
+
     def without_window(self) -> Timetable:
         """An interval keeps its grid."""
         return replace(self, starts_at=None, ends_at=None)
@@ -139,10 +143,10 @@ def _parse(
     if starts_at and ends_at and ends_at < starts_at:
         raise InvalidScheduleError("ends_at", "the end is before the start.")
     if (starts_at or ends_at) and not timetable.next_after(EPOCH):
-        bounds = {"from": starts_at, "until": ends_at}.items()
-        window = " ".join(f"{word} {instants.spell(at, zone)}" for word, at in bounds if at)
         culprit = "ends_at" if ends_at else "starts_at"
-        raise InvalidScheduleError(culprit, f"{rule.text!r} has no time {window}.")
+        raise InvalidScheduleError(
+            culprit, f"{rule.text!r} has no time {timetable.window_in_words()}."
+        )
     return timetable
 
 

@@ -11,7 +11,7 @@ from django.utils.text import capfirst
 
 from ...core import clock, durations, registry
 from ...core.text import tidy
-from ...cron import Timetable, instants
+from ...cron import Timetable
 from ...cron.rules import Every, Once
 from ...exceptions import InvalidInputError
 from ...handlers.commands import CommandHandler
@@ -62,9 +62,7 @@ def _describe(timetable: Timetable) -> str:
             words = "Once"
         case _:
             words = in_words(timetable.expression)
-    bounds = {"from": timetable.starts_at, "until": timetable.ends_at}.items()
-    window = [f"{word} {instants.spell(at, timetable.zone)}" for word, at in bounds if at]
-    return capfirst(", ".join(filter(None, [words, " ".join(window)])))
+    return capfirst(", ".join(filter(None, [words, timetable.window_in_words()])))
 
 
 def in_words(expression: str) -> str:
