@@ -1,12 +1,11 @@
 """What waits in each queue, and for each limit. Every count stops at a cap."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, islice
 from operator import itemgetter
-from typing import Any
 
 from django.db.models import QuerySet
 
@@ -44,18 +43,15 @@ class LimitUse:
 
 
 def queues(workers: Sequence[Worker]) -> list[Queue]:
-    """The queues that have due jobs."""
-    fronts = _front_of_each_queue(
-        _pending().values_list("queue", "run_at").order_by("queue", *ORDER)
-    )
-    if not fronts:
+    """The first queues that have due jobs, and beyond them those that are in trouble."""
+    if not (fronts := _front_of_each_queue(_pending())):
         return []
-    pauses, limits, now = (
-        Pauses(QueuePause.objects.all()),
-        holds.limits_in_force(workers),
-        clock.now(),
-    )
-    oldest = dict(_oldest())  # Low priorities can wait far behind the front.
+    pauses, limits = Pauses(QueuePause.objects.all()), holds.limits_in_force(workers)
+    running = [worker for worker in workers if worker.state == Worker.State.RUNNING]
+    now, oldest = clock.now(), dict(_oldest())  # Low priorities can wait far behind the front.
+    if len(fronts) == MOST_QUEUES:
+        beyond = {*oldest, *islice(_unserved(running, pauses), MOST_QUEUES)} - fronts.keys()
+        fronts |= _front_of_each_queue(_pending().filter(queue__in=beyond))
     lanes = defaultdict(list)
     for lane in pending_lanes(Job.objects.all()) if limits else ():
         lanes[lane.queue].append(lane)
@@ -70,10 +66,8 @@ def queues(workers: Sequence[Worker]) -> list[Queue]:
                 filter(None, (_ready_since(lane, limits) for lane in lanes[name])), default=None
             )
         lag = max(0, (now - pauses.waiting_since(name, since or now)).total_seconds())
-        running = [worker for worker in workers if worker.state == Worker.State.RUNNING]
         return Queue(name, depth, lag, not since or any(each.serves(name) for each in running))
 
-    fronts |= {name: [now] for name in oldest.keys() - fronts.keys()}  # Beyond MOST_QUEUES.
     return [describe(name, due_times) for name, due_times in fronts.items()]
 
 
@@ -115,6 +109,14 @@ def _oldest() -> list[tuple[str, datetime]]:
     return list(_pending().order_by("run_at").values_list("queue", "run_at")[:1])
 
 
+def _unserved(running: Sequence[Worker], pauses: Pauses) -> Iterator[str]:
+    """Only beside workers that each name their queues. With none, the first queues say enough."""
+    if running and all(worker.named_queues for worker in running):
+        for name, _ in groupby(lane.queue for lane in pending_lanes(Job.objects.all())):
+            if not (pauses.on(name) or any(worker.serves(name) for worker in running)):
+                yield name
+
+
 def _ready_since(lane: Lane, limits: holds.Limits) -> datetime | None:
     """Since when some job of a lane could have started. A parked one's wait does not count."""
     limit = limits.get(lane.name)
@@ -136,7 +138,8 @@ def _first_parked(among: QuerySet[Hold], most: int) -> list[Job]:
     return list(Job.objects.with_ids(ids).order_by(*ORDER))
 
 
-def _front_of_each_queue(in_line: QuerySet[Job, Any]) -> dict[str, list[datetime]]:
+def _front_of_each_queue(jobs: QuerySet[Job]) -> dict[str, list[datetime]]:
+    in_line = jobs.values_list("queue", "run_at").order_by("queue", *ORDER)
     fronts: dict[str, list[datetime]] = {}
     rest, page_size = in_line, MOST_COUNTED + 1
     while len(fronts) < MOST_QUEUES:

@@ -13,6 +13,7 @@ from ..core.text import clip
 from ..models import Job, QueuePause, Worker
 from ..models.limits import Usage
 from ..models.pause import Pauses
+from .stats import live_workers
 
 Limits = Mapping[str, Limit]  # By job name.
 
@@ -35,10 +36,8 @@ class Held(NamedTuple):
 
 def limits_in_force(workers: Sequence[Worker] | None = None) -> Limits:
     """What the newest live worker with each handler says, or else this process's code."""
-    if workers is None:
-        workers = list(Worker.objects.alive().defer("declarations").order_by("id"))
     limits = registry.limits()
-    for worker in workers:
+    for worker in live_workers() if workers is None else workers:
         limits = {name: each for name, each in limits.items() if not worker.has_handler(name)}
         limits |= worker.limits_by_job
     return limits

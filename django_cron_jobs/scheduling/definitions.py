@@ -48,7 +48,7 @@ class Definition:
         try:
             return cls._clean(given)
         except InvalidInputError as error:
-            raise _in_schedule(error, given) from None
+            raise in_schedule(error, given["name"]) from None
 
     @classmethod
     def from_arguments(cls, given: Mapping[str, Any]) -> Definition:
@@ -58,7 +58,7 @@ class Definition:
             definition = cls._clean({**given, "cron": cron})
             Timing.of(definition).check_jitter()
         except InvalidInputError as error:
-            raise _in_schedule(error, given) from None
+            raise in_schedule(error, given["name"]) from None
         return definition
 
     @classmethod
@@ -154,9 +154,9 @@ def _check_shared(*shared: object) -> Timetable:
     return Definition.clean(given).timetable
 
 
-def _in_schedule(error: InvalidInputError, given: Mapping[str, Any]) -> InvalidScheduleError:
+def in_schedule(error: InvalidInputError, name: object) -> InvalidScheduleError:
     invalid = InvalidScheduleError(error.field, error.reason)
-    invalid.add_note(f"In the schedule named {abridged(given['name'])}.")
+    invalid.add_note(f"In the schedule named {abridged(name)}.")
     return invalid
 
 

@@ -3,7 +3,7 @@ from django.core import mail
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from django_cron_jobs import health
+from django_cron_jobs import health, queues
 from django_cron_jobs.core import registry
 from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.monitoring import backlogs
@@ -86,6 +86,20 @@ def test_a_queue_that_lags_is_named_however_many_come_before_it():
     Job.objects.enqueue("echo", queue="last", run_at=rows.ago(7200))
 
     assert [problem.names for problem in health.check().problems] == [["last"]]
+
+
+def test_a_queue_with_no_worker_is_named_however_many_come_before_it():
+    busy = [f"busy-{number}" for number in range(backlogs.MOST_QUEUES)]
+    rows.worker(*busy)
+    for queue in *busy, "last", "last", "paused":
+        Job.objects.enqueue("echo", queue=queue)
+    queues.pause("paused")
+
+    [problem] = health.check().problems
+
+    assert (problem.kind, problem.names) == ("unserved_queues", ["last"])
+    assert problem.queues[0].depth.value == 2
+    assert health.status() == "degraded"
 
 
 def test_the_details_hold_what_an_operator_asks_first(admin_client):

@@ -18,7 +18,7 @@ from ...core.values import Duration
 from ...db import bulk
 from ...db.transactions import PrimaryQuerySet, write_transaction
 from ...exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
-from ...scheduling.definitions import Definition
+from ...scheduling.definitions import Definition, in_schedule
 from ..job import Job
 from .firing import refuse_while_loading
 from .firing_rows import run_of
@@ -110,8 +110,7 @@ class Editing(PrimaryQuerySet["JobSchedule"]):
             try:
                 row.settle(before, columns)
             except InvalidScheduleError as error:
-                error.add_note(f"In the schedule named {row.name!r}.")
-                raise
+                raise in_schedule(error, row.name) from None
             if before and (edited := row._edited_fields()):
                 changes[row.pk] = {name: getattr(row, name) for name in edited}
             rows.append(row)
