@@ -21,11 +21,14 @@ class TracksEdits(models.Model):
 
     @classmethod
     def from_row(cls, alias: str, row: dict[str, Any]) -> Self:
-        """The same in a fifth of the time, as unpickling does it. Missing columns are deferred."""
+        """The same in a fifth of the time, as unpickling does it. Missing columns are deferred.
+
+        It keeps `row` for itself.
+        """
         instance = cls.__new__(cls)
-        instance.__dict__.update(row, _state=ModelState())
+        instance.__dict__ = row.copy()
+        instance._state, instance._as_loaded = ModelState(), _with_fingerprints(row)
         instance._state.adding, instance._state.db = False, alias
-        instance._remember(instance.__dict__)
         return instance
 
     def refresh_from_db(
@@ -38,9 +41,7 @@ class TracksEdits(models.Model):
         now = self.__dict__
         loaded = now.copy() if names is now else {name: now[name] for name in names if name in now}
         loaded.pop("_as_loaded", None)
-        for name in _JSON & loaded.keys():
-            loaded[name] = _fingerprint(loaded[name])
-        self._as_loaded = self._as_loaded | loaded
+        self._as_loaded = self._as_loaded | _with_fingerprints(loaded)
 
     def _edited_fields(self, since: "TracksEdits | None" = None) -> set[str]:
         before, now = (since or self)._as_loaded, self.__dict__
@@ -64,9 +65,16 @@ _JSON = {
 }
 
 
-def _fingerprint(value: object) -> int:
+def _with_fingerprints(loaded: dict[str, Any]) -> dict[str, Any]:
+    for name in _JSON:
+        if loaded.get(name) is not None:
+            loaded[name] = _fingerprint(loaded[name])
+    return loaded
+
+
+def _fingerprint(value: object) -> int | None:
     """JSON can be edited in place, and Python would call 1 and True the same."""
     try:
-        return hash(repr(value))
+        return None if value is None else hash(repr(value))
     except (RecursionError, ValueError):
         return id(value)

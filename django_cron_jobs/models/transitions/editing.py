@@ -21,7 +21,7 @@ from ...exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
 from ...scheduling.definitions import Definition, in_schedule
 from ..job import Job
 from .firing import refuse_while_loading
-from .firing_rows import run_of
+from .firing_rows import guard_of, run_of
 
 if TYPE_CHECKING:
     from ..schedule import JobSchedule
@@ -157,7 +157,8 @@ class Editing(PrimaryQuerySet["JobSchedule"]):
     def trigger(self, name: str) -> Job:
         """Run a schedule now, even a paused one. Raises JobConflict if it may not overlap."""
         refuse_while_loading("trigger")
-        return Job.objects.using(self.db).insert(run_of(self.get(name=name), clock.now()))
+        schedule = self.get(name=name)
+        return Job.objects.using(self.db).insert(run_of(schedule, guard_of(schedule), clock.now()))
 
 
 def _definitions(schedules: Iterable[Mapping[str, Any]]) -> list[Definition]:

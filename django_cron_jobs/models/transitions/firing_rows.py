@@ -57,7 +57,7 @@ def rows_for(
             rows.append(skip_of(schedule, now, times[0], times[0], f"{OVERLAP}: {obstacle}."))
         elif times:
             run_at = now if most > 1 else times[0] + schedule.timing.offset
-            rows.append(run_of(schedule, now, times[0], run_at))
+            rows.append(run_of(schedule, guard, now, times[0], run_at))
             if guard:
                 obstacles[guard] = f"schedule {schedule.name} had just fired with the same key"
     return rows, waiting
@@ -65,6 +65,7 @@ def rows_for(
 
 def run_of(
     schedule: JobSchedule,
+    guard: str | None,
     now: datetime,
     scheduled_for: datetime | None = None,
     run_at: datetime | None = None,
@@ -73,12 +74,9 @@ def run_of(
     if schedule.job_name not in registry.handlers:
         chosen = {"queue": schedule.handler_queue, "priority": schedule.handler_priority} | chosen
     row = new_job(schedule.job_name, chosen, schedule.unique_key, run_at or now, now)
-    origin = {
-        "schedule_id": schedule.pk,
-        "schedule_name": schedule.name,
-        "guard": guard_of(schedule),
-    }
-    return row | origin | {"payload": schedule.payload or {}, "scheduled_for": scheduled_for}
+    row.update(schedule_id=schedule.pk, schedule_name=schedule.name, scheduled_for=scheduled_for)
+    row.update(guard=guard, payload=schedule.payload or {})
+    return row
 
 
 def guard_of(schedule: JobSchedule) -> str | None:
@@ -90,10 +88,9 @@ def skip_of(
     schedule: JobSchedule, now: datetime, first: datetime, last: datetime, reason: str
 ) -> Row:
     """The record of the due times, from `first` to `last`, that did not run."""
-    return run_of(schedule, now, first, first) | {
+    return run_of(schedule, None, now, first, first) | {
         "status": Status.SKIPPED,
         "payload": {},
-        "guard": None,
         "skipped_until": last,
         "finished_at": now,
         "last_error": reason,

@@ -6,12 +6,11 @@ import hashlib
 import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from django.db import IntegrityError, connections, models, transaction
 
-from ...db.bulk import BATCH_SIZE
 from ...db.dialects import Dialect, dialect_of
 from ...db.transactions import despite_deadlocks
 from ...exceptions import JobConflict
@@ -28,7 +27,6 @@ def for_key(job_name: str, unique_key: str | None) -> str | None:
     return None if unique_key is None else _digest("key", job_name, unique_key)
 
 
-@lru_cache(maxsize=BATCH_SIZE)  # A firing asks twice.
 def for_schedule(schedule_name: str) -> str:
     return _digest("schedule", schedule_name)
 

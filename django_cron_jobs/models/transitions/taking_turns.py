@@ -59,12 +59,13 @@ class TakingTurns(Arming):
             schedule = self.filter(pk=pk, turn_guard__isnull=False).lock_unless_busy().first()
             if schedule is None:
                 return False
+            guard = guard_of(schedule)
             last_is_waiting = Q(pk=schedule.turn_job_id, status=Status.PENDING)
-            if jobs.filter(Q(active_guard=guard_of(schedule) or "") | last_is_waiting).exists():
+            if jobs.filter(Q(active_guard=guard or "") | last_is_waiting).exists():
                 self.store_turns(schedule, schedule.turns)  # SQL may have changed its key.
                 return False
             due, rest = schedule.turns.take(is_paused=not schedule.is_active)
-            inserted = jobs.insert_many([run_of(schedule, now, due)] if due else [])
+            inserted = jobs.insert_many([run_of(schedule, guard, now, due)] if due else [])
             self.store_turns(schedule, rest, turn_job_id=inserted[0].pk if inserted else None)
         events.announce_firings(inserted)
         return True
