@@ -28,7 +28,7 @@ def register_task(name: str, **given: Unpack[HandlerOptions]) -> JobFunction[...
     """Register a handler that publishes the Celery task of that name, and returns the task's id."""
 
     def publish(args: Any = (), kwargs: Payload | None = None, **routing: Any) -> str:
-        if run := current_job():
+        if (run := current_job()) and run.name == name:  # Not when another job calls this.
             # The same for every attempt. A run started by hand has no due time.
             firing = f"{run.schedule_name}@{run.scheduled_for or run.id}"
             routing["task_id"] = str(uuid5(NAMESPACE_URL, firing))

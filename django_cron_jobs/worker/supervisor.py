@@ -68,10 +68,10 @@ class Supervisor:
         with (
             clock.running_from(None),
             autocommitting(self.alias),
+            self.stop_requests.calling(self.on_stop_request),  # Also while the couriers finish.
             couriers.running(lambda: self.grace_ends_at + _LAST_TRY_TO_RECORD),
             self.database,
             self.pool,
-            self.stop_requests.calling(self.on_stop_request),
         ):
             self.start()
             zone_names()  # Read from disk now, and not when the first schedule is due.

@@ -85,6 +85,10 @@ def switch():
 def look():
     return [connection.schema_name, Group.objects.count()]
 
+@job("leave_open")
+def leave_open():
+    connection.set_autocommit(False)
+
 @job("switch_async")
 async def switch_async():
     return await sync_to_async(switch)()
@@ -109,6 +113,17 @@ def test_no_job_inherits_a_tenant(tmp_path, database):
         results, _ = run(project, *sum(pairs, ()), migrate=False)
 
         assert results == [["acme", 1], ["public", 0]] * len(pairs)
+
+
+def test_the_workers_tenant_outlasts_a_connection_that_is_replaced(tmp_path, database):
+    jobs = f"{TENANT_JOBS}connection.set_schema('acme')"
+    project = project_with(tmp_path, jobs, TENANT_SETTINGS.format(database=database))
+    project.add({"shop/models.py": TENANT_MODELS}).manage("makemigrations", "shop")
+    project.manage("migrate_schemas", "--shared")
+
+    results, _ = run(project, "look", "leave_open", "look", migrate=False)
+
+    assert results == [["acme", 0], None, ["acme", 0]]
 
 
 def test_a_pool_that_was_opened_while_loading_is_shared_with_no_child(tmp_path, database):

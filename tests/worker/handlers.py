@@ -67,9 +67,18 @@ def die(how):
             os._exit(3)
         case "sys.exit":
             sys.exit(4)
+        case "sys.exit in a task":
+            return exit_in_a_task()
         case "interrupt":
             threading.Thread(target=time.sleep, args=[600]).start()
             raise KeyboardInterrupt
+
+
+async def exit_in_a_task():
+    async def part():
+        sys.exit(5)
+
+    await asyncio.gather(part())
 
 
 @job("delegate")

@@ -108,8 +108,9 @@ class Baseline:
         for connection in _connections():
             if hasattr(connection, "set_schema_to_public"):
                 connection.set_schema_to_public()
-                if tenant := self._tenants.get(connection.alias):
-                    connection.set_tenant(tenant)
+        for alias, tenant in self._tenants.items():  # Its connection may have been replaced.
+            if tenant:
+                db.connections[alias].set_tenant(tenant)
 
 
 def _with_own_scopes(job: Callable[[], T]) -> T:

@@ -131,7 +131,8 @@ class Dispatcher:
     def wind_down(self, deadline: float) -> None:
         """Start nothing more, and interrupt what still runs at `deadline`."""
         self._stop_at = min(self._stop_at, deadline)
-        self._order(lambda: None)
+        if self._thread.is_alive():  # Otherwise its pipe may be closed.
+            self._order(lambda: None)
 
     def _order(self, method: Callable[..., None], *arguments: Any) -> None:
         """Have the thread call `method`. Safe from any other thread, and in a signal handler."""

@@ -5,7 +5,8 @@ import os
 import threading
 from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from contextlib import suppress
+from typing import Any, NoReturn
 
 from asgiref.sync import SyncToAsync, async_to_sync
 
@@ -31,7 +32,9 @@ class EventLoop:
     def run(self, awaitable: Awaitable[Any]) -> Any:
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
-            threading.Thread(target=self._loop.run_forever, name="event-loop", daemon=True).start()
+            threading.Thread(
+                target=_spin, args=[self._loop], name="event-loop", daemon=True
+            ).start()
         # New threads for each job, or `to_thread` would meet the last one's connections.
         self._executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
         self._loop.set_default_executor(self._executor)
@@ -68,6 +71,13 @@ class EventLoop:
         self._executor.shutdown()
         self._executor = None
         return True
+
+
+def _spin(loop: asyncio.AbstractEventLoop) -> NoReturn:
+    while True:
+        # asyncio lets these two out of the loop, besides giving them to whoever awaits the task.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 async def _cancel_other_tasks() -> None:

@@ -23,7 +23,6 @@ _BOOTSTRAP = (
 class Spawner:
     starts_at_once = max(2, os.cpu_count() or 1)  # More would only slow each other down.
     has_died = False
-    descriptor = None  # It has nothing to tell the dispatcher.
 
     def __init__(self, *, through_entry_script: bool, why: str) -> None:
         self.description = f"spawned, because {why}"

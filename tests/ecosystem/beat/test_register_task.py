@@ -3,7 +3,7 @@
 import pytest
 from celery import Celery
 
-from django_cron_jobs import Limit
+from django_cron_jobs import Limit, job
 from django_cron_jobs.celery import register_task
 from django_cron_jobs.core import registry
 from django_cron_jobs.testing import drain
@@ -28,12 +28,23 @@ def test_a_payload_that_is_not_for_celery_is_refused(payload, cause):
 
 def test_without_the_projects_app_nothing_is_published(db):
     with Celery("default"):  # As Celery makes it up.
-        job = register_task("shop.sync").enqueue()
+        sync = register_task("shop.sync").enqueue()
         drain()
 
-    job.refresh_from_db()
-    assert (job.status, job.attempts) == ("failed", 1)
-    assert "No Celery app is loaded" in job.last_error
+    sync.refresh_from_db()
+    assert (sync.status, sync.attempts) == ("failed", 1)
+    assert "No Celery app is loaded" in sync.last_error
+
+
+def test_tasks_that_another_job_publishes_have_ids_of_their_own(db):
+    publish = register_task("shop.sync")
+    fan_out = job("fan_out")(lambda: [publish(), publish()]).enqueue()
+
+    with Celery("shop", broker="memory://"):
+        drain()
+
+    fan_out.refresh_from_db()
+    assert len(set(fan_out.result)) == 2
 
 
 def test_a_limit_is_split_by_a_keyword_of_the_task():

@@ -33,6 +33,7 @@ def test_each_way_of_dying_is_named(fleet):
         "os._exit": "exited with status 3",
         "interrupt": "exited with status 1",
         "sys.exit": "exit status 4",
+        "sys.exit in a task": "exit status 5",
     }
     jobs = {how: Job.objects.enqueue("die", {"how": how}, max_attempts=1) for how in causes}
 
