@@ -46,6 +46,7 @@ class Proxy:
         self.lock = threading.Lock()
         self.links = set()
         self.trap = None
+        self.freezes_at = None  # Bytes from a client.
         self.closed = False
         self.listener = Listener(self)
         self.port = self.listener.server_address[1]
@@ -142,6 +143,8 @@ class Link:
                     self.watch(trap, seen)
                 else:
                     tail = b""
+                if (marker := self.proxy.freezes_at) and marker in data:
+                    self.proxy.freeze()
                 self.server.sendall(data)
         self.drop()
 

@@ -6,19 +6,25 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from django.db import connections, router
+from django.db import DatabaseError, connections, router
 from django.db.migrations.executor import MigrationExecutor
 
-from ..core import registry
+from ..core import logs, registry
 from ..db.bulk import batches
+from ..db.dialects import dialect_of
 from ..models import JobSchedule, Worker
 from ..models.worker import WorkerQuerySet
 from ..scheduling.definitions import read_declared, version
 from . import holds
 
+logger = logs.get_logger("schedules")
 
-def reconcile(fleet: WorkerQuerySet, between_steps: Callable[[], None] = lambda: None) -> None:
-    """Write this worker's declarations where the fleet agrees, and retire what nobody declares."""
+
+def reconcile(fleet: WorkerQuerySet, between_steps: Callable[[], None] = lambda: None) -> bool:
+    """Write this worker's declarations where the fleet agrees, and retire what nobody declares.
+
+    Returns False if some of that has to wait, because another transaction keeps a row locked.
+    """
     # Read the schedules before the workers, or a new worker's schedule could seem to be nobody's.
     stored = _stored_declarations()
     retired = set(JobSchedule.objects.exclude(retired_at=None).values_list("name", flat=True))
@@ -36,13 +42,21 @@ def reconcile(fleet: WorkerQuerySet, between_steps: Callable[[], None] = lambda:
         *(partial(JobSchedule.objects.retire, name) for name in gone if name not in retired),
         JobSchedule.objects.remember_handlers,
     ]
+    is_complete = True
     for step in steps:
         between_steps()
-        step()
+        try:
+            step()
+        except DatabaseError as error:
+            if not dialect_of(fleet.db).is_lock_timeout(error):
+                raise
+            logger.warning("A schedule is locked, so a change in the code waits: %s", error)
+            is_complete = False
     for _ in chain(
         JobSchedule.objects.resume_corrected(), holds.release_outdated(fleet.only("limits"))
     ):
         between_steps()
+    return is_complete
 
 
 def write_after_migrate(using: str, plan: object = None, **kwargs: Any) -> None:

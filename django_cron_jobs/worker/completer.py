@@ -17,6 +17,7 @@ logger = logs.get_logger("worker")
 _SHORTEST_PAUSE = 0.02
 _LONG_LOCK = 2
 _TRIES_TOGETHER = 2  # Then each report is tried alone, so that one cannot hold up the rest.
+_TRIES_WHOLE = 6  # Then it may be shortened. Fewer could be a connection that keeps being cut.
 _MOST_REFUSED = 2  # More than this are no coincidence, so claiming stops.
 _SECONDS_PER_TICK = 0.25
 
@@ -53,19 +54,28 @@ class Completer:
 
     def _write_alone(self, report: Report) -> bool:
         """Whole, or else shorter: it may be past a limit on size, or on disk space."""
-        for version in report, report.shortened():
-            try:
-                self._write([version])
-            except db.Error as error:
-                if dialect_of(Job.objects.all().db).is_lock_conflict(error):
-                    raise
-            else:
-                return True
-        if report.claim.key not in self._warned:
-            self._warned.add(report.claim.key)
-            words = report.claim.name, report.claim.job_id, self.last_error
+        key, short = report.claim.key, report.shortened()
+        if self._is_taken(report):
+            return True
+        if self._refusals[key] < _TRIES_WHOLE:
+            return False
+        words = report.claim.name, report.claim.job_id, self.last_error
+        if short is not report and self._is_taken(short):
+            logger.warning("The result of job %s #%s is stored shorter: %s", *words)
+            return True
+        if key not in self._warned:
+            self._warned.add(key)
             logger.error("The result of job %s #%s cannot be stored, and waits: %s", *words)
         return False
+
+    def _is_taken(self, report: Report) -> bool:
+        try:
+            self._write([report])
+        except db.Error as error:
+            if dialect_of(Job.objects.all().db).is_lock_conflict(error):
+                raise
+            return False
+        return True
 
     def _write(self, reports: Sequence[Report]) -> None:
         keys = {report.claim.key for report in reports}

@@ -5,12 +5,16 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 
-from ..core import clock, conf
+from django import db
+
+from ..core import clock, conf, logs
 from ..db.bulk import BATCH_SIZE
 from ..maintenance import deploys, expiry, pruning, rescue
 from ..models import JobSchedule, Worker
 from ..monitoring import alerts
 from .lease import Lease
+
+logger = logs.get_logger("worker")
 
 _LONGEST_PRUNE_INTERVAL = 3600
 _PRUNING_PATIENCE = 10  # For --once, which may be started every minute.
@@ -25,6 +29,7 @@ class Maintainer:
         self._reviewed_at: datetime | None = None
         self._credited_at: datetime | None = None
         self._fleet_as_reconciled: object = None
+        self._was_locked_out = False
         self._pruning: Iterator[int] | None = None
         self._prune_at = self._expire_at = 0.0
         self._is_expiring = False
@@ -45,6 +50,8 @@ class Maintainer:
             rescue.declare_lost(self.suspects, now)
             self.suspects = []
         rescue.rescue_orphans(now)
+        if self._was_locked_out:  # Not before each firing, which would then wait for the lock.
+            self._fleet_as_reconciled = None
         self.follow_deploys()
         patience = min(settings.worker_timeout, settings.unknown_job_grace)
         self._unknown_jobs.review(now, give_up=self._once or steady_for >= patience)
@@ -87,7 +94,7 @@ class Maintainer:
         newest = max((pk for pk, _, _ in workers), default=None)
         if (fleet, newest) != self._fleet_as_reconciled:
             running = Worker.objects.filter(state=Worker.State.RUNNING, expires_at__gt=started_at)
-            deploys.reconcile(running, between_steps=self._lease.renew_if_due)
+            self._was_locked_out = not deploys.reconcile(running, self._lease.renew_if_due)
             self._fleet_as_reconciled = fleet, newest
 
     def prune(self) -> None:
@@ -97,9 +104,14 @@ class Maintainer:
         if self._pruning is None:
             return
         batches, self._pruning = self._pruning, None  # After an error, begin again.
-        if next(batches, None) is not None:
-            self._pruning = batches
-            return
+        try:
+            if next(batches, None) is not None:
+                self._pruning = batches
+                return
+        except db.Error:
+            raise
+        except Exception:  # Deleting calls the project's receivers.
+            logger.exception("Old jobs could not be pruned. That is tried again later")
         settings = conf.settings()
         interval = max(settings.keep_finished / 10, settings.heartbeat_interval)
         self._prune_at = time.monotonic() + min(interval, _LONGEST_PRUNE_INTERVAL)

@@ -75,8 +75,7 @@ class Scheduler:
         if self.last_poll.next_end_of_pause and self.last_poll.next_end_of_pause <= now:
             self.has_made_work |= bool(JobSchedule.objects.end_pauses(now))
         if self.last_poll.has_unarmed_schedules:
-            JobSchedule.objects.arm(now)
-            self.has_made_work = True
+            self.has_made_work |= bool(JobSchedule.objects.arm(now))
         if self.last_poll.next_firing and self.last_poll.next_firing <= now:
             self._before_firing()
             self.has_made_work |= bool(JobSchedule.objects.fire_batch(now, self._pulse))

@@ -20,11 +20,20 @@ class Watchdog:
         # Short enough to connect afresh and renew the lease before it runs out.
         self._patience = max(2, conf.settings().worker_timeout / 3)
         self._answer_due = math.inf
-        self._driver: object = None
         self._socket: socket.socket | None = None
         self._stopped = threading.Event()
 
     def start(self, connection: BaseDatabaseWrapper) -> None:
+        set_up = connection.init_connection_state
+
+        def watch_and_set_up() -> None:
+            # Before any statement: Django's own first ones pass through no execute wrapper, and
+            # mysqlclient refuses even fileno() while one is running.
+            self._copy_socket(dialect_of(connection).socket_descriptor())
+            self._expect_an_answer()
+            set_up()
+
+        connection.init_connection_state = watch_and_set_up  # type: ignore[method-assign]
         connection.execute_wrappers.append(self._before_statement)
         threading.Thread(
             target=self._watch,
@@ -40,32 +49,28 @@ class Watchdog:
         """Drop our copy of the socket, which would keep a closed connection open."""
         if self._socket:
             self._socket.close()
-        self._driver = self._socket = None
+        self._socket = None
 
     @contextmanager
     def on_guard(self) -> Iterator[None]:
         """Around a whole step, since a BEGIN or a COMMIT passes through no execute wrapper."""
-        self._answer_due = time.monotonic() + self._patience
+        self._expect_an_answer()
         try:
             yield
         finally:
             self._answer_due = math.inf
 
-    def _before_statement(
-        self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any
-    ) -> Any:
-        connection = context["connection"]
-        if connection.connection is not self._driver:
-            # Now, because mysqlclient refuses even fileno() while a statement is running.
-            with connection.wrap_database_errors:
-                self._copy_socket(connection.connection, dialect_of(connection).socket_descriptor())
-        self._answer_due = time.monotonic() + self._patience
-        return execute(sql, params, many, context)
+    def _before_statement(self, execute: Callable[..., Any], *arguments: Any) -> Any:
+        self._expect_an_answer()
+        return execute(*arguments)
 
-    def _copy_socket(self, driver: Any, descriptor: int) -> None:
+    def _expect_an_answer(self) -> None:
+        self._answer_due = time.monotonic() + self._patience
+
+    def _copy_socket(self, descriptor: int) -> None:
         self.let_go()
         blocking = os.get_blocking(descriptor)
-        self._driver, self._socket = driver, socket.socket(fileno=os.dup(descriptor))
+        self._socket = socket.socket(fileno=os.dup(descriptor))
         self._socket.setblocking(blocking)  # Both share it, and setdefaulttimeout() changes it.
 
     def _watch(self) -> None:

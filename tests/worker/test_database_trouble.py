@@ -4,6 +4,7 @@ import subprocess
 import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from django.contrib.auth.models import Group
 from django.db import connection, transaction
 
 from django_cron_jobs.models import Job, JobAttempt, JobSchedule, Worker
-from tests.fleet import is_running, wait_for_status, wait_until
+from tests.fleet import DEADLINE, is_running, wait_for_status, wait_until
 from tests.sandbox import ledger
 
 from .support import (
@@ -161,6 +162,68 @@ def test_a_row_that_somebody_keeps_locked_delays_its_result_and_nothing_else(fle
 
     assert outcomes(wait_for_status(job, "completed")) == ["completed"]
     assert worker.output.count("its result waits") == 1
+
+
+@on_a_server
+@pytest.mark.usefixtures("once_for_both")
+@pytest.mark.parametrize("needs", ["arming", "a deploy"])
+def test_a_locked_schedule_holds_up_no_other(fleet, needs):
+    locked = {"name": "locked", "job_name": "echo", "cron": "@yearly"}
+    row = JobSchedule.objects.filter(pk=JobSchedule.objects.upsert(**locked).pk)
+    declared = [EVERY_SECOND]
+    if needs == "arming":
+        row.update(next_run_at=None)
+    else:
+        declared.append(locked | {"description": "new"})
+    done = row.filter(next_run_at__isnull=False, description=declared[-1].get("description", ""))
+
+    with transaction.atomic():
+        row.select_for_update().get()
+        fleet.start(schedules=declared)
+        wait_until(lambda: Job.objects.filter(schedule_name="pulse", status="completed")[1:])
+        assert not done.exists()
+
+    wait_until(done.exists)
+
+
+@on_a_server
+def test_noting_that_jobs_have_begun_passes_over_a_locked_one(fleet):
+    locked, free = Job.objects.enqueue_many("echo", [{}] * 2)
+
+    def note():
+        Job.objects.mark_started({job.pk: job.run_at for job in (locked, free)})
+        connection.close()
+
+    with ThreadPoolExecutor(1) as elsewhere, transaction.atomic():
+        Job.objects.select_for_update().get(pk=locked.pk)
+        elsewhere.submit(note).result(DEADLINE)
+
+    assert list(Job.objects.exclude(started_at=None)) == [free]
+
+
+@on_a_server
+@pytest.mark.usefixtures("once_for_both")
+def test_a_result_is_stored_whole_although_several_writes_lose_their_connection(fleet):
+    job = Job.objects.enqueue("be_long", {"result": 5000})
+
+    fleet.start(SANDBOX_IMPORTS=[*HANDLERS, "tests.worker.quirks.cut_while_recording"])
+
+    assert wait_for_status(job, "completed").result == "x" * 5000
+    assert len(ledger.read("cut")) == 3
+
+
+@only_on("postgresql")
+@pytest.mark.usefixtures("once_for_both")
+def test_a_connection_that_goes_silent_while_django_sets_it_up_is_replaced(fleet, proxy):
+    proxy.freezes_at = b"Asia/Tokyo"
+    database = through(proxy) | {"TIME_ZONE": "Asia/Tokyo"}
+    worker = fleet.start("--skip-checks", database=database, cron_jobs=SHORT_LEASE)
+
+    worker.wait_for_output(TROUBLE)
+    proxy.freezes_at = None
+    proxy.thaw()
+
+    worker.wait_until_started()
 
 
 @on_a_server

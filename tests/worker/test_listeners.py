@@ -2,6 +2,7 @@
 
 import socket
 import sys
+import time
 
 import django
 import pytest
@@ -85,6 +86,29 @@ def test_signals_that_are_left_at_the_deadline_of_a_stop_are_counted(fleet):
     assert worker.stop() == 0
 
     assert "3 signal(s) never reached their receivers" in worker.output
+
+
+@pytest.mark.any_database
+def test_a_signal_stops_a_worker_that_only_waits_for_its_receivers(fleet):
+    Job.objects.enqueue("echo")
+    worker = fleet.start("--once", **SLOW | {"cron_jobs": {"SHUTDOWN_GRACE": 0}})
+    wait_until(lambda: row_of(worker).state == "stopped" and not worker.children[1:])
+    time.sleep(0.5)  # The later the signal, the more of the worker has been taken down.
+
+    assert worker.stop() == 0
+
+    assert "1 signal(s) never reached their receivers" in worker.output
+
+
+@pytest.mark.any_database
+def test_a_receiver_that_fails_during_pruning_stops_no_worker(fleet):
+    old = Job.objects.create(status="completed", created_at=rows.ago(9), finished_at=rows.ago(9))
+    quirk = ["tests.worker.quirks.fails_on_delete"]
+
+    worker = fleet.run_once(SANDBOX_IMPORTS=quirk, cron_jobs={"KEEP_FINISHED": 1})
+
+    assert worker.output.count("ConnectionError: The cache is down") == 1
+    assert Job.objects.get() == old
 
 
 @pytest.mark.any_database

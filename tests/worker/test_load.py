@@ -100,8 +100,9 @@ def test_what_is_past_max_allowed_packet_is_stored_shorter(own_server, fleet):
     payloads = [{"result": 500_000}, {"output": 40_000}, {"result": 5}]
     large, loud, small = Job.objects.enqueue_many("be_long", payloads)
 
-    fleet.start(concurrency=3, SANDBOX_IMPORTS=HANDLERS)
+    worker = fleet.start(concurrency=3, SANDBOX_IMPORTS=HANDLERS)
 
+    worker.wait_for_output(f"The result of job be_long #{large.pk} is stored shorter")
     assert wait_for_status(large, "completed").result.startswith("[Stored shorter")
     assert "[Stored shorter" in wait_for_status(loud, "completed").history.get().output
     assert wait_for_status(small, "completed").result == "xxxxx"

@@ -61,11 +61,8 @@ class MySQL(Dialect):
 
     def socket_descriptor(self) -> int:
         driver = self.connection.connection
-        if hasattr(driver, "fileno"):
-            return super().socket_descriptor()
-        if driver._sock is None:  # PyMySQL has no public way to it.
-            raise self.connection.Database.InterfaceError("The connection is closed.")
-        return int(driver._sock.fileno())
+        # PyMySQL has no public way to it.
+        return int(getattr(driver, "_sock", driver).fileno())
 
 
 def fold_case_in_lookups(field: F) -> F:

@@ -82,17 +82,20 @@ class Arming(PrimaryQuerySet["JobSchedule"]):
             batch.append(self.model.from_row(alias, row))
         return batch
 
-    def arm(self, now: datetime) -> None:
+    def arm(self, now: datetime) -> int:
         """Give a next time to one batch of the enabled rows that have none, such as a fixture's."""
-        self._arm(self.unarmed()._first_batch(), now)
+        return self._arm(self.unarmed()._first_batch(), now)
 
-    def _arm(self, batch: Iterable[JobSchedule], now: datetime) -> None:
+    def _arm(self, batch: Iterable[JobSchedule], now: datetime) -> int:
         groups, next_after = defaultdict(list), cache(Timetable.next_after)
         for schedule, timetable in self._evaluable(batch):
             groups[schedule.timing.run_at(next_after(timetable, now))].append(schedule.pk)
         with write_transaction(self.db):
+            rows = self.unarmed().with_ids([pk for ids in groups.values() for pk in ids])
+            free = set(rows.lock_unless_busy().values_list("pk", flat=True))
             for upcoming, ids in groups.items():
-                self.unarmed().with_ids(ids).update(**armed(upcoming))
+                self.with_ids(free.intersection(ids)).update(**armed(upcoming))
+        return len(free)
 
     def end_pauses(self, now: datetime) -> int:
         """One batch of those whose time has come. What has been due since then is owed."""

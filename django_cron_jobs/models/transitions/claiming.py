@@ -114,9 +114,10 @@ class Claiming(models.Manager["Job"]):
 
     def mark_started(self, starts: Mapping[int, datetime]) -> None:
         """Note that jobs which were claimed ahead have begun, so that a crash now counts."""
-        jobs = self.all()
+        jobs: Any = self.all()
         with write_transaction(jobs.db):
-            bulk.update(jobs, {job_id: {"started_at": at} for job_id, at in starts.items()})
+            free = jobs.with_ids(starts).lock_unless_busy().values_list("id", flat=True)
+            bulk.update(jobs, {job_id: {"started_at": starts[job_id]} for job_id in free})
 
     def publish(self, news: Mapping[tuple[int, str], News]) -> Iterator[tuple[int, str]]:
         """Store what running jobs have printed, by their claims. Yields those that it could."""
