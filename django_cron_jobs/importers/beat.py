@@ -6,6 +6,7 @@ from typing import Any
 
 from celery import Celery
 from celery.app.utils import find_app
+from celery.schedules import crontab
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from kombu.utils.json import loads
@@ -18,6 +19,7 @@ from .plan import CannotMove, Plan, Registrar
 # Columns of django-celery-beat, which it also takes as keys in `beat_schedule`.
 _STATE = ("enabled", "description", "one_off", "start_time", "expires", "total_run_count")
 _KEYS = {"task", "schedule", "args", "kwargs", "options", "relative", "name", *_STATE}
+_ROW_OPTIONS = ("queue", "exchange", "routing_key", "priority", "headers", "expire_seconds")
 _CLEANUP = "celery.backend_cleanup"
 
 
@@ -60,7 +62,10 @@ def _rows() -> dict[str, Any]:
 
 
 def _entry(configured: object, row: Any) -> dict[str, Any]:
-    """As beat has it once it has started: `beat_schedule` rewrites its row, but for the state."""
+    """As beat has it once it has started: `beat_schedule` rewrites its row, but for the state.
+
+    What a row has no column for is lost in that.
+    """
     state = {key: getattr(row, key) for key in _STATE} if row else {}
     if configured is None and row:
         return state | _as_configured(row)
@@ -68,7 +73,12 @@ def _entry(configured: object, row: Any) -> dict[str, Any]:
         raise CannotMove("It is not a dict with a task and a schedule.")
     for key in sorted(configured.keys() - _KEYS, key=str):
         raise CannotMove(f"It has the key {abridged(key)}, which is not understood.")
-    return state | dict(configured)
+    entry = state | dict(configured)
+    entry["relative"] = getattr(entry["schedule"], "relative", entry.get("relative"))
+    if row and isinstance(options := entry.get("options") or {}, Mapping):
+        entry["options"] = {key: options[key] for key in _ROW_OPTIONS if key in options}
+        entry["relative"] = False
+    return entry
 
 
 def _as_configured(row: Any) -> dict[str, Any]:
@@ -94,10 +104,13 @@ def _as_configured(row: Any) -> dict[str, Any]:
 
 
 def _arguments(entry: dict[str, Any], app: Celery) -> dict[str, Any]:
-    cron, zone = timing(entry["schedule"], app)
+    cron, zone = timing(entry["schedule"], app, relative=bool(entry.get("relative")))
     if entry.get("one_off") and not cron.startswith("@at"):
         raise CannotMove("It is a one-off with no time of its own. Give it a clocked schedule.")
     is_spent = entry.get("one_off") and entry.get("total_run_count")
+    has_deadline = (
+        isinstance(entry["schedule"], crontab) and app.conf.beat_cron_starting_deadline is not None
+    )
     payload = _payload(entry)
     expires = payload.get("expires")
     return {
@@ -108,6 +121,7 @@ def _arguments(entry: dict[str, Any], app: Celery) -> dict[str, Any]:
         "starts_at": _written(entry.get("start_time")),
         "ends_at": _written(entry.get("expires")),
         "start_within": expires if isinstance(expires, int | float) else None,
+        "missed_run_policy": "skip" if has_deadline else None,
         "description": entry.get("description"),
         "enabled": None if entry.get("enabled", True) and not is_spent else False,
     }
@@ -138,7 +152,12 @@ def _written(value: object) -> object:
 
 def _notes(plan: Plan, app: Celery, in_both: list[str]) -> Iterator[str]:
     if in_both:
-        yield f"beat_schedule outranks the rows of {', '.join(in_both)}, as when beat starts."
+        yield (
+            f"beat_schedule outranks the rows of {', '.join(in_both)}, as when beat starts. "
+            f"As there, the only options that count are {', '.join(_ROW_OPTIONS)}."
+        )
+    if (deadline := app.conf.beat_cron_starting_deadline) is not None:
+        yield f"For beat_cron_starting_deadline, set CRON_JOBS['MISSED_RUN_GRACE'] to {deadline}."
     if names := [each.name for each in plan.entries if each.arguments["cron"].startswith("@every")]:
         yield (
             "An interval keeps its period, but its phase changes: it follows a fixed grid, where "

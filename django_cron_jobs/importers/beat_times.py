@@ -18,18 +18,18 @@ _WEEKS = {nth: set(range(7 * nth - 6, min(7 * nth, 31) + 1)) for nth in range(1,
 SOLAR = "It follows the sun, which no expression does."
 
 
-def timing(schedule: Any, app: Celery) -> tuple[str, str]:
+def timing(schedule: Any, app: Celery, *, relative: bool) -> tuple[str, str]:
     """The expression and its zone."""
     # With neither setting Celery goes by the process's zone, which Django has set.
     zone = str(app.timezone) if app.conf.timezone or app.conf.enable_utc else settings.TIME_ZONE
     # By exact class, since a subclass may be due whenever it likes.
     match f"{type(schedule).__module__}.{type(schedule).__name__}":
         case "builtins.int" | "builtins.float":
-            return _every(schedule), zone
+            return _every(schedule, relative), zone
         case "datetime.timedelta":
-            return _every(schedule / timedelta(seconds=1)), zone
+            return _every(schedule / timedelta(seconds=1), relative), zone
         case "celery.schedules.schedule":
-            return _every(schedule.seconds), zone
+            return _every(schedule.seconds, relative), zone
         case "celery.schedules.crontab" if schedule.nowfun:
             raise CannotMove("Its nowfun gives it a clock of its own.")
         case "celery.schedules.crontab":
@@ -44,7 +44,11 @@ def timing(schedule: Any, app: Celery) -> tuple[str, str]:
             raise CannotMove(f"Its schedule is a {other}, whose times only it knows.")
 
 
-def _every(seconds: float) -> str:
+def _every(seconds: float, relative: bool) -> str:
+    if relative and seconds == durations.DAY:  # Celery rounds it down to the local midnight.
+        return "0 0 * * *"
+    if relative and seconds > durations.DAY:
+        raise CannotMove("It is relative, so it counts local midnights from its last run.")
     return f"@every {durations.spell(seconds)}"
 
 

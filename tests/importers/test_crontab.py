@@ -119,3 +119,27 @@ def test_a_secret_is_kept_and_its_entry_is_named():
     assert first.startswith("sync ")
     assert "@daily dump" in second
     assert "hush" not in str(found["notes"])
+
+
+def test_a_secret_with_a_space_or_an_ampersand_is_masked_whole():
+    said = notes(
+        "SECRET_KEY=ab&hush",
+        "PGPASSWORD=correct hush",
+        f"@daily export API_TOKEN='aa hush'; PASSWORD='a hush' env AUTH='b&hush' {SYNC}",
+    )
+
+    assert said.count("=****") == 5
+    assert "hush" not in said
+
+
+def test_lines_from_several_projects_are_told_apart():
+    ours = "@daily cd /srv/shop && python manage.py a", "@daily /srv/shop/manage.py b"
+
+    assert "other project" not in notes(*ours, "@daily django-admin c")
+    said = notes(*ours, "@daily cd /srv && python blog/manage.py c")
+    assert "These ran in /srv/shop (a, b); /srv/blog (c)" in said
+
+
+def test_mailto_has_its_counterpart_named():
+    assert "set ADMINS" in notes("MAILTO=ops@example.com", f"@daily {SYNC}")
+    assert "ADMINS" not in notes('MAILTO=""', f"@daily {SYNC}")

@@ -5,8 +5,10 @@ import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
+from pathlib import PurePosixPath
 
 from ...core import durations
+from ...core.masking import mask
 from ...core.text import abridged
 from ..plan import CannotMove
 from . import launchers
@@ -15,7 +17,7 @@ from .words import ASSIGNMENT, UNKNOWN, Variables, shown
 
 _MAX_LAUNCHERS = 20
 
-_SETTING_UP = {"cd", "pushd", "popd", "umask", "ulimit", "set", "deactivate"}
+_SETTING_UP = {"pushd", "popd", "umask", "ulimit", "set", "deactivate"}
 _PREPARING = re.compile(
     r"exec$|(\.|source) (.*/)?activate( |$)|workon |(conda|pyenv) activate "
     # How a package asks whether it is still installed.
@@ -33,6 +35,7 @@ _DATA = re.compile(r"\.(jsonl?|[ct]sv|xml|ya?ml|sql|dump|html?|ics|rss|pdf|prom|
 class Call:
     command: str = ""
     args: list[str] = field(default_factory=list)
+    folder: PurePosixPath = field(default_factory=PurePosixPath)  # The project's, if it says.
     timeouts: list[float] = field(default_factory=list)
     locks: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)  # How the line set it up, and logged it.
@@ -76,12 +79,12 @@ class _Reader:
         words = [each for word in typed for each in self.variables.fields(word)]
         for assignment in assignments:
             self.variables.assign(assignment)
-        self.call.dropped += map(shown, assignments)
+        self.call.dropped += map(_masked, assignments)
         if assignments and (words or step.joint in ("|", "||")):  # They may not last.
             self.variables.doubt_assignments()
         if not words:
             return
-        name, text = launchers.program(words[0]) or words[0], shown(" ".join(words))
+        name, text = launchers.program(words[0]) or words[0], " ".join(map(_masked, words))
 
         if step.joint == "|":
             _require_logger(name, words)
@@ -91,6 +94,8 @@ class _Reader:
             raise CannotMove(f"It runs {abridged(text, 60)} after a failure.")
         elif name == "export":
             self.variables.export(typed[1:])
+        elif name == "cd":
+            self.call.folder /= shown(words[-1])
         elif name in _SETTING_UP or _PREPARING.match(text):
             pass
         elif name in _LOADING:
@@ -116,9 +121,10 @@ class _Reader:
                 return
             assignments = list(takewhile(ASSIGNMENT.match, launch.command[:-1]))
             rest = launch.command[len(assignments) :]
-        start = _join(words[: len(words) - len(rest) + 1])
-        if not re.fullmatch(r"(python3? )?(\./)?(manage\.py|django-admin)", start):
-            self.call.dropped.append(start)
+        if (start := _join(words[: -len(rest)])) not in ("", "python", "python3"):
+            self.call.dropped.append(start.removesuffix(" -m"))
+        if launchers.program(rest[0]) == "manage.py":
+            self.call.folder = (self.call.folder / shown(rest[0])).parent
         self._found(rest[1:])
 
     def _absorb(self, launch: launchers.Launch) -> None:
@@ -183,4 +189,10 @@ def _require_log(how: str, path: str) -> None:
 
 
 def _join(words: Iterable[str]) -> str:
-    return " ".join(shlex.quote(word) if " " in word else word for word in map(shown, words))
+    return " ".join(shlex.quote(word) if " " in word else word for word in map(_masked, words))
+
+
+def _masked(word: str) -> str:
+    """While it is still one word: in a line of them, nothing would say where a secret ends."""
+    name, _, value = shown(word).partition("=")
+    return f"{name}={mask({name: value})[name]}" if ASSIGNMENT.match(word) else shown(word)

@@ -40,6 +40,7 @@ class _Crontab:
         self.variables: dict[str, str] = {}
         self.names: Counter[str] = Counter()
         self.holders_by_lock: defaultdict[str, list[str]] = defaultdict(list)
+        self.names_by_folder: defaultdict[str, list[str]] = defaultdict(list)
         self.has_assumed_a_zone = False
 
     def read(self, line: str) -> None:
@@ -117,9 +118,15 @@ class _Crontab:
         return name
 
     def _add_notes(self, name: str, call: Call) -> None:
-        ignored = [each for each in call.args if re.match("--(settings|pythonpath)(=|$)", each)]
-        if dropped := [*call.dropped, *ignored]:
-            self.plan.notes.append(f"{name} now runs without: {'; '.join(map(mask, dropped))}")
+        note = self.plan.notes.append
+        if call.dropped:
+            note(f"{name} now runs without: {'; '.join(map(mask, call.dropped))}")
+        for ignored in (
+            each for each in call.args if re.match("--(settings|pythonpath)(=|$)", each)
+        ):
+            note(f"{name} runs in the worker's project, so its {ignored} has no effect.")
+        if call.folder.name:
+            self.names_by_folder[call.folder.as_posix()].append(name)
         for lock in call.locks:
             self.holders_by_lock[lock].append(name)
 
@@ -127,13 +134,21 @@ class _Crontab:
         if not self.plan.entries:
             return
         note, commands = self.plan.notes.append, set(self.plan.job_names)
-        if settings := [mask(f"{name}={value}") for name, value in self.variables.items()]:
+        if settings := [f"{name}={value}" for name, value in mask(self.variables).items()]:
             note(f"Jobs have the worker's environment, not the crontab's: {'; '.join(settings)}")
         for lock, names in self.holders_by_lock.items():
             if len(names) > 1:
-                note(f"{', '.join(names)} shared the lock {lock}, and may now run side by side.")
+                note(
+                    f"{', '.join(names)} shared the lock {lock}, and may now run side by side. "
+                    "To keep them apart, register each with the same Limit(name, running=1)."
+                )
+        if len(self.names_by_folder) > 1:
+            places = (f"{at} ({', '.join(names)})" for at, names in self.names_by_folder.items())
+            note(f"Take out the lines of any other project. These ran in {'; '.join(places)}")
+        if self.variables.get("MAILTO"):
+            note("In place of MAILTO, set ADMINS. Failures are mailed, and output is in the admin.")
         if missing := sorted(commands - get_commands().keys()):
-            note(f"This project has no command named {', '.join(missing)}.")
+            note(f"This project has no command named {', '.join(missing)}. Take out its line.")
         for command in sorted(commands & _ALL_POWERFUL):
             note(f"Whoever may edit a schedule can give {command} any arguments. Prefer a @job.")
         if self.has_assumed_a_zone:

@@ -7,6 +7,7 @@ from types import ModuleType
 import pytest
 from celery import Celery
 from celery.beat import BeatLazyFunc
+from celery.schedules import crontab
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django_celery_beat import models as beat
@@ -158,3 +159,25 @@ def test_app_names_a_module_that_django_has_not_loaded(app, monkeypatch):
     for said in "__init__.py", "a seems to hold a secret", "no task named t", "backend_cleanup":
         assert said in found.err
     assert jobs("import", "celery", "--app", "nowhere").status == 2
+
+
+def test_what_a_row_has_no_column_for_is_not_switched_on(imported):
+    row("a")
+    options = {"queue": "mail", "expires": 30, "countdown": 600}
+    entry = {"task": "t", "schedule": timedelta(days=1), "relative": True, "options": options}
+
+    schedules, _, _ = imported(a=entry, b=entry)
+
+    assert (schedules["a"]["cron"], schedules["a"]["payload"]) == ("@every 1d", {"queue": "mail"})
+    assert (schedules["b"]["cron"], schedules["b"]["payload"]) == ("0 0 * * *", options)
+
+
+def test_a_starting_deadline_skips_a_crontabs_missed_runs(app, imported):
+    app.conf.beat_cron_starting_deadline = 120
+
+    schedules, _, notes = imported(
+        a={"task": "t", "schedule": crontab(0, 9)}, b={"task": "t", "schedule": 60}
+    )
+
+    assert [each.get("missed_run_policy") for each in schedules.values()] == ["skip", None]
+    assert "MISSED_RUN_GRACE'] to 120" in notes

@@ -83,7 +83,8 @@ def test_the_next_50_times_are_celerys_own(app, imported):
         (crontab(0, 9, day_of_month="1-31", day_of_week=[0, 6]), "0 9 * * SUN,SAT"),
         (30, "@every 30s"),
         (timedelta(minutes=90), "@every 1h30m"),
-        (schedule(86_400.0, relative=True), "@every 1d"),
+        (schedule(86_400.0), "@every 1d"),
+        (schedule(86_400.0, relative=True), "0 0 * * *"),
     ],
 )
 def test_an_expression_reads_as_a_person_would_write_it(imported, original, cron):
@@ -107,8 +108,9 @@ class WhenBusy(crontab):
         (WhenBusy(), "WhenBusy"),
         (solar.__new__(solar), "the sun"),  # To make one takes an astronomy package.
         (0.2, "second"),
+        (schedule(timedelta(days=2), relative=True), "local midnights"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_times_that_cannot_be_kept_are_left(imported, original, cause):
     assert cause in imported(a={"task": "t", "schedule": original})[1]["a"]
