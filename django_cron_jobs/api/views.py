@@ -69,7 +69,7 @@ def change_schedule(call: Call, name: str) -> JsonResponse:
         changed = JobSchedule.objects.set_enabled(schedule.name, enabled, until=until)
     except InvalidScheduleError as error:
         raise Refusal(409, f"The schedule must be corrected first. {error}") from None
-    if (changed.enabled, until) != (schedule.enabled, schedule.paused_until):
+    if schedule.is_broken or (changed.enabled, until) != (schedule.enabled, schedule.paused_until):
         _add_to_history(call, changed, "Enabled" if enabled else "Disabled")
     return JsonResponse(documents.schedule_in_full(changed))
 

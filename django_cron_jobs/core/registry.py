@@ -13,6 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 from ..exceptions import PermanentError, RetryableError
 from . import conf, options, payload_types
 from .limits import Limit
+from .masking import mask
 from .payloads import Payload, read_json
 from .runs import Claim
 
@@ -30,6 +31,16 @@ class Handler:
     def signature(self) -> inspect.Signature:
         # A decorator may supply arguments, as a mock.patch does, so judge what is really called.
         return inspect.signature(self.function, follow_wrapped=False)
+
+    def usage(self) -> str:
+        """How it is called, for people to read. So a default that is a secret is masked."""
+        parameters = [
+            each.replace(default=mask({name: each.default})[name])
+            if isinstance(each.default, str | bytes | dict | list)
+            else each
+            for name, each in self.signature.parameters.items()
+        ]
+        return f"{self.name}{inspect.Signature(parameters)}"
 
     @property
     def origin(self) -> str:
@@ -56,7 +67,7 @@ class Handler:
         except TypeError as error:
             given = ", ".join(payload) if isinstance(payload, dict) else None
             return (
-                f"The payload does not fit {self.name}{self.signature}: {error}. "
+                f"The payload does not fit {self.usage()}: {error}. "
                 f"Its keys are: {given or 'none'}."
             )
         return None

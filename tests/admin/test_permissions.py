@@ -2,6 +2,9 @@ import pytest
 from django.contrib.admin.models import LogEntry
 from django.test import Client
 
+from django_cron_jobs import job
+from django_cron_jobs.admin import JobScheduleAdmin
+from django_cron_jobs.core import registry
 from django_cron_jobs.models import Job, JobSchedule
 
 from .support import ROOT, dead_letters, declared, every_page, schedule
@@ -86,3 +89,23 @@ def test_staff_without_permissions_see_nothing(operator_with, ids):
 
     for path in [*every_page(), "jobschedule/preview/", "job/0/change/"]:
         assert client.get(ROOT + path).status_code in (403, 404), path
+
+
+def test_deleting_a_selection_asks_about_each_schedule(operator, ids, monkeypatch):
+    monkeypatch.setattr(JobScheduleAdmin, "has_delete_permission", lambda _, __, obj=None: not obj)
+    data = {"action": "delete_selected", "_selected_action": ids["schedule"], "post": "yes"}
+
+    assert client_of(operator).post(f"{ROOT}jobschedule/", data).status_code == 403
+    assert JobSchedule.objects.filter(pk=ids["schedule"]).exists()
+
+
+def test_a_secret_among_a_handlers_defaults_is_masked(operator_with, ids):
+    def sync(account, api_key="hush", url="https://me:hush@example.com", mode="full", size=3):
+        pass
+
+    job("sync")(sync)
+    page = operator_with("view_jobschedule").open(f"jobschedule/{ids['schedule']}/change/")
+
+    for shown in page.text, registry.handlers["sync"].misfit({}):
+        assert "mode='full', size=3" in shown
+        assert "hush" not in shown

@@ -330,3 +330,11 @@ def test_a_pause_can_have_an_end(clock, api):
     past = pause | {"until": "2020-01-01T00:00:00Z"}
     assert "in the past" in api("PATCH", "schedules/nightly/", past, 400)["error"]
     assert api("PATCH", "schedules/nightly/", {"enabled": True})["paused_until"] is None
+
+
+def test_pausing_a_broken_schedule_is_in_its_history(admin_client):
+    rows.broken_schedule()
+
+    admin_client.patch("/cron/schedules/broken/", {"enabled": False}, "application/json")
+
+    assert LogEntry.objects.get().change_message == "Disabled through the API."

@@ -202,7 +202,9 @@ class JobScheduleAdmin(ScheduleActions, CatchingUp):
         """Only the schedules go. Django's own answer would look through their jobs."""
         returns = gettext("%(name)s (declared in code, so it will come back: disable it instead)")
         names = [returns % {"name": each} if is_declared(each) else str(each) for each in objs]
-        return names, {self.opts.verbose_name_plural: len(names)}, set(), []
+        may_delete = all(self.has_delete_permission(request, each) for each in objs)
+        lacking = set() if may_delete else {self.opts.verbose_name}
+        return names, {self.opts.verbose_name_plural: len(names)}, lacking, []
 
     def render_delete_form(self, request: HttpRequest, context: Any) -> Any:
         context["is_declared"] = is_declared(context["object"])

@@ -14,7 +14,6 @@ from ...core.text import tidy
 from ...cron import Timetable
 from ...cron.rules import Every, Once
 from ...exceptions import InvalidInputError
-from ...handlers.commands import CommandHandler
 from ...scheduling.timing import Timing
 
 PREVIEWED_RUNS = 5
@@ -93,7 +92,7 @@ def handlers(chosen: str) -> str:
     described = [
         {
             "name": name,
-            "usage": _usage(handler),
+            "usage": handler.usage(),
             "doc": inspect.getdoc(handler.function),
             "options": registry.resolve_options(name),
         }
@@ -101,9 +100,3 @@ def handlers(chosen: str) -> str:
     ]
     context = {"handlers": described, "chosen": chosen, "known": chosen in registry.handlers}
     return render_to_string("django_cron_jobs/handlers.html", context)
-
-
-def _usage(handler: registry.Handler) -> str:
-    if isinstance(handler, CommandHandler):
-        return handler.usage()
-    return f"{handler.name}{handler.signature.replace(return_annotation=inspect.Signature.empty)}"
