@@ -18,7 +18,6 @@ from .access import Access, Section
 from .base import is_themed
 from .dashboard.page import dashboard
 from .jobs.pausing import in_words
-from .schedules.recent_runs import first_due
 
 register = template.Library()
 
@@ -28,7 +27,6 @@ register.filter("relative", display.relative)
 register.filter("duration", display.duration)
 register.filter("job_status", display.job_status)
 register.filter("error", display.error)
-register.filter("first_due", first_due)
 register.filter("masked_json", display.masked_json)
 register.filter("reveal", display.reveal, is_safe=True)
 register.filter("progress", display.progress)

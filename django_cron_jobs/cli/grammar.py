@@ -55,6 +55,7 @@ def add_subcommands(parser: ArgumentParser) -> None:
         example = "A date, or such as '2027-01-15 09:30', in the schedule's zone."
         backfill.add_argument(bound, nargs="?", metavar=bound.upper(), help=example)
     backfill.add_argument("--again", action="store_true", help="Also the times that have run.")
+    backfill.add_argument("--dry-run", action="store_true", help="Only list the times.")
     backfill.add_argument(
         "--stop",
         action="store_true",
@@ -71,6 +72,7 @@ def add_subcommands(parser: ArgumentParser) -> None:
     pause = add("pause", queues.pause, "Start no more jobs from some queues.")
     pause.add_argument("--until", metavar="WHEN", help=_DEADLINE)
     for chooser in pause, add("resume", queues.resume, "Lift the pause of some queues."):
+        chooser.add_argument("stray", nargs="*", help=SUPPRESS)  # To say what was meant.
         chooser.add_argument("--queue", action="append", default=[], help="May be repeated.")
         chooser.add_argument("--all", action="store_true", help="Every queue, future ones too.")
 

@@ -12,7 +12,7 @@ from ..core.states import ACTIVE, Status
 from ..core.text import clip
 from ..maintenance import pruning
 from ..models import Job, JobAttempt, JobSchedule
-from ..monitoring import holds, stats
+from ..monitoring import holds
 from .console import Console, Exit, span
 
 _POLL_INTERVAL = 0.2
@@ -25,11 +25,7 @@ def show(console: Console, job: Job) -> None:
         [
             ("Job", job),
             ("Status", f"{job.status}, resolved" if job.resolved_at else job.status),
-            *(
-                [("Held", held["message"].removeprefix("Held "))]
-                if (held := document["held"])
-                else []
-            ),
+            *(("Waiting", why) for why in [holds.why_waiting(job)] if why),
             ("Schedule", job.schedule_name or None),
             ("Queue", job.queue),
             ("Due", job.run_at),
@@ -59,10 +55,8 @@ def trigger(console: Console, options: Namespace) -> None:
     if options.timeout is not None and not options.wait:
         raise Exit.BAD_INPUT.because("--timeout limits --wait, so it needs that too.")
     job = JobSchedule.objects.trigger(lookups.schedule(options.name).name)
-    if held := holds.why_held(job):
-        console.note(f"Job {job.pk} is held {held}.")
-    elif not any(worker.serves(job.queue) for worker in stats.live_workers()):
-        console.note(f"No live worker serves the queue {job.queue}, so job {job.pk} has to wait.")
+    if why := holds.why_waiting(job):
+        console.note(f"Job {job.pk} has to wait: {why}.")
     if not options.wait:
         console.document(documents.job(job))
         console.line(f"Enqueued job {job.pk}.")

@@ -49,7 +49,8 @@ def _describe(console: Console, report: health.Checkup) -> None:
         rows.append(("Worker", f"{worker.name}: {worker.state}, up for {uptime}, on {served}"))
     for queue in report.queues:
         rows.append(("Queue", queues.in_words(queue)))
-    if report.dead_letters:
+    if report.dead_letters:  # Otherwise the database was not asked, or cannot be.
+        rows += queues.pause_rows()
         rows.append(("Dead letters", f"{report.dead_letters.unresolved} unresolved"))
         rows += [("Handlers", report.handler_count), ("Schedules", report.schedule_count)]
     if upcoming := report.next_schedule:

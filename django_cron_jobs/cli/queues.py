@@ -19,11 +19,12 @@ def list_all(console: Console, options: Namespace) -> None:
         console.document(documents.queues())
         return
     workers = stats.live_workers()
-    rows = [("Paused", _with_its_end(pause)) for pause in QueuePause.objects.standing()]
+    rows = pause_rows()
     rows += [("Queue", in_words(queue)) for queue in backlogs.queues(workers)]
     for use in backlogs.limit_uses(workers):
         figures = f"{use.running} running, {use.waiting} waiting"
         rows.append(("Limit", f"{use.limit.name} ({use.limit}): {figures}"))
+        rows += [("Held", f"{job}, {held}") for job, held in use.held]
     console.table(rows or [("No job is waiting, and no queue is paused.",)])
 
 
@@ -52,14 +53,20 @@ def resume(console: Console, options: Namespace) -> None:
         console.line("No queue was paused.")
 
 
+def pause_rows() -> list[tuple[str, str]]:
+    return [("Paused", _with_its_end(pause)) for pause in QueuePause.objects.standing()]
+
+
 def in_words(queue: backlogs.Queue) -> str:
     state = "paused" if queue.paused else f"{span(queue.lag)} behind"
     return f"{queue.name}: {queue.depth} due, {state}"
 
 
 def _chosen(options: Namespace) -> list[str]:
-    if bool(options.queue) == options.all:
-        raise Exit.BAD_INPUT.because("Give either --queue NAME or --all.")
+    if options.stray or bool(options.queue) == options.all:
+        raise Exit.BAD_INPUT.because(
+            "Give either --queue NAME or --all. For a schedule, use jobs disable or enable."
+        )
     return [tidy(name) for name in options.queue]
 
 

@@ -3,6 +3,7 @@
 import json
 from argparse import Namespace
 from datetime import datetime
+from functools import partial
 
 from django.core.exceptions import ObjectDoesNotExist
 from django.utils import timezone
@@ -10,9 +11,11 @@ from django.utils import timezone
 from ..api import documents, lookups
 from ..core import clock, durations
 from ..cron import Timetable
+from ..db.transactions import write_transaction
 from ..exceptions import InvalidScheduleError
 from ..models import Job, JobSchedule
-from ..monitoring import lateness
+from ..models.transitions.firing_rows import run_of
+from ..monitoring import holds, lateness
 from ..monitoring.schedule_states import State, state_of
 from . import arguments, jobs
 from .console import Console, Exit, span
@@ -48,6 +51,7 @@ def show(console: Console, options: Namespace) -> None:
     recent = list(runs[:_RECENT_RUNS])
     document, (regular, to_backfill, total) = documents.schedule_in_full(schedule), schedule.turns
     console.document(document | {"recent_runs": [documents.job(each) for each in recent]})
+    local = partial(_in_its_zone, schedule)
     console.table(
         [
             ("Schedule", schedule.name),
@@ -56,34 +60,33 @@ def show(console: Console, options: Namespace) -> None:
             ("Payload", json.dumps(document["payload"], ensure_ascii=False)),
             ("Cron", f"{schedule.cron} in {schedule.timezone}"),
             *_if_set(
-                ("Starts at", schedule.starts_at),
-                ("Ends at", schedule.ends_at),
+                ("Starts at", local(schedule.starts_at)),
+                ("Ends at", local(schedule.ends_at)),
                 ("Jitter", schedule.jitter and durations.spell(schedule.jitter)),
             ),
             ("State", f"{_state(schedule)} {schedule.last_error}"),
             *_if_set(
-                ("Paused until", schedule.paused_until),
+                ("Paused until", local(schedule.paused_until)),
                 ("Waiting times", len(regular)),
                 ("Backfill", total and f"{total - len(to_backfill)} of {total} begun"),
             ),
             *(("Late", each) for each in lateness.explain([schedule])),
             ("Next run", _next_run(schedule)),
-            ("Last success", schedule.last_success_at),
+            ("Last success", local(schedule.last_success_at)),
             ("Runs", f"{schedule.run_count}, of which {schedule.fail_count} failed"),
         ]
     )
     if recent:
         console.line()
-        console.table([("JOB", "DUE", "STATUS", "TOOK", "ERROR"), *map(_run, recent)])
+        rows = [
+            (job.pk, local(job.first_due), job.status, span(job.duration), jobs.error(job))
+            for job in recent
+        ]
+        console.table([("JOB", "DUE", "STATUS", "TOOK", "ERROR"), *rows])
 
 
 def _if_set(*rows: tuple[str, object]) -> list[tuple[str, object]]:
     return [row for row in rows if row[1]]
-
-
-def _run(job: Job) -> tuple[object, ...]:
-    due = job.scheduled_for or job.created_at  # Each retry and replay moves run_at.
-    return job.pk, due, job.status, span(job.duration), jobs.error(job)
 
 
 def set_enabled(console: Console, options: Namespace) -> None:
@@ -104,18 +107,32 @@ def set_enabled(console: Console, options: Namespace) -> None:
 
 def backfill(console: Console, options: Namespace) -> None:
     name, bounds = lookups.schedule(options.name).name, (options.start, options.end)
-    if any(bounds) if options.stop else not all(bounds):
+    if any([*bounds, options.dry_run]) if options.stop else not all(bounds):
         raise Exit.BAD_INPUT.because("Give either START and END, or --stop.")
     if options.stop:
         count = JobSchedule.objects.stop_catching_up(name)
         console.line(f"Stopped, with {count} time(s) not run." if count else "No time was waiting.")
-    elif count := JobSchedule.objects.backfill(name, *bounds, again=options.again):
-        console.line(
-            f"Workers will run {count} time(s), oldest first. `jobs show` has the progress."
-        )
     else:
-        console.line("Nothing to run: each due time has run or is waiting to, or there is none.")
+        count = _begin_backfill(console, name, (*bounds, options.again), options.dry_run)
     console.document({"count": count})
+
+
+def _begin_backfill(console: Console, name: str, asked: tuple[str, str, bool], dry: bool) -> int:
+    schedules = JobSchedule.objects.all()
+    with write_transaction(schedules.db):
+        schedule, times = schedules.plan_backfill(name, *asked)
+        if times and not dry:
+            schedules.begin_backfill(schedule, times)
+    console.table((_in_its_zone(schedule, each),) for each in times)
+    if not times:
+        console.line("Nothing to run: each due time has run or is waiting to, or there is none.")
+    elif dry:
+        console.line(f"Without --dry-run, workers would run these {len(times)} time(s).")
+    else:
+        console.line(f"Workers will run these {len(times)} time(s). `jobs show` has the progress.")
+    if times and (why := holds.why_waiting(Job(**run_of(schedule, None, clock.now())))):
+        console.note(f"The first job has to wait: {why}.")
+    return len(times)
 
 
 def next_times(console: Console, options: Namespace) -> None:
@@ -138,7 +155,10 @@ def _state(schedule: JobSchedule) -> str:
 
 
 def _next_run(schedule: JobSchedule) -> datetime | None:
-    """In the schedule's own zone, unless the row is too broken to have one."""
-    upcoming: datetime | None = schedule.next_run_at if schedule.is_active else None
+    return _in_its_zone(schedule, schedule.next_run_at if schedule.is_active else None)
+
+
+def _in_its_zone(schedule: JobSchedule, instant: datetime | None) -> datetime | None:
+    """In which a backfill reads times too. A row may be too broken to have one."""
     timetable = schedule.timetable
-    return upcoming.astimezone(timetable.zone) if upcoming and timetable else upcoming
+    return instant.astimezone(timetable.zone) if instant and timetable else instant

@@ -13,10 +13,13 @@ from .zones import clock_change, readings
 
 _LONGEST = 100
 _DATE = re.compile(r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}")
+_WITH_ABBREVIATION = re.compile(r"([^:]* [0-9]+:[0-9:]+) (?!UTC|GMT)([A-Z]{3,5})")
 
 
 def parse(field: str, typed: object, zone: tzinfo | None, *, is_end: bool = False) -> datetime:
     """In `zone`, unless it has an offset. A date alone is that day's start, or its last second."""
+    if zone and (shown := _WITH_ABBREVIATION.fullmatch(_as_text(field, typed))):
+        return _by_abbreviation(field, read(field, shown[1]), shown[2], zone)
     written = read(field, typed, is_end=is_end)
     if not (written.tzinfo or zone):
         raise InvalidInputError(field, f"{abridged(typed)} needs an offset, such as Z or +01:00.")
@@ -49,8 +52,8 @@ def parse_deadline(field: str, typed: object, zone: tzinfo | None) -> datetime:
 
 def read(field: str, typed: object, *, is_end: bool = False) -> datetime:
     """As it is written, so perhaps naive."""
-    text = tidy(values.text(field, typed, max_length=_LONGEST)).upper()
-    text = re.sub(r" ?(UTC|GMT)$", "Z", re.sub(r",? (AT )?(?=[0-9]{1,2}:)", " ", text))
+    text = re.sub(r",? (AT )?(?=[0-9]{1,2}:)", " ", _as_text(field, typed))
+    text = re.sub(r" ?(?:UTC|GMT)([+-][0-9:]+)?$", lambda match: match[1] or "Z", text)
     if is_date := bool(_DATE.fullmatch(text)):
         text += " 23:59:59" if is_end else " 00:00"
     try:
@@ -62,6 +65,22 @@ def read(field: str, typed: object, *, is_end: bool = False) -> datetime:
             field, f"{abridged(typed)} is not a date and time such as 2027-01-15 09:30."
         )
     return written.replace(fold=is_date and is_end)  # A day's last hour may come twice.
+
+
+def _as_text(field: str, typed: object) -> str:
+    """Without the weekday that pages and commands put before a date."""
+    text = tidy(values.text(field, typed, max_length=_LONGEST)).upper()
+    return re.sub(r"^(MON|TUE|WED|THU|FRI|SAT|SUN),? ", "", text)
+
+
+def _by_abbreviation(field: str, wall: datetime, abbreviation: str, zone: tzinfo) -> datetime:
+    """Only the zone's own, since many mean different things in different places."""
+    for fold in 0, 1:
+        if (local := wall.replace(tzinfo=zone, fold=fold)).tzname() == abbreviation:
+            return clock.to_utc(field, local)
+    raise InvalidInputError(
+        field, f"the time in {zone} is not {abbreviation} then. Leave that out, or give an offset."
+    )
 
 
 def in_zone(written: datetime, zone: tzinfo) -> datetime:

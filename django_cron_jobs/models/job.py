@@ -148,6 +148,12 @@ class Job(OptionColumns, TracksEdits):
             return float((self.finished_at - self.started_at).total_seconds())
         return None
 
+    @property
+    def first_due(self) -> datetime:
+        """Not `run_at`, which each retry and replay moves: last night's run stays last night's."""
+        due: datetime = self.scheduled_for or self.created_at
+        return due
+
     def replay(self) -> bool:
         """Run a failed or cancelled job again. Raises JobConflict if its guard is taken."""
         return self._apply(JobQuerySet.replay)

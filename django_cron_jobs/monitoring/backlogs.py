@@ -22,6 +22,7 @@ from .stats import Count, count, live_workers
 MOST_COUNTED = 1000
 MOST_QUEUES = 50
 MOST_KEYS = 3
+_MOST_PRIORITIES = 10
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ def queues(workers: Sequence[Worker]) -> list[Queue]:
         depth = Count.up_to(MOST_COUNTED, len(due_times))
         if pauses.on(name):
             return Queue(name, depth, 0, served=True, paused=True)
-        since: datetime | None = min([*due_times, oldest.get(name, now)])
+        behind = _first_of_each_priority(name) if depth.capped and name not in oldest else ()
+        since: datetime | None = min([*due_times, *behind, oldest.get(name, now)])
         if any(lane.name in limits for lane in lanes[name]):
             since = min(
                 filter(None, (_ready_since(lane, limits) for lane in lanes[name])), default=None
@@ -107,6 +109,16 @@ def _pending() -> QuerySet[Job]:
 
 def _oldest() -> list[tuple[str, datetime]]:
     return list(_pending().order_by("run_at").values_list("queue", "run_at")[:1])
+
+
+def _first_of_each_priority(queue: str) -> Iterator[datetime]:
+    in_line = _pending().filter(queue=queue).order_by(*ORDER)
+    rest = firsts = in_line.values_list("priority", "run_at")
+    for _ in range(_MOST_PRIORITIES):
+        if not (first := rest.first()):
+            return
+        yield first[1]
+        rest = firsts.filter(priority__lt=first[0])
 
 
 def _unserved(running: Sequence[Worker], pauses: Pauses) -> Iterator[str]:

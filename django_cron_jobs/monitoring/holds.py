@@ -1,8 +1,9 @@
-"""Why a pending job may not start, and how much of each limit is in use."""
+"""Why a pending job does not start: a pause, a limit, or the lack of a worker for it."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from enum import StrEnum
 from typing import NamedTuple
 
 from ..core import clock, registry
@@ -26,12 +27,22 @@ class Held(NamedTuple):
     limit: Limit | None = None
     key: str | None = None  # Masked, as it is in the payload.
 
+    @property
+    def named_key(self) -> str:
+        return f"{self.limit.per}={self.key}" if self.limit and self.key is not None else ""
+
     def __str__(self) -> str:
         cause = f"the pause of {self.pause}"
         if self.limit:
-            key = f", for {self.limit.per}={self.key}" if self.key is not None else ""
+            key = self.named_key and f", for {self.named_key}"
             cause = f"the limit {self.limit.name} ({self.limit}){key}"
         return f"by {cause}" + (f", until {self.until:%Y-%m-%d %H:%M:%S} UTC" if self.until else "")
+
+
+class Lack(StrEnum):
+    WORKER = "no worker is running"
+    QUEUE = "no worker serves the queue {job.queue}"
+    HANDLER = "no worker on its queue has a job named {job.name}"
 
 
 def limits_in_force(workers: Sequence[Worker] | None = None) -> Limits:
@@ -50,6 +61,23 @@ def why_held(job: Job, limits: Limits | None = None) -> Held | None:
         return Held(pause.until, pause=pause)
     limit = (limits_in_force() if limits is None else limits).get(job.name)
     return held_by(limit, job) if limit else None
+
+
+def what_lacks(job: Job) -> Lack | None:
+    running = [worker for worker in live_workers() if worker.state == Worker.State.RUNNING]
+    if any(worker.can_run(job.name, job.queue) for worker in running):
+        return None
+    if any(worker.serves(job.queue) for worker in running):
+        return Lack.HANDLER
+    return Lack.QUEUE if running else Lack.WORKER
+
+
+def why_waiting(job: Job) -> str:
+    """Either cause, as a clause. Empty for a job that waits only for a slot, or not at all."""
+    if held := why_held(job):
+        return f"it is held {held}"
+    lack = job.status == Status.PENDING and what_lacks(job)
+    return lack.format(job=job) if lack else ""
 
 
 def held_by(limit: Limit, job: Job) -> Held | None:

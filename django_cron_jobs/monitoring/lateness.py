@@ -1,7 +1,7 @@
 """Which schedules are late, and why. The rule itself is in scheduling/debts.py."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from django.db.models import Q, TextChoices
@@ -13,7 +13,7 @@ from ..core.states import ACTIVE, Status
 from ..models import Job, JobSchedule
 from ..models.transitions import firing_rows
 from ..scheduling.debts import Account
-from . import stats
+from . import holds, stats
 
 _RUNS_EXAMINED = 10
 
@@ -40,9 +40,11 @@ class Lateness(NamedTuple):
     job: Job | None  # The one in the way, or else the one that shows what happened.
 
     def __str__(self) -> str:
-        error = self.job and self.job.last_error
-        job = f" ({self.job}{': ' + error if error else ''})" if self.job else ""
-        return f"no success since {self.since:%Y-%m-%d %H:%M:%S} UTC, as {self.cause.label}{job}"
+        zone = timetable.zone if (timetable := self.schedule.timetable) else UTC
+        detail = self.job and (holds.why_waiting(self.job) or self.job.last_error)
+        job = f" ({self.job}{': ' + detail if detail else ''})" if self.job else ""
+        due = f"{self.since.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
+        return f"no success for the time due at {due}, as {self.cause.label}{job}"
 
 
 def late_since(schedule: JobSchedule) -> datetime | None:

@@ -39,6 +39,13 @@ def test_resuming_one_queue_says_that_all_are_still_paused(operator):
     assert "Resumed every queue" in page.press("Resume: every queue").text
 
 
+def test_resuming_every_queue_leaves_a_queues_own_pause(operator):
+    queues.pause("mail")
+    queues.pause(all=True)
+    assert "that has no pause of its own" in operator.open().press("Resume: every queue").text
+    assert [each.queue for each in QueuePause.objects.standing()] == ["mail"]
+
+
 def test_pausing_needs_its_own_permission(operator_with):
     queues.pause("mail")
     watcher = operator_with("view_job", "change_job")
@@ -59,12 +66,13 @@ def test_a_limit_shows_its_use_and_each_job_its_key(clock, operator):
     Job.objects.claim("w", 4)
 
     assert (
-        "It is held by the limit gateway: 3 at once and 1/m for each account. Its key is <b>. "
+        "It is held by the limit gateway: 3 at once and 1/m for each account. "
+        "Its key is account=<b>. "
         "The next start is allowed in 1 min."
     ) in operator.look_at(held).text
     assert "It has no such key" in operator.look_at(keyless).text
     dashboard = operator.open().text
-    assert f"<b>: full, next is {held}, in 1 min" in dashboard
+    assert f"account=<b>: full, next is {held}, in 1 min" in dashboard
     assert f"next is {keyless}, in 1 min 2 2 2" in dashboard
 
 

@@ -10,7 +10,7 @@ import pytest
 import time_machine
 from django.core.management import CommandError, call_command
 
-from django_cron_jobs import testing
+from django_cron_jobs import Limit, job, queues, testing
 from django_cron_jobs.cli import console
 from django_cron_jobs.cli import jobs as jobs_subcommands
 from django_cron_jobs.models import Job, JobSchedule, Worker
@@ -338,6 +338,61 @@ def test_backfill_counts_its_times_and_can_be_stopped(clock):
     assert jobs("backfill", "nightly", "2027-01-10", "2027-01-12", "--json").json == {"count": 3}
     assert "0 of 3 begun" in jobs("show", "nightly").out
     assert "3 time(s) not run" in jobs("backfill", "nightly", "--stop").out
+
+
+def test_backfill_lists_its_times_in_the_schedules_zone_and_says_why_they_wait(clock):
+    rows.schedule(timezone="Europe/Berlin", queue="books")
+    rows.worker("mail")
+    asked = "backfill", "nightly", "Mon 2027-01-11 03:00:00 CET", "2027-01-12"
+    times = "Mon 2027-01-11 03:00:00 CET\nTue 2027-01-12 03:00:00 CET\n"
+
+    assert jobs(*asked, "--dry-run").out.startswith(f"{times}Without --dry-run")
+    assert not any(JobSchedule.objects.get().turns)
+    begun = jobs(*asked)
+
+    assert begun.out.startswith(f"{times}Workers will run")
+    assert "no worker serves the queue books" in begun.err
+    JobSchedule.objects.fire_due()
+    assert "Mon 2027-01-11 03:00:00 CET  pending" in jobs("show", "nightly").out
+
+
+@pytest.mark.parametrize(
+    ("arrange", "cause"),
+    [
+        (lambda: None, "no worker is running"),
+        (lambda: rows.worker(state="draining"), "no worker is running"),
+        (lambda: rows.worker("mail"), "no worker serves the queue default"),
+        (lambda: rows.worker(handlers={}), "no worker on its queue has a job named echo"),
+        (lambda: queues.pause("default"), "it is held by the pause of queue default"),
+    ],
+)
+def test_whatever_shows_a_waiting_job_says_why_it_waits(clock, arrange, cause):
+    rows.schedule(succeed_within=60)
+    rows.schedule("by-hand", cron="@yearly")
+    clock.move_to(JobSchedule.objects.get(name="nightly").next_run_at, tick=False)
+    JobSchedule.objects.fire_due()
+    clock.shift(600)
+    arrange()
+
+    assert cause in jobs("show", Job.objects.get().pk).out
+    assert cause in jobs("show", "nightly").out
+    assert cause in jobs("trigger", "by-hand").err
+
+
+def test_health_lists_a_pause_and_pause_explains_a_stray_name():
+    queues.pause(all=True)
+    assert "every queue until it is resumed" in jobs("health").out
+    assert "--queue NAME or --all. For a schedule" in jobs("pause", "nightly").err
+
+
+def test_queues_names_the_next_job_of_a_key_that_is_held():
+    charge = job("charge", limit=Limit("gateway", running=1, per="account"))(lambda account: None)
+    _, held = charge.enqueue_many([{"account": 7}] * 2)
+    Job.objects.claim("w", 2)
+
+    said = jobs("queues").out
+
+    assert f"{held}, by the limit gateway (1 at once for each account), for account=7" in said
 
 
 def test_disable_takes_an_end_and_next_an_interval(clock):

@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 
 from django_cron_jobs import InvalidInputError
+from django_cron_jobs.core.clock import running_from
 from django_cron_jobs.cron import Timetable
 from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.monitoring import lateness
@@ -240,3 +241,17 @@ def test_a_run_all_schedule_that_falls_behind_is_late_for_its_job(clock):
     schedules.fire_due()
     [late] = lateness.explain([stored()])
     assert (late.cause, late.job.scheduled_for) == ("waiting", at("09:00", 14))
+
+
+def test_a_backfill_takes_the_place_of_the_dead_letters_of_its_times():
+    upsert(missed_run_policy="run-all", job_name="give_up")
+    drain(at("12:00", 15))
+    upsert(missed_run_policy="run-all")
+
+    with running_from(at("13:00", 15)):
+        backfill(13, 14)
+        assert Job.objects.unresolved().count() == 3  # It may yet be stopped.
+        drain()
+
+    assert [job.scheduled_for for job in Job.objects.unresolved()] == [at("09:00", 15)]
+    assert history()[3:] == days(13, 14)

@@ -53,7 +53,7 @@ def lost_worker():
     [
         (rows.dead_letter, "dead_letters", "ValueError: boom", "jobs dlq"),
         (rows.broken_schedule, "broken_schedules", "broken: Invalid cron", "jobs list"),
-        (late_schedule, "late_schedules", "late: no success since", "jobs show"),
+        (late_schedule, "late_schedules", "late: no success for the time due at", "jobs show"),
         (stalled_worker, "stalled_workers", "refuses its results", "jobs health"),
         (lost_worker, "lost_workers", "web-0:7: no heartbeat since", "jobs health"),
     ],

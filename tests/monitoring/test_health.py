@@ -88,6 +88,17 @@ def test_a_queue_that_lags_is_named_however_many_come_before_it():
     assert [problem.names for problem in health.check().problems] == [["last"]]
 
 
+def test_an_older_job_in_a_paused_queue_hides_no_job_that_starves():
+    rows.worker()
+    Job.objects.enqueue_many("echo", [{}] * (backlogs.MOST_COUNTED + 1))
+    Job.objects.enqueue("echo", priority=-1, run_at=rows.ago(7200))
+    Job.objects.enqueue("echo", priority=-2)
+    Job.objects.enqueue("echo", queue="paused", run_at=rows.ago(9000))
+    queues.pause("paused")
+
+    assert [problem.names for problem in health.check().problems] == [["default"]]
+
+
 def test_a_queue_with_no_worker_is_named_however_many_come_before_it():
     busy = [f"busy-{number}" for number in range(backlogs.MOST_QUEUES)]
     rows.worker(*busy)

@@ -161,7 +161,7 @@ SUBCOMMANDS = {
     "trigger": {"--json": False, "--wait": False, "--timeout": None},
     "enable": {"--json": False},
     "disable": {"--json": False, "--until": None},
-    "backfill": {"--json": False, "--again": False, "--stop": False},
+    "backfill": {"--json": False, "--again": False, "--dry-run": False, "--stop": False},
     "next": {"--json": False, "--timezone": "UTC", "--count": 5, "--starts-at": None},
     "dlq": {"--json": False, "--limit": 50},
     "replay": {"--json": False, "--job": None, "--all": False},

@@ -72,6 +72,7 @@ def die(how):
         case "interrupt":
             threading.Thread(target=time.sleep, args=[600]).start()
             raise KeyboardInterrupt
+    return None
 
 
 async def exit_in_a_task():

@@ -23,17 +23,16 @@ def no_taker(job: Job) -> str:
     """Why no live worker will run this job now, if none will."""
     if held := holds.why_held(job):
         return why_held(held)
-    workers = list(Worker.objects.alive().filter(state=Worker.State.RUNNING).defer("declarations"))
-    serving = [worker for worker in workers if worker.serves(job.queue)]
-    if not workers:
-        wording = _("No worker is running. Start one with {command}.")
-        return format_html(wording, command=_code("python manage.py runjobs"))
-    if not serving:
-        return format_html(_("No worker serves the queue {queue}."), queue=_code(job.queue))
-    if not any(each.can_run(job.name, job.queue) for each in serving):
-        wording = _("No worker on its queue has a job named {name}. Restart them if it is new.")
-        return format_html(wording, name=_code(job.name))
-    return ""
+    wording = {
+        holds.Lack.WORKER: _("No worker is running. Start one with {command}."),
+        holds.Lack.QUEUE: _("No worker serves the queue {queue}."),
+        holds.Lack.HANDLER: _(
+            "No worker on its queue has a job named {name}. Restart them if it is new."
+        ),
+    }
+    words = {"command": "python manage.py runjobs", "queue": job.queue, "name": job.name}
+    lack = holds.what_lacks(job)
+    return format_html(wording[lack], **{k: _code(v) for k, v in words.items()}) if lack else ""
 
 
 def why_held(held: holds.Held) -> str:
@@ -43,7 +42,7 @@ def why_held(held: holds.Held) -> str:
     wording = _("It is held by the limit {name}: {rule}.")
     sentences: list[str] = [format_html(wording, name=_code(held.limit.name), rule=held.limit)]
     if held.key is not None:
-        sentences.append(format_html(_("Its key is {key}."), key=_code(held.key)))
+        sentences.append(format_html(_("Its key is {key}."), key=_code(held.named_key)))
     elif held.limit.per:
         sentences.append(_("It has no such key, so it counts with all others that have none."))
     if held.until:

@@ -65,9 +65,13 @@ class QueuePausing(BaseAdmin):
         if (queue := standing.get(request.POST.get("pause", ""))) is None:
             self.message_user(request, _("That pause has ended already."), messages.WARNING)
             return self.go_back(request)
-        lifted = QueuePause.objects.resume([queue] if queue else [], everything=not queue)
+        this_pause = QueuePause.objects.filter(queue=queue)  # Each has a button of its own.
+        lifted = this_pause.resume([], everything=True)
         self.record(request, lifted, _("Resumed."))
-        if not queue:
+        if not queue and len(standing) > 1:
+            text = _("Resumed every queue that has no pause of its own.")
+            self.message_user(request, text, messages.SUCCESS)
+        elif not queue:
             self.message_user(request, _("Resumed every queue."), messages.SUCCESS)
         elif EVERY_QUEUE in standing.values():
             wording = _(

@@ -1,7 +1,6 @@
 """The strip that shows a schedule's newest runs."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 from django.utils.html import format_html, format_html_join
 
@@ -12,15 +11,9 @@ from ..access import Section
 STRIP_LENGTH = 10
 
 
-def first_due(run: Job) -> datetime:
-    """Not `run_at`, which each retry and replay moves: last night's run stays last night's."""
-    due: datetime = run.scheduled_for or run.created_at
-    return due
-
-
 def describe(job: Job) -> str:
     took = "" if job.duration is None else f", {display.duration(job.duration)}"
-    due = display.time_text(first_due(job))
+    due = display.time_text(job.first_due)
     return f"#{job.pk} {display.status_label(job.status)}{took}, {due}"
 
 

@@ -31,9 +31,13 @@ class Backfilling(Firing):
         with write_transaction(self.db):
             schedule, times = self.plan_backfill(name, start, end, again)
             if times:
-                self.store_turns(schedule, schedule.turns.with_backfill(times))
-        dialect_of(self.db).notify()
+                self.begin_backfill(schedule, times)
         return len(times)
+
+    def begin_backfill(self, schedule: JobSchedule, times: list[datetime]) -> None:
+        """Call it in the transaction that planned it."""
+        self.store_turns(schedule, schedule.turns.with_backfill(times))
+        dialect_of(self.db).notify()
 
     def plan_backfill(
         self, name: str, start: object, end: object, again: bool
@@ -106,6 +110,6 @@ def _times_between(
             "start",
             f"what ran before {instants.spell(kept_from.replace(microsecond=0), timetable.zone)} "
             "may no longer be on record (KEEP_FINISHED), so it could run twice. "
-            "Start later, or choose again to run every time regardless.",
+            "Start later, or give the option 'again' to run every time regardless.",
         )
     return times

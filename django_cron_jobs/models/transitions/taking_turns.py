@@ -66,6 +66,9 @@ class TakingTurns(Arming):
                 return False
             due, rest = schedule.turns.take(is_paused=not schedule.is_active)
             inserted = jobs.insert_many([run_of(schedule, guard, now, due)] if due else [])
+            if due in schedule.turns.backfill:  # It takes their place, or a replay would repeat it.
+                failed = jobs.unresolved().filter(schedule=schedule, scheduled_for=due)
+                jobs.with_ids(failed.values_list("id", flat=True)).update(resolved_at=now)
             self.store_turns(schedule, rest, turn_job_id=inserted[0].pk if inserted else None)
         events.announce_firings(inserted)
         return True

@@ -110,7 +110,7 @@ class Baseline:
                 connection.set_schema_to_public()
         for alias, tenant in self._tenants.items():  # Its connection may have been replaced.
             if tenant:
-                db.connections[alias].set_tenant(tenant)
+                db.connections[alias].set_tenant(tenant)  # type: ignore[attr-defined]
 
 
 def _with_own_scopes(job: Callable[[], T]) -> T:
