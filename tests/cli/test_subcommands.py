@@ -109,7 +109,7 @@ def test_trigger_warns_that_no_worker_will_come_and_refuses_an_overlap():
     first, second = jobs("trigger", "nightly", "--json"), jobs("trigger", "nightly")
 
     assert (first.status, first.json["id"]) == (0, Job.objects.get().pk)
-    assert "No live worker" in first.err
+    assert "no worker is running" in first.err
     assert (second.status, f"Blocked by job {first.json['id']}" in second.err) == (3, True)
 
 

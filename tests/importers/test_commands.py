@@ -142,8 +142,9 @@ def test_the_shortest_timeout_is_kept(launchers, seconds):
 def test_a_note_says_what_a_line_had_set_up_without_repeating_a_secret():
     said = notes(*entry("cd $APP && A=1 API_KEY=hush nice python RUN --settings=prod >> $LOG 2>&1"))
 
-    for dropped in "cd /srv/app", "A=1", "API_KEY=", "nice", "--settings=prod", "cron.log":
+    for dropped in "cd /srv/app", "A=1", "API_KEY=", "nice", "cron.log":
         assert dropped in said.splitlines()[0]
+    assert "its --settings=prod has no effect" in said
     assert "hush" not in said
 
 

@@ -22,6 +22,7 @@ _ASSUMED_ZONE = "UTC"
 _VARIABLE = re.compile(r"""(["']?)([^\s="']++)\1[ \t]*+=[ \t]*+(?:(["'])(.*)\3|(.*))""")
 _ENTRY = re.compile(r"-?(@\S++|(?:\S++[ \t]++){4}\S++)[ \t]++(.+)")  # cronie logs no `-` entry.
 _PLAIN_WORD = re.compile(r"[a-z][a-z_-]{0,29}")
+_CHOOSES_A_PROJECT = re.compile("--(settings|pythonpath)(=|$)")
 _ALL_POWERFUL = {"shell", "shell_plus", "dbshell", "flush"}
 
 
@@ -121,9 +122,7 @@ class _Crontab:
         note = self.plan.notes.append
         if call.dropped:
             note(f"{name} now runs without: {'; '.join(map(mask, call.dropped))}")
-        for ignored in (
-            each for each in call.args if re.match("--(settings|pythonpath)(=|$)", each)
-        ):
+        for ignored in filter(_CHOOSES_A_PROJECT.match, call.args):
             note(f"{name} runs in the worker's project, so its {ignored} has no effect.")
         if call.folder.name:
             self.names_by_folder[call.folder.as_posix()].append(name)
