@@ -138,7 +138,7 @@ def test_everywhere_says_since_when_and_which_job_is_in_the_way(
     assert [each["name"] for each in listed if each["late"]] == ["nightly"]
     assert admin_client.get("/cron/schedules/nightly/").json()["late_job"] == job.pk
     call_command("jobs", "show", "nightly")
-    assert f"since 2027-01-13 09:00:00 UTC, as its job is still running ({job})" in (
+    assert f"due at 2027-01-13 09:00:00 UTC, as its job is still running ({job})" in (
         capsys.readouterr().out
     )
 
