@@ -56,7 +56,7 @@ class Claimer:
     def refill(self) -> None:
         """Fill free slots before results are written, if we know of jobs without polling."""
         was_notified, self.was_notified = self.was_notified, False
-        # Without this, a drain and jobs of 30 ms both take 1.10 times as long. Not on SQLite, where
+        # Without this, a drain takes about a tenth longer. Not on SQLite, where
         # a handler's transaction could fail on meeting our write of its slot's last result.
         if self._knows_of_more and dialect_of(Job.objects.all().db).has_server:
             self.fill()
@@ -81,7 +81,7 @@ class Claimer:
         slow, outlook = self._prefetch.slow, self._outlook
         claim = partial(Job.objects.claim, name, among=among, slow=slow, outlook=outlook)
         if at_once and slots and not among.is_obstructed:
-            # Without this, commit to handler takes 1.34 times as long.
+            # Without this, commit to handler takes about a quarter longer.
             room, claims = slots, self._run(partial(Job.objects.claim_at_once, name, slots, among))
         else:
             claims = self._run(partial(claim, slots, ahead=room - slots))

@@ -1,7 +1,6 @@
 """How many jobs to claim ahead of free slots, judged by how fast jobs really finish here.
 
-Without claiming ahead a drain takes 7.5 times as long, and the last job of a cron instant waits
-2.3 times as long.
+Without claiming ahead a drain takes many times as long, as docs/performance.md shows.
 """
 
 from collections import deque

@@ -80,7 +80,7 @@ def test_timeouts_fire_while_the_database_is_silent_and_the_worker_recovers(flee
 def test_a_connection_that_dies_silently_is_replaced_before_the_lease_runs_out(fleet, proxy):
     worker = fleet.start(database=through(proxy), cron_jobs={"WORKER_TIMEOUT": 9})
     worker.wait_until_started()
-    black_hole = SimpleNamespace(flowing=threading.Event(), trap=None)
+    black_hole = SimpleNamespace(flowing=threading.Event(), trap=None, freezes_at=None)
 
     try:
         for link in list(proxy.links):
