@@ -95,6 +95,18 @@ def delegate():
     return [*forked, spawned, sleeper.returncode]
 
 
+@job("terminate_at_once")
+def terminate_at_once():
+    statuses = set()
+    for _ in range(10):
+        process = multiprocessing.get_context("fork").Process(target=time.sleep, args=[5])
+        process.start()
+        process.terminate()
+        process.join()
+        statuses.add(process.exitcode)
+    return sorted(statuses)
+
+
 @job("leak")
 def leak(megabytes):
     hoard.append(b"x" * megabytes * 2**20)

@@ -9,6 +9,7 @@ import os
 import resource
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -35,6 +36,7 @@ from .streams import Streams, to_console
 # Has a child write down where it is, and raise JobStopped with the reason that it was sent.
 STOP_JOB = signal.SIGUSR2
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_forking = threading.local()
 
 
 class Descriptors(NamedTuple):
@@ -85,7 +87,11 @@ class Child:
         ignore_stop_signals()
 
     def serve(self) -> None:
-        os.register_at_fork(after_in_child=self._become_ordinary)
+        os.register_at_fork(
+            before=_hold_stop_signals,
+            after_in_parent=_release_stop_signals,
+            after_in_child=self._become_ordinary,
+        )
         signal.signal(STOP_JOB, self._on_stop)
         faulthandler.register(STOP_JOB, self._ends.stacks, chain=True)
         faulthandler.enable(self._ends.stacks)
@@ -148,6 +154,16 @@ class Child:
             self._channel.descriptor = -1
         for signum in STOP_SIGNALS:
             signal.signal(signum, signal.SIG_DFL)
+        _release_stop_signals()
+
+
+def _hold_stop_signals() -> None:
+    """Or a fork that is terminated at once would still ignore that, and be waited for for ever."""
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+
+
+def _release_stop_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
 
 
 def _execute(claim: Claim, meter: Meter) -> Report:

@@ -81,6 +81,15 @@ def test_a_handler_may_have_subprocesses_and_pools_of_its_own(fleet):
 
 
 @pytest.mark.any_database
+def test_a_process_that_a_handler_has_only_just_forked_can_be_terminated(fleet):
+    job = Job.objects.enqueue("terminate_at_once", max_attempts=1)
+
+    fleet.run_once(SANDBOX_IMPORTS=HANDLERS)
+
+    assert wait_for_status(job, "completed").result == [-signal.SIGTERM]
+
+
+@pytest.mark.any_database
 def test_children_are_recycled_by_job_count_and_by_memory(fleet):
     sizes = [0, 0, 0, 0, 80, 0]
     for megabytes in sizes:
