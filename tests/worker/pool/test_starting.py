@@ -49,16 +49,16 @@ def test_a_child_that_hangs_while_loading_is_replaced(fleet):
 
 
 def test_a_child_that_stops_reading_is_replaced_and_the_others_go_on(fleet):
-    timed = Job.objects.enqueue("gated", {"gate": "never"}, timeout=3, max_attempts=1)
-    warm_up = Job.objects.enqueue("note")
+    # Both children are there before the timeout begins, however long they take to boot.
+    first, second = Job.objects.enqueue_many("gated", [{"gate": "first"}, {"gate": "second"}])
     fleet.start(concurrency=2, SANDBOX_IMPORTS=[IMPATIENT])
+    started(first)
+    frozen = psutil.Process(started(second)["pid"])
+    timed = Job.objects.enqueue("gated", {"gate": "never"}, timeout=3, max_attempts=1)
+    ledger.open_gate("first")
     started(timed)
-    wait_for_status(warm_up, "completed")
-    frozen = next(
-        each
-        for each in psutil.Process(started(timed)["pid"]).parent().children()
-        if each.pid != started(timed)["pid"]
-    )
+    ledger.open_gate("second")
+    wait_for_status(second, "completed")
     frozen.send_signal(signal.SIGSTOP)
 
     large = Job.objects.enqueue("note", {"text": "x" * 1_000_000}, max_attempts=1, timeout=0)
