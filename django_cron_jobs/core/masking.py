@@ -59,12 +59,12 @@ class Masker:
             value = self._filter.cleanse_setting(_PLAIN_WORDS.sub("", key), value)
             return self._mask_text(value) if isinstance(value, str) else value
         # As in {"name": "Authorization", "value": ...}.
-        names = [each for key, each in value.items() if key.lower() in ("name", "key")]
+        names = [each for key, each in value.items() if str(key).lower() in ("name", "key")]
         is_pair = any(isinstance(name, str) and self._is_secret(name) for name in names)
         return {
             key: STARS
-            if self._is_secret(key) or (is_pair and key.lower() == "value")
-            else self.mask(each, key)
+            if self._is_secret(str(key)) or (is_pair and str(key).lower() == "value")
+            else self.mask(each, str(key))
             for key, each in value.items()
         }
 

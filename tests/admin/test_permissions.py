@@ -109,3 +109,9 @@ def test_a_secret_among_a_handlers_defaults_is_masked(operator_with, ids):
     for shown in page.text, registry.handlers["sync"].misfit({}):
         assert "mode='full', size=3" in shown
         assert "hush" not in shown
+
+
+def test_a_default_whose_keys_are_not_text_is_shown():
+    job("rate")(lambda bands={1: "low"}: None)
+
+    assert registry.handlers["rate"].usage() == "rate(bands={1: 'low'})"
