@@ -57,7 +57,8 @@ def parse_arguments():
 def describe(plan):
     software = [
         f"Python {platform.python_version()}",
-        f"Django {environments.shared_versions()['django']}",
+        # With the drivers, because psycopg is slower without psycopg-binary.
+        *(f"{name} {version}" for name, version in environments.shared_versions().items()),
         *(f"{server.name} {server.version}" for server in plan.servers),
         *(
             contender.requirements[0].replace("==", " ")
