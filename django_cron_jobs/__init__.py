@@ -1,20 +1,17 @@
 """Recurring and background jobs for Django, run from the database you already have."""
 
 from . import queues
-from .core.limits import Limit
-from .core.meters import progress
-from .core.retries import Snooze
-from .core.runs import current_job
+from .engine.conflict import JobConflict
 from .exceptions import (
     InvalidInputError,
     InvalidScheduleError,
-    JobConflict,
     JobStopped,
     PermanentError,
     RetryableError,
 )
-from .handlers.commands import register_command
-from .handlers.decorators import job
+from .handlers.context import Snooze, current_job, progress
+from .handlers.limits import Limit
+from .registration import job, register_command
 
 __all__ = [
     "InvalidInputError",

@@ -12,10 +12,10 @@ class CronJobsConfig(AppConfig):
 
     def ready(self) -> None:
         from . import checks  # noqa: F401 (importing the checks registers them)
+        from .engine.schedules import deploy
         from .handlers import discovery
-        from .maintenance import deploys
 
-        post_migrate.connect(deploys.write_after_migrate, sender=self)
+        post_migrate.connect(deploy.write_after_migrate, sender=self)
         discovery.import_from_each_app("jobs")
         if django.VERSION >= (6, 0) and settings.is_overridden("TASKS"):  # type: ignore[misc]
             from .backend import discover_tasks

@@ -7,13 +7,14 @@ from uuid import NAMESPACE_URL, uuid5
 from celery import Celery, current_app
 from django.conf import settings
 
-from .core import options, registry, values
-from .core.options import OPTIONS, HandlerOptions
-from .core.payloads import Payload
-from .core.runs import current_job
+from . import registration
 from .exceptions import PermanentError, did_you_mean
-from .handlers import decorators
-from .handlers.decorators import JobFunction
+from .handlers import options, registry
+from .handlers.context import current_job
+from .handlers.options import OPTIONS, HandlerOptions
+from .handlers.payloads import Payload
+from .registration import JobFunction
+from .util import values
 
 __all__ = ["register_task"]
 
@@ -36,7 +37,7 @@ def register_task(name: str, **given: Unpack[HandlerOptions]) -> JobFunction[...
 
     publish.__doc__ = 'Publishes to Celery, with a payload such as {"args": [3], "queue": "mail"}.'
     chosen = {"max_attempts": 10, "timeout": 60.0} | options.clean(given, OPTIONS)
-    return decorators.publish(CeleryHandler(values.name("name", name), publish, chosen))
+    return registration.register(CeleryHandler(values.name("name", name), publish, chosen))
 
 
 class CeleryHandler(registry.Handler):

@@ -11,14 +11,15 @@ from django.core.management import get_commands, load_command_class
 from django.db import connections, router
 from django.utils.module_loading import import_string
 
-from .core import clock, conf, registry
-from .core.limits import Limit
 from .db.dialects import dialect_of
+from .engine.schedules import definitions
+from .engine.schedules.definitions import Definition
 from .exceptions import did_you_mean
-from .handlers import discovery
+from .handlers import discovery, registry
 from .handlers.commands import CommandHandler
+from .handlers.limits import Limit
 from .models import Job
-from .scheduling.definitions import Definition
+from .util import clock, conf
 
 _TAG = "cron_jobs"
 _BACKEND = "django_cron_jobs.backend.CronJobsBackend"
@@ -42,11 +43,11 @@ def _why_not_callable(path: str) -> str | None:
 
 @checks.register(_TAG)
 def check_declarations(**kwargs: Any) -> list[CheckMessage]:
-    return [message for each in list(registry.declarations.values()) for message in _review(each)]
+    return [message for each in list(definitions.declared.values()) for message in _review(each)]
 
 
 def _review(schedule: Definition) -> Iterator[CheckMessage]:
-    if schedule.name in registry.declared_twice:
+    if schedule.name in definitions.declared_twice:
         yield Error(
             f"Schedule {schedule.name!r} is declared twice, differently.",
             hint="Remove one of the upsert() calls, or give each its own name.",

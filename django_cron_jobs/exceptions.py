@@ -1,12 +1,7 @@
-from __future__ import annotations
-
 from collections.abc import Iterable
 from datetime import timedelta
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from .models import Job
+from typing import Any
 
 
 class InvalidInputError(ValueError):
@@ -23,17 +18,6 @@ class InvalidInputError(ValueError):
 
 class InvalidScheduleError(InvalidInputError):
     """A schedule's expression, zone, payload or option cannot be used."""
-
-
-class JobConflict(Exception):
-    """Another active job, `job`, holds the same unique key or belongs to the same schedule."""
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.job = job
-
-    def __str__(self) -> str:
-        return f"Blocked by job {self.job.pk} ({self.job.name}), which is {self.job.status}."
 
 
 class PermanentError(Exception):

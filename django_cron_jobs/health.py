@@ -1,3 +1,4 @@
-from .monitoring.health import Health, Kind, check, status
+from .monitoring.checks import Health, Kind
+from .monitoring.health import check, status
 
 __all__ = ["Health", "Kind", "check", "status"]

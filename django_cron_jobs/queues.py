@@ -7,13 +7,13 @@ __all__ = ["pause", "resume"]
 
 def pause(*names: str, all: bool = False, until: datetime | None = None) -> None:
     """Start no job from these queues, or from any, until they are resumed or `until` comes."""
-    from .models import QueuePause  # This module is imported before the models can be.
+    from .engine import pauses  # This module is imported before the models can be.
 
-    QueuePause.objects.pause(names, everything=all, until=until)
+    pauses.pause(names, everything=all, until=until)
 
 
 def resume(*names: str, all: bool = False) -> None:
     """Lift the pauses of these queues. Only `all` lifts a pause of all, and every other with it."""
-    from .models import QueuePause
+    from .engine import pauses
 
-    QueuePause.objects.resume(names, everything=all)
+    pauses.resume(names, everything=all)

@@ -6,14 +6,14 @@ from typing import Any
 
 from django import dispatch
 
-from .core import background, logs
+from .util import background, logs
 
 logger = logs.get_logger("signals")
 
 
 class Signal(dispatch.Signal):
     def announce(self, sender: type, size: Callable[[], int] = int, **arguments: Any) -> None:
-        """Send it, and in a worker do not wait. `size` tells the bytes that it keeps alive."""
+        """Send the signal, in a worker from another thread. `size` estimates the bytes queued."""
         if self.receivers:
             background.receivers.call(partial(self.send_robust, sender, **arguments), size())
 

@@ -18,25 +18,28 @@ from unittest.mock import patch
 from django.db import DatabaseError, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from .core import clock, logs, registry
-from .core.meters import Meter
-from .core.output import Output
-from .core.runs import Claim, Report, Verdict
-from .core.states import Outcome, Status
 from .db.bulk import batches
+from .db.pending import ORDER
+from .engine import upkeep, workers
+from .engine.jobs import claim as claiming
+from .engine.jobs.finish import finish
+from .engine.jobs.verdicts import Verdict
+from .engine.schedules import definitions, deploy
 from .exceptions import InvalidScheduleError, did_you_mean
-from .handlers import discovery, execution
-from .maintenance import expiry
-from .maintenance.rescue import UnknownJobs
-from .models import Job, JobSchedule, Worker
-from .models.transitions.claimable import ORDER, Claimable
-from .monitoring import holds
+from .handlers import discovery, execution, registry
+from .handlers.attempts import Claim, Report
+from .handlers.context import JobContext
+from .handlers.output import Output
+from .models import Job, JobSchedule
+from .monitoring import wait_reasons
+from .states import Outcome, Status
+from .util import clock, logs
 
 __all__ = ["TickReport", "drain", "load_schedules", "tick"]
 
 logger = logs.get_logger("testing")
 
-_MAX_ROUNDS = 1000  # Besides those that give a waiting due time its turn.
+MAX_ROUNDS = 1000  # Rounds in which a schedule catches up are not counted.
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,74 +73,74 @@ def tick(now: datetime | None = None, *, raise_errors: bool = False) -> TickRepo
     With `raise_errors`, a handler's exception is recorded and then raised into the test.
     """
     with _clock_stopped_at(now):
-        return TickReport(scheduled=JobSchedule.objects.fire_due()) + _run_due_jobs(raise_errors)
+        fired = JobSchedule.objects.fire_due()
+        return TickReport(scheduled=fired) + _run_due_jobs(raise_errors)[0]
 
 
 def drain(now: datetime | None = None, *, raise_errors: bool = False) -> TickReport:
     """Tick, then go on until no job is due, those that jobs enqueue included."""
     with _clock_stopped_at(now):
-        total = latest = tick(raise_errors=raise_errors)
-        rounds = 0
-        while rounds < _MAX_ROUNDS:
-            turns = JobSchedule.objects.take_turns(clock.now())
-            if not (latest.claimed or turns):
+        total, rounds = tick(raise_errors=raise_errors), 0
+        while rounds < MAX_ROUNDS:
+            latest, has_caught_up = _run_due_jobs(raise_errors)
+            total, rounds = total + latest, rounds + (not has_caught_up)
+            if not (latest.claimed or latest.expired or has_caught_up):
                 return total
-            latest = _run_due_jobs(raise_errors)
-            total, rounds = total + latest, rounds + (not turns)
-    raise RuntimeError(f"Jobs still come due after {_MAX_ROUNDS} rounds. Does one enqueue itself?")
+    raise RuntimeError(f"Jobs still come due after {MAX_ROUNDS} rounds. Does one enqueue itself?")
 
 
 def load_schedules(*names: str, now: datetime | None = None) -> list[JobSchedule]:
     """Write these declared schedules (or all) afresh, armed from `now`, and pause the rest."""
-    for name in set(names) - registry.declarations.keys():
-        hint = did_you_mean(name, registry.declarations)
+    for name in set(names) - definitions.declared.keys():
+        hint = did_you_mean(name, definitions.declared)
         raise InvalidScheduleError("name", f"no app declares a schedule named {name!r}.{hint}")
-    chosen = names or tuple(registry.declarations)
+    chosen = names or tuple(definitions.declared)
     with _clock_stopped_at(now):
         for some in batches(chosen):
             JobSchedule.objects.filter(name__in=some).delete()
         JobSchedule.objects.update(enabled=False)
-        JobSchedule.objects.add_declared([registry.declarations[name] for name in chosen])
+        deploy.add([definitions.declared[name] for name in chosen])
     return [JobSchedule.objects.get(name=name) for name in chosen]
 
 
 def _clock_stopped_at(now: datetime | None) -> AbstractContextManager[object]:
-    """Stopped, so that whether a retry is due never depends on how fast the test ran."""
+    """Stop the clock, so that whether a retry is due never depends on how fast the test ran."""
     if now is None:
         return nullcontext()
     instant = clock.to_utc("now", now)
     return patch.object(clock, "now", lambda: instant)
 
 
-def _run_due_jobs(raise_errors: bool) -> TickReport:
-    while Job.objects.promote_due(clock.now()):
-        pass
-    worker, total = Worker.for_this_process(concurrency=1), TickReport()
-    while expired := expiry.expire_batch(clock.now()):
-        total += TickReport.of(0, expired)
+def _run_due_jobs(raise_errors: bool) -> tuple[TickReport, bool]:
+    """A worker's tick, less the firing. Also returns whether a schedule was catching up."""
+    worker, total = workers.for_this_process(concurrency=1), TickReport()
+    tasks = [task for task in upkeep.tasks(worker) if task.name != "fire"]
+    changed = upkeep.run_until_done([task for task in tasks if not task.interval], clock.now())
     pending = Job.objects.filter(status=Status.PENDING).defer(*Job.LARGE_COLUMNS).order_by(*ORDER)
-    for job in pending:  # Claimed one at a time, because a job may cancel or hold the next.
-        if discovery.find_handler(job.name) and not holds.why_held(job, registry.limits()):
-            for claim in Job.objects.claim(worker.name, 1, Claimable(ids=[job.pk])):
-                total += TickReport.of(1, _run(claim, raise_errors))
-    return total + TickReport.of(0, UnknownJobs(worker).review(clock.now()))
+    for job in pending:  # Claim one at a time, because a job may cancel or hold the next.
+        if discovery.find_handler(job.name) and not wait_reasons.why_held(job, registry.limits()):
+            for each in claiming.claim(worker.name, 1, claiming.Claimable(ids=[job.pk])):
+                total += _run(each, raise_errors)
+    changed += upkeep.run_until_done([task for task in tasks if task.interval], clock.now())
+    total += TickReport(expired=changed["expire"], failed=changed["fail_unknown"])
+    return total, bool(changed["catch_up"])
 
 
-def _run(claim: Claim, raise_errors: bool) -> list[Verdict]:
+def _run(claim: Claim, raise_errors: bool) -> TickReport:
     if claim.has_expired(clock.now()):
-        return Job.objects.finish([Report(claim, clock.now())])
+        return TickReport.of(0, finish([Report(claim, clock.now())]))
     output = Output()
     with _with_a_childs_console(output):
         report, error = copy_context().run(
-            execution.execute, claim, Meter(), _as_if_autocommitting()
+            execution.execute, JobContext(claim), _as_if_autocommitting()
         )
     report.output = output.text()
     if error:
         execution.log_exception(claim, error)
-    verdicts = Job.objects.finish([report])
+    verdicts = finish([report])
     if error and raise_errors:
         raise error
-    return verdicts
+    return TickReport.of(1, verdicts)
 
 
 @contextmanager
@@ -153,7 +156,7 @@ def _as_if_autocommitting() -> Iterator[None]:
 
 @contextmanager
 def _repairing(connection: BaseDatabaseWrapper) -> Iterator[None]:
-    """Not `atomic`: a job that fails keeps its writes, unless it has broken the transaction."""
+    """Roll back only if the job has broken the transaction. `atomic` would for any failure."""
     savepoint = connection.savepoint()
     assert savepoint, "Every supported database has savepoints."
     try:
@@ -190,7 +193,7 @@ def _running_commit_hooks(connection: BaseDatabaseWrapper) -> Iterator[None]:
 
 @contextmanager
 def _with_a_childs_console(output: Output) -> Iterator[None]:
-    """What is printed is kept as well as shown, and nobody answers a prompt."""
+    """As in a worker's child, output is both kept and shown, and stdin is empty."""
     stdout, stderr = (
         io.TextIOWrapper(_Tee(stream, output), "utf-8", "backslashreplace", write_through=True)
         for stream in (sys.stdout, sys.stderr)

@@ -10,8 +10,8 @@ import pytest
 from django.contrib.auth.models import Permission, User
 from django.db import connections
 
-from django_cron_jobs.core import registry
-from django_cron_jobs.handlers import discovery
+from django_cron_jobs.engine.schedules import definitions
+from django_cron_jobs.handlers import discovery, registry
 from tests import rows
 
 from .fleet import Fleet
@@ -28,8 +28,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def _isolated_registry(monkeypatch):
     """Whatever a test registers or declares goes when it ends."""
     monkeypatch.setattr(registry, "handlers", dict(registry.handlers))
-    monkeypatch.setattr(registry, "declarations", dict(registry.declarations))
-    monkeypatch.setattr(registry, "declared_twice", set())
+    monkeypatch.setattr(definitions, "declared", dict(definitions.declared))
+    monkeypatch.setattr(definitions, "declared_twice", set())
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,9 @@ from datetime import timedelta
 
 import django
 
-from django_cron_jobs.core import clock
-from django_cron_jobs.models import Job, JobSchedule, Worker
+from django_cron_jobs.engine.workers import for_this_process, renew_lease
+from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.util import clock
 
 ADMINS = ["ops@example.com"] if django.VERSION >= (6, 0) else [("Ops", "ops@example.com")]
 
@@ -19,9 +20,9 @@ def ago(seconds):
 
 
 def worker(*queues, silent_for=0, **fields):
-    row = Worker.for_this_process(concurrency=4, queues=queues)
+    row = for_this_process(concurrency=4, queues=queues)
     row.__dict__.update({"started_at": ago(3600)} | fields)
-    Worker.objects.renew(row, ago(silent_for))
+    renew_lease(row, ago(silent_for))
     return row
 
 

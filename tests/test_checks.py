@@ -8,7 +8,7 @@ from django.core.management import get_commands
 from django.db import connections
 
 from django_cron_jobs import register_command
-from django_cron_jobs.core import registry
+from django_cron_jobs.handlers import registry
 
 BACKEND = "django_cron_jobs.backend.CronJobsBackend"
 

@@ -22,8 +22,9 @@ from django_cron_jobs import (
     queues,
     signals,
 )
+from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.models import Job
-from django_cron_jobs.monitoring import backlogs, holds, lateness, stats
+from django_cron_jobs.monitoring import backlogs, late_schedules, stats, wait_reasons
 from django_cron_jobs.testing import TickReport, drain, tick
 from tests import rows
 from tests.sandbox.jobs import echo
@@ -140,7 +141,7 @@ class TestExpiry:
         clock.move_to(at("09:20"))
         tick()
         schedule.refresh_from_db()
-        assert [each.cause for each in lateness.explain([schedule])] == ["expired"]
+        assert [each.cause for each in late_schedules.explain([schedule])] == ["expired"]
 
 
 class TestPauses:
@@ -150,7 +151,8 @@ class TestPauses:
         drain(at("08:59"))
         assert (fresh(held).status, fresh(other).status) == ("pending", "completed")
         assert (
-            str(holds.why_held(held)) == "by the pause of queue mail, until 2027-01-13 09:00:00 UTC"
+            str(wait_reasons.why_held(held))
+            == "by the pause of queue mail, until 2027-01-13 09:00:00 UTC"
         )
         assert drain(at("09:00")).completed == 1
 
@@ -209,14 +211,14 @@ class TestLimits:
         jobs = handler.enqueue_many([{"api_key": each} for each in "aaab"])
 
         assert drain().completed == 3
-        held = holds.why_held(fresh(jobs[2]))
+        held = wait_reasons.why_held(fresh(jobs[2]))
         assert (held.limit.name, held.key, held.until) == ("gateway", "*" * 20, at("08:01"))
         assert drain(at("08:01")).completed == 1
 
     def test_a_held_job_makes_no_queue_lag_or_lack_a_worker(self, clock):
         handler = job("charge", queue="pay", limit=Limit("gateway", rate="1/d"))(lambda: None)
         handler.enqueue_many([{}] * 3)
-        Job.objects.claim("w", 3)
+        claiming.claim("w", 3)
         clock.move_to(at("12:00"))
         rows.worker("default")
         assert health.check().problems == []

@@ -5,7 +5,14 @@ from tests.fleet import ROOT
 PACKAGE = ROOT / "django_cron_jobs"
 
 
+def folders_that_match(pattern):
+    files = [file for file in PACKAGE.rglob("*.py") if re.search(pattern, file.read_text())]
+    return {file.relative_to(PACKAGE).parts[0] for file in files}
+
+
 def test_only_the_database_layer_asks_which_database_it_is():
-    asking = re.compile(r"\.vendor\b|mysql_is_mariadb|\.Database\b")
-    files = [file for file in PACKAGE.rglob("*.py") if asking.search(file.read_text())]
-    assert {file.relative_to(PACKAGE).parts[0] for file in files} == {"db"}
+    assert folders_that_match(r"\.vendor\b|mysql_is_mariadb|\.Database\b") == {"db"}
+
+
+def test_only_the_database_layer_writes_statements():
+    assert folders_that_match(r"""["'(]\s*(SELECT|UPDATE|INSERT|DELETE) """) == {"db"}

@@ -13,11 +13,13 @@ from django.db import connection
 from django.utils.html import strip_tags
 
 from django_cron_jobs import InvalidInputError, job, testing
-from django_cron_jobs.core.output import Output
-from django_cron_jobs.core.runs import Report
-from django_cron_jobs.core.states import Outcome
-from django_cron_jobs.core.text import one_line
+from django_cron_jobs.engine.jobs import claim as claiming
+from django_cron_jobs.engine.jobs import finish as finishing
+from django_cron_jobs.handlers.attempts import Report
+from django_cron_jobs.handlers.output import Output
 from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.states import Outcome
+from django_cron_jobs.util.text import one_line
 from tests import rows
 from tests.sandbox.jobs import add
 from tests.worker.support import only_on
@@ -106,9 +108,13 @@ def test_an_option_that_sql_has_damaged_is_the_only_one_discarded():
     Job.objects.enqueue("echo", timeout=5, max_attempts=7, retry_delay=2)
     Job.objects.update(timeout=-1)
 
-    [claim] = Job.objects.claim("worker", 1)
+    [claim] = claiming.claim("worker", 1)
 
-    assert claim.options[2:5] == (7, 2, 3600)
+    assert (claim.options.max_attempts, claim.options.retry_delay, claim.options.timeout) == (
+        7,
+        2,
+        3600,
+    )
 
 
 def test_huge_integers_are_refused_before_they_are_written_out(monkeypatch):
@@ -146,8 +152,8 @@ def test_large_batches_work_where_sqlite_allows_999_variables(request):
 
     jobs = Job.objects.enqueue_many("echo", [{"n": n} for n in range(600)])
     assert JobSchedule.objects.fire_due() == 600
-    claims = Job.objects.claim("worker", 1200)
-    Job.objects.finish(
+    claims = claiming.claim("worker", 1200)
+    finishing.finish(
         [Report(each, rows.ago(0), Outcome.COMPLETED, rows.ago(1), each.job_id) for each in claims]
     )
 

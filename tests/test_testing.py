@@ -8,9 +8,9 @@ from django.contrib.auth.models import Group
 from django.db import DatabaseError, connection, transaction
 
 from django_cron_jobs import InvalidInputError, InvalidScheduleError, current_job, job
-from django_cron_jobs.core import clock
 from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.testing import TickReport, drain, load_schedules, tick
+from django_cron_jobs.util import clock
 
 from .sandbox import jobs, ledger
 
@@ -66,7 +66,7 @@ def test_a_tick_runs_a_job_once_and_drain_goes_on():
 
 
 def test_drain_gives_up_on_a_job_that_enqueues_itself(monkeypatch):
-    monkeypatch.setattr("django_cron_jobs.testing._MAX_ROUNDS", 3)
+    monkeypatch.setattr("django_cron_jobs.testing.MAX_ROUNDS", 3)
 
     @job
     def again():

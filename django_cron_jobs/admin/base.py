@@ -16,6 +16,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
+from ..db.bulk import id_in
 from . import pages
 from .access import Access, Section
 from .posted import posted_id, posted_ids
@@ -103,7 +104,7 @@ class BaseAdmin(ModelAdmin):
     def as_seen(self, request: HttpRequest, rows: Any) -> Any:
         """Leave out rows that the page did not list. Of a very long list, those that are newer."""
         if ids := posted_ids(request, "listed"):
-            return rows.with_ids(ids)
+            return rows.filter(id_in(ids))
         newest = posted_id(request, "newest_row")
         return rows if newest is None else rows.filter(pk__lte=newest)
 

@@ -14,12 +14,12 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_noop
 
-from ..core import clock
-from ..core.masking import mask
-from ..core.meters import progress_in_words
-from ..core.states import WAITING, Status
-from ..core.text import INVISIBLE, clip, escape
+from ..handlers.context import progress_in_words
 from ..models import Job
+from ..states import WAITING, Status
+from ..util import clock
+from ..util.masking import mask
+from ..util.text import INVISIBLE, clip, escape
 
 NOTHING = "\N{EN DASH}"
 MAX_JSON_SHOWN = 50_000

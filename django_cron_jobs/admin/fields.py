@@ -11,10 +11,11 @@ from django import forms
 from django.utils import timezone
 from django.utils.translation import gettext
 
-from ..core import clock, durations, payloads, registry
 from ..cron import instants
 from ..exceptions import InvalidInputError
+from ..handlers import payloads, registry
 from ..handlers.commands import CommandHandler
+from ..util import clock, durations
 
 _MAX_INDENTED = 10_000
 _TEXT = forms.TextInput({"class": "vTextField", "autocomplete": "off"})

@@ -9,15 +9,14 @@ from django import template
 from django.contrib.messages import get_messages
 from django.db.models import Max
 
-from ..core import clock
-from ..core.text import without_colours
 from ..models import Job
 from ..monitoring import stats
+from ..util import clock
+from ..util.text import without_colours
 from . import display
 from .access import Access, Section
 from .base import is_themed
 from .dashboard.page import dashboard
-from .jobs.pausing import in_words
 
 register = template.Library()
 
@@ -31,7 +30,6 @@ register.filter("masked_json", display.masked_json)
 register.filter("reveal", display.reveal, is_safe=True)
 register.filter("progress", display.progress)
 register.filter("without_colours", without_colours)
-register.filter("pause_in_words", in_words)
 register.filter("link", Section.link)
 
 

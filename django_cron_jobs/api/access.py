@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.middleware.csrf import CsrfViewMiddleware
 from django.utils.module_loading import import_string
 
-from ..core import conf, logs
+from ..util import conf, logs
 from .errors import Refusal
 
 logger = logs.get_logger("api")

@@ -5,11 +5,11 @@ import reprlib
 
 from django.core.exceptions import ObjectDoesNotExist
 
-from ..core.states import Status
-from ..core.text import UNSTORABLE, tidy
-from ..core.values import MAX_NAME_LENGTH
 from ..exceptions import did_you_mean
 from ..models import Job, JobSchedule
+from ..states import Status
+from ..util.text import UNSTORABLE, tidy
+from ..util.values import MAX_NAME_LENGTH
 
 _MOST_COMPARED = 2000
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U000e00[0-9a-f]{2})")

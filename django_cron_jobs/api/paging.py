@@ -7,8 +7,8 @@ from typing import Any
 from django.db.models import QuerySet
 
 from ..db.dialects import dialect_of
+from ..monitoring.documents import Document
 from . import inputs
-from .documents import Document
 from .routing import Call
 
 PARAMETERS = ("cursor", "limit")

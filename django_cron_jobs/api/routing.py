@@ -11,9 +11,11 @@ from django.utils.log import log_response
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 
-from ..core import logs
-from ..exceptions import InvalidInputError, JobConflict
-from . import access, documents, inputs
+from ..engine.conflict import JobConflict
+from ..exceptions import InvalidInputError
+from ..monitoring import documents
+from ..util import logs
+from . import access, inputs
 from .errors import Refusal
 
 logger = logs.get_logger("api")

@@ -8,13 +8,15 @@ from django.apps import apps
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
-from ..core import logs, values
-from ..core.states import Status
 from ..cron import instants
+from ..engine import pauses
 from ..exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
 from ..models import DeadLetter, Job, JobSchedule, QueuePause
-from ..monitoring import health, stats
-from . import access, documents, lookups, paging
+from ..monitoring import documents, health, stats
+from ..monitoring.checks import Health
+from ..states import Status
+from ..util import logs, values
+from . import access, lookups, paging
 from .errors import Refusal
 from .routing import Call, endpoint, method_of
 
@@ -31,10 +33,10 @@ def check_health(request: HttpRequest) -> JsonResponse:
     except Refusal:
         document: documents.Document = {"status": health.status()}
     except db.Error:
-        document = {"status": health.Health.DOWN}
+        document = {"status": Health.DOWN}
     else:
         document = documents.health_report(health.check())
-    return JsonResponse(document, status=503 if document["status"] == health.Health.DOWN else 200)
+    return JsonResponse(document, status=503 if document["status"] == Health.DOWN else 200)
 
 
 @endpoint
@@ -146,16 +148,14 @@ def list_queues(call: Call) -> JsonResponse:
 
 def pause_queues(call: Call) -> JsonResponse:
     names, everything = _chosen_queues(call)
-    for pause in QueuePause.objects.pause(
-        names, everything=everything, until=_instant(call, "until")
-    ):
+    for pause in pauses.pause(names, everything=everything, until=_instant(call, "until")):
         _add_to_history(call, pause, "Paused")
     return _standing_pauses()
 
 
 def resume_queues(call: Call) -> JsonResponse:
     names, everything = _chosen_queues(call)
-    for pause in QueuePause.objects.resume(names, everything=everything):
+    for pause in pauses.resume(names, everything=everything):
         _add_to_history(call, pause, "Resumed")
     return _standing_pauses()
 
@@ -169,7 +169,7 @@ def _chosen_queues(call: Call) -> tuple[list[str], bool]:
 
 def _standing_pauses() -> JsonResponse:
     return JsonResponse(
-        {"pauses": [documents.pause(each) for each in QueuePause.objects.standing()]}
+        {"pauses": [documents.pause(each) for each in QueuePause.objects.in_force()]}
     )
 
 

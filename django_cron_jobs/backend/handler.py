@@ -15,11 +15,11 @@ from django.tasks.signals import task_finished, task_started
 from django.utils.json import normalize_json
 
 from .. import signals
-from ..core import clock, payloads, registry
-from ..core.retries import Snooze
-from ..core.runs import Claim, Run
-from ..core.states import Status
-from ..handlers import execution
+from ..handlers import execution, payloads, registry
+from ..handlers.attempts import Claim, Run
+from ..handlers.context import JobContext, Snooze
+from ..states import Status
+from ..util import clock
 from . import results
 from .errors import WORKER_CAUSES, StoredError, UnstorableResult
 
@@ -48,15 +48,15 @@ class TaskHandler(registry.Handler):
         args, kwargs = results.as_arguments(payload)
         return dict(zip(self.signature.parameters, args, strict=False)) | kwargs
 
-    def call(self, claim: Claim) -> Any:
-        payload = claim.read_payload()
+    def call(self, context: JobContext) -> Any:
+        claim, payload = context.claim, context.claim.read_payload()
         sender, result = type(task_backends[self.alias]), self._running(claim, payload)
         task_started.send_robust(sender, task_result=result)
         try:
             self.require_fit(payload)
-            context = [TaskContext(task_result=result)] if self.task.takes_context else []
-            returned = self.function(*context, *result.args, **result.kwargs)
-            value = _as_json(execution.awaiting(returned))
+            first = [TaskContext(task_result=result)] if self.task.takes_context else []
+            returned = self.function(*first, *result.args, **result.kwargs)
+            value = _as_json(context.wait_for(returned))
         except Snooze:
             raise
         except BaseException as error:
@@ -64,9 +64,9 @@ class TaskHandler(registry.Handler):
                 details = "".join(traceback.format_exception(error))
                 result.errors.append(StoredError.of(execution.error_type(error), details))
                 # Inside `except`, because receivers look at sys.exc_info().
-                _finish(sender, result, status=TaskResultStatus.FAILED)
+                _finish(context, sender, result, status=TaskResultStatus.FAILED)
             raise
-        _finish(sender, result, status=TaskResultStatus.SUCCESSFUL, _return_value=value)
+        _finish(context, sender, result, status=TaskResultStatus.SUCCESSFUL, _return_value=value)
         return value
 
     def _running(self, claim: Claim, payload: payloads.Payload) -> AnyResult:
@@ -88,8 +88,8 @@ class TaskHandler(registry.Handler):
         return results.for_job(job, self.task, self.alias)
 
 
-def _finish(sender: type, result: AnyResult, **ending: Any) -> None:
-    if execution.stop.has_landed:
+def _finish(context: JobContext, sender: type, result: AnyResult, **ending: Any) -> None:
+    if context.was_stopped:
         return  # The worker decides how it has ended, and sends the signal if one is due.
     results.amend(result, finished_at=results.local(clock.now()), **ending)
     task_finished.send_robust(sender, task_result=result)

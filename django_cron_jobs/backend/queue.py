@@ -13,10 +13,10 @@ from django.tasks.backends.base import BaseTaskBackend
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 
-from ..core import conf, options, registry, values
-from ..core.options import FOLLOWING_THE_CODE, OVERRIDABLE
 from ..exceptions import InvalidInputError
-from ..handlers import discovery
+from ..handlers import discovery, options, registry
+from ..handlers.options import OVERRIDABLE, RESOLVED_AT_CLAIM
+from ..util import conf, values
 from . import results
 from .handler import TaskHandler
 
@@ -29,7 +29,7 @@ _JOB_ID = re.compile("[0-9]{1,18}")
 # Lets `@task` take a job's options, from Django 6.1 on.
 TaskWithOptions = make_dataclass(
     "TaskWithOptions",
-    [(name, Any, None) for name in FOLLOWING_THE_CODE],
+    [(name, Any, None) for name in RESOLVED_AT_CLAIM],
     bases=(Task,),
     module=__name__,
     frozen=True,
@@ -50,7 +50,7 @@ class CronJobsBackend(BaseTaskBackend):
         try:
             given = {key.lower(): value for key, value in self.options.items()}
             # A task was not written to be retried.
-            self.defaults = {"max_attempts": 1} | options.clean(given, FOLLOWING_THE_CODE)
+            self.defaults = {"max_attempts": 1} | options.clean(given, RESOLVED_AT_CLAIM)
         except InvalidInputError as error:
             raise ImproperlyConfigured(f"TASKS[{alias!r}]['OPTIONS']: {error}") from None
 
@@ -79,8 +79,8 @@ class CronJobsBackend(BaseTaskBackend):
 
         self.validate_task(task)
         # The handler's own options are not stored, so that a replay follows the code.
-        usual = registry.resolve_options(task.module_path)._asdict()
-        wanted = conf.settings().option_defaults | self._options_of(task)
+        usual = vars(registry.resolve_options(task.module_path))
+        wanted = options.defaults(conf.settings()) | self._options_of(task)
         given = {key: wanted[key] for key in OVERRIDABLE if wanted[key] != usual[key]}
         given |= {"queue": task.queue_name, "priority": int(task.priority)}
         payload = results.as_payload(args, kwargs)
@@ -106,7 +106,7 @@ class CronJobsBackend(BaseTaskBackend):
 
     def _options_of(self, task: AnyTask) -> dict[str, Any]:
         return self.defaults | options.clean(
-            options.set_on(task, FOLLOWING_THE_CODE), FOLLOWING_THE_CODE
+            options.set_on(task, RESOLVED_AT_CLAIM), RESOLVED_AT_CLAIM
         )
 
 

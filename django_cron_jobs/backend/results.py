@@ -13,9 +13,9 @@ from django.tasks.base import TaskError
 from django.utils import timezone
 from django.utils.json import normalize_json
 
-from ..core.payloads import Payload
-from ..core.states import Status
 from ..exceptions import InvalidInputError
+from ..handlers.payloads import Payload
+from ..states import Status
 from .errors import StoredError
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from ..core import durations, values
 from ..cron import instants
 from ..exceptions import InvalidInputError
+from ..util import durations, values
 
 _MOST_ROWS = 10_000
 

@@ -11,7 +11,7 @@ from typing import Any
 from django.core.management import CommandError
 from django.core.management.base import OutputWrapper
 
-from ..core.text import one_line, without_colours
+from ..util.text import one_line, without_colours
 
 _PROGRESS_INTERVAL = 1
 

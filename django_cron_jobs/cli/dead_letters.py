@@ -5,14 +5,17 @@ from collections.abc import Iterator
 
 from django.core.exceptions import ObjectDoesNotExist
 
-from ..api import documents, lookups
-from ..core import registry, values
-from ..core.states import Status
+from ..api import lookups
 from ..db.bulk import batches
-from ..exceptions import JobConflict, did_you_mean
+from ..engine.conflict import JobConflict
+from ..engine.jobs.replay import replay as replay_jobs
+from ..exceptions import did_you_mean
+from ..handlers import registry
 from ..models import Job
 from ..models.job import JobQuerySet
-from ..monitoring import stats
+from ..monitoring import documents, stats
+from ..states import Status
+from ..util import values
 from . import jobs
 from .console import Console, Exit
 
@@ -36,7 +39,7 @@ def replay(console: Console, options: Namespace) -> None:
     replayed = 0
     refusals: dict[int, str] = {}
     for batch in _chosen(options):
-        count, blocked = batch.filter(status=Status.FAILED).replay_unblocked()
+        count, blocked = replay_jobs(batch.filter(status=Status.FAILED))
         replayed += count
         refusals |= {job_id: str(JobConflict(holder)) for job_id, holder in blocked.items()}
         console.progress(f"Replayed {replayed:,} so far.")

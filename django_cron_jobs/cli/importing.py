@@ -5,8 +5,8 @@ from argparse import Namespace
 from contextlib import nullcontext
 from importlib.util import find_spec
 
-from ..core import registry
 from ..cron import Timetable
+from ..handlers import registry
 from ..importers import applying, code, crontab
 from ..importers.plan import Plan
 from .console import Console, Exit

@@ -6,13 +6,13 @@ from time import monotonic, sleep
 
 from django import db
 
-from ..api import documents, lookups
-from ..core.meters import progress_in_words
-from ..core.states import ACTIVE, Status
-from ..core.text import clip
-from ..maintenance import pruning
+from ..api import lookups
+from ..engine.jobs import prune as pruning
+from ..handlers.context import progress_in_words
 from ..models import Job, JobAttempt, JobSchedule
-from ..monitoring import holds
+from ..monitoring import documents, wait_reasons
+from ..states import ACTIVE, Status
+from ..util.text import clip
 from .console import Console, Exit, span
 
 _POLL_INTERVAL = 0.2
@@ -25,7 +25,7 @@ def show(console: Console, job: Job) -> None:
         [
             ("Job", job),
             ("Status", f"{job.status}, resolved" if job.resolved_at else job.status),
-            *(("Waiting", why) for why in [holds.why_waiting(job)] if why),
+            *(("Waiting", why) for why in [wait_reasons.why_waiting(job)] if why),
             ("Schedule", job.schedule_name or None),
             ("Queue", job.queue),
             ("Due", job.run_at),
@@ -55,7 +55,7 @@ def trigger(console: Console, options: Namespace) -> None:
     if options.timeout is not None and not options.wait:
         raise Exit.BAD_INPUT.because("--timeout limits --wait, so it needs that too.")
     job = JobSchedule.objects.trigger(lookups.schedule(options.name).name)
-    if why := holds.why_waiting(job):
+    if why := wait_reasons.why_waiting(job):
         console.note(f"Job {job.pk} has to wait: {why}.")
     if not options.wait:
         console.document(documents.job(job))

@@ -5,11 +5,11 @@ from argparse import Namespace
 
 from django import db
 
-from ..api import documents
-from ..core import clock
 from ..db.dialects import dialect_of
 from ..models import Worker
-from ..monitoring import health, stats
+from ..monitoring import documents, health, stats
+from ..monitoring.checks import NO_WORKER, Health
+from ..util import clock
 from . import queues
 from .console import Console, Exit, span
 
@@ -24,7 +24,7 @@ def check_health(console: Console, options: Namespace) -> None:
             report = health.unreachable(error)
         console.document(_document(report, local=options.local))
         _describe(console, report)
-    if report.status == health.Health.DOWN or (options.strict and report.problems):
+    if report.status == Health.DOWN or (options.strict and report.problems):
         place = f" on {socket.gethostname()}" if options.local else ""
         raise Exit.FAILED.because(f"Health is {report.status}{place}.")
 
@@ -32,7 +32,7 @@ def check_health(console: Console, options: Namespace) -> None:
 def _on_this_host() -> health.Checkup:
     """Nothing else counts: restarting this container would not mend the rest of the fleet."""
     workers = [each for each in stats.live_workers() if each.hostname == socket.gethostname()]
-    return health.Checkup([] if workers else [health.Problem(health.Kind.NO_WORKER)], workers)
+    return health.Checkup([] if workers else [health.Problem(NO_WORKER, Health.DOWN)], workers)
 
 
 def _document(report: health.Checkup, *, local: bool) -> documents.Document:

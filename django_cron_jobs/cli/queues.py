@@ -4,12 +4,12 @@ from argparse import Namespace
 
 from django.utils import timezone
 
-from ..api import documents
-from ..core.text import tidy
+from ..db.pending import EVERY_QUEUE
+from ..engine import pauses
 from ..exceptions import did_you_mean
 from ..models import QueuePause
-from ..models.pause import EVERY_QUEUE
-from ..monitoring import backlogs, stats
+from ..monitoring import backlogs, documents, stats
+from ..util.text import tidy
 from . import arguments
 from .console import Console, Exit, span
 
@@ -31,17 +31,17 @@ def list_all(console: Console, options: Namespace) -> None:
 def pause(console: Console, options: Namespace) -> None:
     names, known = _chosen(options), backlogs.queue_names()
     until = arguments.deadline(options.until)
-    for each in QueuePause.objects.pause(names, everything=options.all, until=until):
+    for each in pauses.pause(names, everything=options.all, until=until):
         console.line(f"Paused {_with_its_end(each)}. Running jobs will finish.")
     for name in sorted(set(names) - known):
         console.note(f"Nothing is known to use the queue {name!r}.{did_you_mean(name, known)}")
-    console.document({"pauses": [documents.pause(each) for each in QueuePause.objects.standing()]})
+    console.document({"pauses": [documents.pause(each) for each in QueuePause.objects.in_force()]})
 
 
 def resume(console: Console, options: Namespace) -> None:
     names = _chosen(options)
-    lifted = QueuePause.objects.resume(names, everything=options.all)
-    standing = {each.queue: each for each in QueuePause.objects.standing()}
+    lifted = pauses.resume(names, everything=options.all)
+    standing = {each.queue: each for each in QueuePause.objects.in_force()}
     console.document({"pauses": [documents.pause(each) for each in standing.values()]})
     if EVERY_QUEUE in standing:
         raise Exit.REFUSED.because("Every queue is still paused. Only resume --all lifts that.")
@@ -54,7 +54,7 @@ def resume(console: Console, options: Namespace) -> None:
 
 
 def pause_rows() -> list[tuple[str, str]]:
-    return [("Paused", _with_its_end(pause)) for pause in QueuePause.objects.standing()]
+    return [("Paused", _with_its_end(pause)) for pause in QueuePause.objects.in_force()]
 
 
 def in_words(queue: backlogs.Queue) -> str:

@@ -8,15 +8,17 @@ from functools import partial
 from django.core.exceptions import ObjectDoesNotExist
 from django.utils import timezone
 
-from ..api import documents, lookups
-from ..core import clock, durations
+from ..api import lookups
 from ..cron import Timetable
 from ..db.transactions import write_transaction
+from ..engine.schedules import backfill as backfills
+from ..engine.schedules.catch_up import WaitingTimes
+from ..engine.schedules.runs import run_row
 from ..exceptions import InvalidScheduleError
 from ..models import Job, JobSchedule
-from ..models.transitions.firing_rows import run_of
-from ..monitoring import holds, lateness
+from ..monitoring import documents, late_schedules, wait_reasons
 from ..monitoring.schedule_states import State, state_of
+from ..util import clock, durations
 from . import arguments, jobs
 from .console import Console, Exit, span
 
@@ -49,7 +51,10 @@ def show(console: Console, options: Namespace) -> None:
         return
     runs = Job.objects.filter(schedule=schedule).defer(*Job.LARGE_COLUMNS).order_by("-id")
     recent = list(runs[:_RECENT_RUNS])
-    document, (regular, to_backfill, total) = documents.schedule_in_full(schedule), schedule.turns
+    document, (regular, to_backfill, total) = (
+        documents.schedule_in_full(schedule),
+        WaitingTimes.of(schedule),
+    )
     console.document(document | {"recent_runs": [documents.job(each) for each in recent]})
     local = partial(_in_its_zone, schedule)
     console.table(
@@ -70,7 +75,7 @@ def show(console: Console, options: Namespace) -> None:
                 ("Waiting times", len(regular)),
                 ("Backfill", total and f"{total - len(to_backfill)} of {total} begun"),
             ),
-            *(("Late", each) for each in lateness.explain([schedule])),
+            *(("Late", each) for each in late_schedules.explain([schedule])),
             ("Next run", _next_run(schedule)),
             ("Last success", local(schedule.last_success_at)),
             ("Runs", f"{schedule.run_count}, of which {schedule.fail_count} failed"),
@@ -120,9 +125,9 @@ def backfill(console: Console, options: Namespace) -> None:
 def _begin_backfill(console: Console, name: str, asked: tuple[str, str, bool], dry: bool) -> int:
     schedules = JobSchedule.objects.all()
     with write_transaction(schedules.db):
-        schedule, times = schedules.plan_backfill(name, *asked)
+        schedule, times = backfills.plan(schedules, name, *asked)
         if times and not dry:
-            schedules.begin_backfill(schedule, times)
+            backfills.begin(schedule, times)
     console.table((_in_its_zone(schedule, each),) for each in times)
     if not times:
         console.line("Nothing to run: each due time has run or is waiting to, or there is none.")
@@ -130,7 +135,7 @@ def _begin_backfill(console: Console, name: str, asked: tuple[str, str, bool], d
         console.line(f"Without --dry-run, workers would run these {len(times)} time(s).")
     else:
         console.line(f"Workers will run these {len(times)} time(s). `jobs show` has the progress.")
-    if times and (why := holds.why_waiting(Job(**run_of(schedule, None, clock.now())))):
+    if times and (why := wait_reasons.why_waiting(Job(**run_row(schedule, None, clock.now())))):
         console.note(f"The first job has to wait: {why}.")
     return len(times)
 
@@ -149,7 +154,7 @@ def next_times(console: Console, options: Namespace) -> None:
 
 def _state(schedule: JobSchedule) -> str:
     state = state_of(schedule)
-    if state != State.BROKEN and lateness.late_since(schedule):
+    if state != State.BROKEN and late_schedules.late_since(schedule):
         return "late"
     return "enabled" if state in (State.ACTIVE, State.OVERDUE, State.UNARMED) else state.value
 

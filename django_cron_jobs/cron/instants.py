@@ -5,9 +5,9 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 
 from django.utils.dateparse import parse_datetime
 
-from ..core import clock, durations, values
-from ..core.text import abridged
 from ..exceptions import InvalidInputError
+from ..util import clock, durations, values
+from ..util.text import abridged
 from .text import tidy
 from .zones import clock_change, readings
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from ..core import durations
-from ..core.values import MAX_SECONDS
 from ..exceptions import InvalidInputError, InvalidScheduleError
+from ..util import durations
+from ..util.values import MAX_SECONDS
 from . import instants
 from .expression import Expression, read_expression
 from .text import tidy

@@ -9,8 +9,8 @@ from functools import lru_cache
 from itertools import islice
 from zoneinfo import ZoneInfo
 
-from ..core.clock import EARLIEST
 from ..exceptions import InvalidInputError, InvalidScheduleError
+from ..util.clock import EARLIEST
 from . import instants
 from .expression import MAX_EXPRESSION_LENGTH
 from .rules import EPOCH, Rule, read_rule

@@ -6,16 +6,16 @@ same in every row. These prepare a repeated value once, and bind only what needs
 
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
 from typing import Any, TypeVar
 
 from django.db import connections, models, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models.expressions import RawSQL
 
-from ..core import conf
-from ..core.states import Outcome, Status
+from ..util import conf
 from .dialects import dialect_of
 from .dialects.postgresql import CHANNEL, ExactFloatEncoder
 
@@ -25,6 +25,7 @@ Columns = dict[Any, list[Any]]  # Each field with its values.
 Cell = tuple[str, tuple[Any, ...]]  # SQL, and its parameter if it has one.
 
 BATCH_SIZE = 500
+LARGE_AT_A_TIME = 8  # How many rows with large payloads one statement may read.
 _BATCH_CHARACTERS = 1_000_000  # Well inside MySQL's packet limit, even when escaped.
 
 
@@ -43,11 +44,13 @@ def batches(items: Iterable[T], size_of: Callable[[T], int] = lambda item: 0) ->
 
 
 def select(table: models.QuerySet[Any], sql: str, parameters: Sequence[Any]) -> list[Row]:
-    """Run a query, and read those columns that are the table's own as the ORM would."""
+    """Run a query. Columns that belong to `table` are converted as the ORM would convert them."""
     connection = connections[table.db]
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
-        while cursor.description is None and cursor.nextset():  # Settings may come first.
+        while (
+            cursor.description is None and cursor.nextset()
+        ):  # Skip the results of SET statements.
             pass
         names = [column[0] for column in cursor.description]
         rows = [dict(zip(names, values, strict=True)) for values in cursor.fetchall()]
@@ -70,7 +73,7 @@ def insert_jobs(jobs: models.QuerySet[Any], rows: Sequence[Row]) -> list[int]:
         return insert(jobs, rows, "RETURNING id")
     if len(rows) == 1:
         return insert(jobs, rows)
-    # MySQL tells only the first id. The others ascend, but may have gaps.
+    # MySQL reports only the first id, and the others may have gaps. So mark the rows and read them.
     token = secrets.token_hex(16)
     first, *_ = insert(jobs, [row | {"token": token} for row in rows])
     return list(jobs.filter(id__gte=first, token=token).order_by("id").values_list("id", flat=True))
@@ -79,8 +82,8 @@ def insert_jobs(jobs: models.QuerySet[Any], rows: Sequence[Row]) -> list[int]:
 def insert(table: models.QuerySet[Any], rows: Sequence[Row], returning: str = "") -> list[int]:
     """Insert rows that have a value for every column but the id.
 
-    Returns their ids in order if `returning` asks for them. Otherwise, what the driver
-    knows: the first one on MySQL, and all of them on SQLite, which has one writer at a time.
+    Returns their ids in order if `returning` asks for them. Otherwise it returns the first id on
+    MySQL, and all of them on SQLite, where one writer at a time makes them consecutive.
     """
     alias, meta = table.db, table.model._meta
     connection = connections[alias]
@@ -170,6 +173,11 @@ def update(table: models.QuerySet[Any], changes: Mapping[int, Row]) -> None:
         cursor.execute(f"{sql} ({id_list(changes)})", parameters)
 
 
+def id_in(ids: Collection[int]) -> models.Q:
+    """`Q(pk__in=ids)`, without the cost of preparing and binding each id."""
+    return models.Q(pk__in=RawSQL(id_list(ids), ()) if ids else [])
+
+
 def id_list(ids: Iterable[int]) -> str:
     return ", ".join(f"{pk:d}" for pk in ids)
 
@@ -189,7 +197,7 @@ def _cell(field: Any, value: Any, connection: BaseDatabaseWrapper) -> Cell:
     """Users' text is always bound. Only times, numbers and statuses are written into the SQL."""
     if isinstance(value, datetime):
         return dialect_of(connection).literal(value), ()
-    if field.choices and isinstance(value, Status | Outcome):
+    if field.choices and isinstance(value, models.TextChoices):
         return f"'{value.value}'", ()
     match prepared := field.get_db_prep_save(value, connection):
         case None:

@@ -2,14 +2,12 @@
 
 import random
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from django.db import OperationalError, connections, models, router, transaction
-from django.db.models.expressions import RawSQL
 
-from .bulk import id_list
 from .dialects import dialect_of
 
 M = TypeVar("M", bound=models.Model)
@@ -28,7 +26,7 @@ def write_transaction(alias: str) -> Iterator[None]:
 
 @contextmanager
 def autocommitting(alias: str) -> Iterator[None]:
-    """For our own commands, whose work nobody would commit under `"AUTOCOMMIT": False`."""
+    """Turn autocommit on for our own commands, in a project that has `"AUTOCOMMIT": False`."""
     connection = connections[alias]
     if connection.settings_dict["AUTOCOMMIT"] or connection.in_atomic_block:
         yield
@@ -42,8 +40,8 @@ def autocommitting(alias: str) -> Iterator[None]:
         connection.settings_dict["AUTOCOMMIT"] = False
 
 
-def despite_deadlocks(alias: str, write: Callable[[], T]) -> T:
-    """Try a write again if it loses a deadlock, unless the caller's transaction is lost with it."""
+def retry_deadlocks(alias: str, write: Callable[[], T]) -> T:
+    """Retry a write that loses a deadlock, unless that rolled back the caller's transaction."""
     dialect = dialect_of(alias)
     for tries in range(1, _DEADLOCK_TRIES):
         try:
@@ -64,15 +62,7 @@ class PrimaryQuerySet(models.QuerySet[M]):
     def db(self) -> str:
         return self._db or router.db_for_write(self.model)
 
-    def whole_table(self) -> Self:
-        """Every row of the table on this database, whatever this queryset is filtered by."""
-        return type(self)(self.model._meta.concrete_model, using=self.db)
 
-    def lock_unless_busy(self) -> Self:
-        """Lock these rows, and pass over those that another transaction holds."""
-        features = connections[self.db].features
-        return self.select_for_update(skip_locked=features.has_select_for_update_skip_locked)
-
-    def with_ids(self, ids: Collection[int]) -> Self:
-        """`filter(pk__in=ids)`, without the cost of preparing and binding each one."""
-        return self.filter(pk__in=RawSQL(id_list(ids), ())) if ids else self.none()
+class PrimaryManager(models.Manager[M]):
+    def get_queryset(self) -> PrimaryQuerySet[M]:
+        return PrimaryQuerySet(self.model, using=self._db)

@@ -5,9 +5,9 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn, Unpack
+from typing import Any, NoReturn
 
 from django.core.management import (
     CommandParser,
@@ -16,14 +16,11 @@ from django.core.management import (
     load_command_class,
 )
 
-from ..core import options, registry, values
-from ..core.masking import mask
-from ..core.options import OPTIONS, HandlerOptions
-from ..core.payloads import Payload
-from ..core.runs import Claim
-from ..core.text import abridged
-from . import decorators
-from .decorators import JobFunction
+from ..util.masking import mask
+from ..util.text import abridged
+from . import registry
+from .attempts import Claim
+from .payloads import Payload
 
 Arguments = Sequence[str | float] | str
 
@@ -32,12 +29,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # argparse adds it from Python 3.14.
 _SHELL_SYNTAX = re.compile("[<>|&;$`]+")
 
 
-def register_command(name: str, **given: Unpack[HandlerOptions]) -> JobFunction[..., None]:
-    """Register a management command as the handler of that name.
-
-    Its payload is `{"args": [...]}`: what would follow the name on a command line.
-    """
-
+def command_handler(name: str, options: Mapping[str, Any]) -> registry.Handler:
     def run(args: Arguments = ()) -> None:
         words = _words(args)
         with _as_from_a_shell(name, *words):
@@ -49,9 +41,7 @@ def register_command(name: str, **given: Unpack[HandlerOptions]) -> JobFunction[
 
     run.__doc__ = 'Its arguments go in the payload, such as {"args": ["--verbosity", 2]}.'
     # A command was written neither to be retried nor to share its process.
-    chosen = {"max_attempts": 1, "fresh_process": True} | options.clean(given, OPTIONS)
-    handler = CommandHandler(values.name("name", name), run, chosen)
-    return decorators.publish(handler)
+    return CommandHandler(name, run, {"max_attempts": 1, "fresh_process": True, **options})
 
 
 class CommandHandler(registry.Handler):
@@ -73,7 +63,7 @@ class CommandHandler(registry.Handler):
             return parser.prog
 
     def misfit(self, payload: Payload) -> str | None:
-        # The command's own parser is left for the run: argparse may open files as it reads.
+        # The command's own parser is not tried here, because argparse may open files.
         if not isinstance(payload, dict) or payload.keys() - {"args"}:
             problem = f'{abridged(mask(payload))} is not like {{"args": ["--verbosity", "2"]}}'
         else:
@@ -108,7 +98,7 @@ def _split(line: str) -> list[str]:
 
 
 class _NoAnswers(io.TextIOWrapper):
-    """An empty stream would do for input(), but some prompts ask again until they are answered."""
+    """Raises when read. An empty stream is not enough, since some prompts repeat for ever."""
 
     def readline(self, size: int | None = -1, /) -> NoReturn:
         raise EOFError(
@@ -119,7 +109,7 @@ class _NoAnswers(io.TextIOWrapper):
 
 @contextmanager
 def _as_from_a_shell(*arguments: str) -> Iterator[None]:
-    """With its own arguments, and nobody at the keyboard."""
+    """Set `sys.argv` as a shell would, and make any prompt raise."""
     before = sys.stdin, sys.argv
     with open(os.devnull, "rb") as nothing, _NoAnswers(nothing, "utf-8") as sys.stdin:
         sys.argv = [*sys.argv[:1], *arguments]

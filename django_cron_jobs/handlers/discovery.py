@@ -14,7 +14,7 @@ from django.apps import AppConfig, apps
 from django.conf import settings
 from django.utils.module_loading import module_has_submodule
 
-from ..core import registry
+from . import registry
 
 passed_over: dict[str, ImportError] = {}
 
@@ -48,7 +48,7 @@ def _is_written_for_us(module: str) -> bool:
 
 
 def is_wrapped_in_its_module(function: Callable[..., object]) -> bool:
-    """Whether its name stands for something else, which calls it."""
+    """Whether its module binds its name to a wrapper, as a decorator above `@job` does."""
     found: Any = sys.modules.get(function.__module__)
     for name in function.__qualname__.split("."):
         found = inspect.getattr_static(found, name, None)
@@ -67,9 +67,9 @@ def is_wrapped_in_its_module(function: Callable[..., object]) -> bool:
 
 
 def find_handler(name: str) -> registry.Handler | None:
-    """Look a handler up, among those that only views import too.
+    """Look a handler up, loading the URLconf if need be, since only a view may import it.
 
-    System checks load the URLconf, so a worker knows of those. Its children run no checks.
+    A worker's system checks load the URLconf, but its children run no checks.
     """
     if name not in registry.handlers and getattr(settings, "ROOT_URLCONF", None):
         import_module(settings.ROOT_URLCONF)

@@ -1,27 +1,21 @@
 """Calling a handler. The worker's children and the test kit both come through here."""
 
 import asyncio
-import inspect
 import os
 import sysconfig
 import traceback
-from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from asgiref.sync import async_to_sync
-
 from .. import signals
-from ..core import clock, logs, payloads, registry, values
-from ..core.meters import Meter, current_meter
-from ..core.retries import Snooze
-from ..core.runs import Claim, Failure, Report, Run, current_run
-from ..core.states import Outcome
-from ..core.text import abridged, clip
 from ..exceptions import InvalidInputError, JobStopped, RetryableError
-from . import discovery
+from ..states import Outcome
+from ..util import clock, logs, values
+from ..util.text import abridged, clip
+from . import discovery, payloads, registry
+from .attempts import Claim, Failure, Report, Run
+from .context import JobContext, Snooze, current
 
 logger = logs.get_logger("handlers")
 
@@ -31,36 +25,19 @@ _MAX_CAUSE_LENGTH = 200
 _NOTHING = nullcontext()
 
 
-@dataclass
-class Stop:
-    """A request that this process stop its job. Only a worker's child ever gets one."""
-
-    reason: str = ""
-    can_land: bool = False  # The handler is running.
-    has_landed: bool = False  # So what the handler then returns or raises counts for nothing.
-
-
-stop = Stop()
-
-
-async def _await(awaitable: Awaitable[Any]) -> Any:
-    return await awaitable
-
-
-wait_for: Callable[[Awaitable[Any]], Any] = async_to_sync(_await)  # A child has a better way.
-
-
 def execute(
-    claim: Claim, meter: Meter, around: AbstractContextManager[None] = _NOTHING
+    context: JobContext, around: AbstractContextManager[None] = _NOTHING
 ) -> tuple[Report, BaseException | None]:
-    """Run a claimed job. Call it in a context of its own. Also returns what the handler raised."""
-    run, started_at, raised = claim.run, clock.now(), None
-    current_run.set(run)
-    current_meter.set(meter)
+    """Run a claimed job, and return its report and the exception that it raised, if any.
+
+    This sets a context variable, so call it in a `contextvars.Context` of its own.
+    """
+    claim, started_at, raised = context.claim, clock.now(), None
+    current.set(context)
     try:
-        signals.job_started.send_robust(Run, run=run)
+        signals.job_started.send_robust(Run, run=context.run)
         with around:
-            returned = _call(claim)
+            returned = _call(context)
     except Snooze as snooze:
         report = Report(claim, clock.now(), Outcome.SNOOZED, started_at, snooze=snooze.delay)
     except (Exception, SystemExit, asyncio.CancelledError, JobStopped) as error:
@@ -68,14 +45,14 @@ def execute(
         report = Report(claim, clock.now(), Outcome.FAILED, started_at, None, failure)
     else:
         report = Report(claim, clock.now(), Outcome.COMPLETED, started_at, _storable(returned))
-    report.progress = meter.read()
+    report.progress = context.progress
     return report, raised
 
 
 def log_exception(claim: Claim, error: BaseException) -> None:
     """Log where the exception still exists, so that an error tracker sees its real frames."""
     message = "Job %s #%s raised an exception"
-    logger.error(message, claim.name, claim.job_id, exc_info=error, extra=logs.about(claim))
+    logger.error(message, claim.name, claim.job_id, exc_info=error, extra=claim.log_fields)
 
 
 def error_type(error: BaseException) -> str:
@@ -84,15 +61,15 @@ def error_type(error: BaseException) -> str:
     return clip(path.removeprefix("builtins."), _MAX_CAUSE_LENGTH)
 
 
-def _call(claim: Claim) -> Any:
+def _call(context: JobContext) -> Any:
     try:
-        stop.can_land = True
-        if stop.reason:  # It came just before.
-            stop.has_landed = True
-            raise JobStopped(stop.reason)
-        return awaiting(_handler(claim.name).call(claim))
+        context.is_in_handler = True
+        if context.stop_reason:  # The request to stop came before the handler began.
+            context.was_stopped = True
+            raise JobStopped(context.stop_reason)
+        return _handler(context.claim.name).call(context)
     finally:
-        stop.can_land = False
+        context.is_in_handler = False
 
 
 def _handler(name: str) -> registry.Handler:
@@ -104,15 +81,10 @@ def _handler(name: str) -> registry.Handler:
     )
 
 
-def awaiting(result: object) -> Any:
-    """What a handler returned or, if it is async, what it comes to."""
-    return wait_for(result) if inspect.isawaitable(result) else result
-
-
 def _storable(result: object) -> Any:
     if result is None:
         return None
-    # The work is done, so nothing here may raise and have it done again.
+    # The work is done. Raising here would fail the attempt, and so have it done again.
     try:
         return payloads.plain_json("result", result)
     except Exception as error:

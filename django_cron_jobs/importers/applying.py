@@ -1,7 +1,8 @@
 """Writing a plan's schedules, without ever changing one that somebody else wrote."""
 
-from ..core.payloads import canonical
 from ..db.transactions import write_transaction
+from ..engine.schedules.definitions import Definition, fields_of
+from ..handlers.payloads import canonical
 from ..models import JobSchedule
 from .plan import CannotMove, Entry, Plan
 
@@ -37,7 +38,7 @@ def _write(entry: Entry, stored: JobSchedule | None, *, enable: bool) -> str:
 def _require_identical(stored: JobSchedule, wanted: JobSchedule) -> None:
     if stored.retired_at:
         raise CannotMove(f"A retired schedule is named {stored.name!r}. Delete it first.")
-    theirs, ours = stored.fields(), wanted.definition().fields
+    theirs, ours = fields_of(stored), Definition.of(wanted).fields
     del ours["enabled"]
     if differing := [key for key in ours if canonical(ours[key]) != canonical(theirs[key])]:
         raise CannotMove(

@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from kombu.utils.json import loads
 
 from ..celery import CeleryHandler, load_tasks, problem_with, project_app
-from ..core.text import abridged
+from ..util.text import abridged
 from .beat_times import SOLAR, timing
 from .plan import CannotMove, Plan, Registrar
 

@@ -8,8 +8,8 @@ from typing import Any
 from celery import Celery, schedules
 from django.conf import settings
 
-from ..core import durations
 from ..cron.fields import DAY_NAMES, FIELDS, Field
+from ..util import durations
 from .plan import CannotMove
 
 _, _MINUTE, _HOUR, _DAY, _MONTH, _WEEKDAY, _ = FIELDS

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..core.text import one_line
+from ..util.text import one_line
 from .plan import Plan
 
 _WIDTH = 88

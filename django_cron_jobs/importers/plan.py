@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..core import registry
-from ..core.masking import mask
+from ..engine.schedules.define import validate_and_schedule
 from ..exceptions import InvalidInputError
+from ..handlers import registry
 from ..models import JobSchedule
+from ..util.masking import mask
 
 
 class CannotMove(Exception):
@@ -47,7 +48,7 @@ class Plan:
         given = {key: value for key, value in arguments.items() if value not in (None, "", {})}
         schedule = JobSchedule(**given)
         try:
-            schedule.settle(stored=None)
+            validate_and_schedule(schedule, stored=None)
         except InvalidInputError as error:
             raise CannotMove(str(error)) from None
         holder = registry.handlers.get(schedule.job_name)

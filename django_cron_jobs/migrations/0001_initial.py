@@ -1,8 +1,8 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import django_cron_jobs.core.clock
-import django_cron_jobs.models.fields
+import django_cron_jobs.db.fields
+import django_cron_jobs.util.clock
 
 
 class Migration(migrations.Migration):
@@ -15,9 +15,9 @@ class Migration(migrations.Migration):
             name="Alert",
             fields=[
                 ("kind", models.CharField(max_length=32, primary_key=True, serialize=False)),
-                ("subjects", django_cron_jobs.models.fields.ExactJSONField(default=list)),
-                ("raised_at", django_cron_jobs.models.fields.UTCDateTimeField(null=True)),
-                ("mail_again_at", django_cron_jobs.models.fields.UTCDateTimeField(null=True)),
+                ("subjects", django_cron_jobs.db.fields.ExactJSONField(default=list)),
+                ("raised_at", django_cron_jobs.db.fields.UTCDateTimeField(null=True)),
+                ("mail_again_at", django_cron_jobs.db.fields.UTCDateTimeField(null=True)),
                 ("version", models.PositiveBigIntegerField(default=0)),
             ],
             options={
@@ -35,11 +35,11 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "name",
-                    django_cron_jobs.models.fields.NameField(max_length=200, verbose_name="name"),
+                    django_cron_jobs.db.fields.NameField(max_length=200, verbose_name="name"),
                 ),
                 (
                     "payload",
-                    django_cron_jobs.models.fields.ExactJSONField(
+                    django_cron_jobs.db.fields.ExactJSONField(
                         blank=True, default=dict, verbose_name="payload"
                     ),
                 ),
@@ -62,15 +62,15 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "queue",
-                    django_cron_jobs.models.fields.NameField(
+                    django_cron_jobs.db.fields.NameField(
                         default="default", max_length=200, verbose_name="queue"
                     ),
                 ),
                 ("priority", models.IntegerField(default=0, verbose_name="priority")),
                 (
                     "run_at",
-                    django_cron_jobs.models.fields.UTCDateTimeField(
-                        default=django_cron_jobs.core.clock.now, verbose_name="due at"
+                    django_cron_jobs.db.fields.UTCDateTimeField(
+                        default=django_cron_jobs.util.clock.now, verbose_name="due at"
                     ),
                 ),
                 (
@@ -84,25 +84,25 @@ class Migration(migrations.Migration):
                 ("timeout", models.FloatField(blank=True, null=True, verbose_name="timeout")),
                 (
                     "schedule_name",
-                    django_cron_jobs.models.fields.NameField(
+                    django_cron_jobs.db.fields.NameField(
                         blank=True, max_length=200, verbose_name="schedule name"
                     ),
                 ),
                 (
                     "scheduled_for",
-                    django_cron_jobs.models.fields.UTCDateTimeField(
+                    django_cron_jobs.db.fields.UTCDateTimeField(
                         blank=True, null=True, verbose_name="scheduled for"
                     ),
                 ),
                 (
                     "skipped_until",
-                    django_cron_jobs.models.fields.UTCDateTimeField(
+                    django_cron_jobs.db.fields.UTCDateTimeField(
                         blank=True, null=True, verbose_name="skipped until"
                     ),
                 ),
                 (
                     "unique_key",
-                    django_cron_jobs.models.fields.KeyField(
+                    django_cron_jobs.db.fields.KeyField(
                         blank=True, null=True, verbose_name="unique key"
                     ),
                 ),
@@ -123,7 +123,7 @@ class Migration(migrations.Migration):
                 ("attempts_before_replay", models.PositiveIntegerField(default=0, editable=False)),
                 (
                     "worker",
-                    django_cron_jobs.models.fields.NameField(
+                    django_cron_jobs.db.fields.NameField(
                         blank=True, max_length=200, verbose_name="worker"
                     ),
                 ),
@@ -134,49 +134,43 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "result",
-                    django_cron_jobs.models.fields.ExactJSONField(
+                    django_cron_jobs.db.fields.ExactJSONField(
                         blank=True, null=True, verbose_name="result"
                     ),
                 ),
                 (
                     "last_error",
-                    django_cron_jobs.models.fields.ProseField(
-                        blank=True, verbose_name="last error"
-                    ),
+                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="last error"),
                 ),
                 (
                     "error_type",
-                    django_cron_jobs.models.fields.ProseField(
-                        blank=True, verbose_name="error type"
-                    ),
+                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="error type"),
                 ),
                 (
                     "error_place",
-                    django_cron_jobs.models.fields.ProseField(
-                        blank=True, verbose_name="error place"
-                    ),
+                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="error place"),
                 ),
                 (
                     "created_at",
-                    django_cron_jobs.models.fields.UTCDateTimeField(
-                        default=django_cron_jobs.core.clock.now, verbose_name="created at"
+                    django_cron_jobs.db.fields.UTCDateTimeField(
+                        default=django_cron_jobs.util.clock.now, verbose_name="created at"
                     ),
                 ),
                 (
                     "started_at",
-                    django_cron_jobs.models.fields.UTCDateTimeField(
+                    django_cron_jobs.db.fields.UTCDateTimeField(
                         blank=True, null=True, verbose_name="started at"
                     ),
                 ),
                 (
                     "finished_at",
-                    django_cron_jobs.models.fields.UTCDateTimeField(
+                    django_cron_jobs.db.fields.UTCDateTimeField(
                         blank=True, null=True, verbose_name="finished at"
                     ),
                 ),
                 (
                     "resolved_at",
-                    django_cron_jobs.models.fields.UTCDateTimeField(
+                    django_cron_jobs.db.fields.UTCDateTimeField(
                         blank=True, null=True, verbose_name="resolved at"
                     ),
                 ),
@@ -197,23 +191,21 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "name",
-                    django_cron_jobs.models.fields.NameField(
+                    django_cron_jobs.db.fields.NameField(
                         max_length=200, unique=True, verbose_name="name"
                     ),
                 ),
                 (
                     "description",
-                    django_cron_jobs.models.fields.ProseField(
-                        blank=True, verbose_name="description"
-                    ),
+                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="description"),
                 ),
                 (
                     "job_name",
-                    django_cron_jobs.models.fields.NameField(max_length=200, verbose_name="job"),
+                    django_cron_jobs.db.fields.NameField(max_length=200, verbose_name="job"),
                 ),
                 (
                     "payload",
-                    django_cron_jobs.models.fields.ExactJSONField(
+                    django_cron_jobs.db.fields.ExactJSONField(
                         blank=True, default=dict, verbose_name="payload"
                     ),
                 ),
@@ -226,7 +218,7 @@ class Migration(migrations.Migration):
                 ("allow_overlap", models.BooleanField(default=False, verbose_name="allow overlap")),
                 (
                     "unique_key",
-                    django_cron_jobs.models.fields.KeyField(
+                    django_cron_jobs.db.fields.KeyField(
                         blank=True, null=True, verbose_name="unique key"
                     ),
                 ),
@@ -241,7 +233,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "queue",
-                    django_cron_jobs.models.fields.NameField(
+                    django_cron_jobs.db.fields.NameField(
                         blank=True, max_length=200, null=True, verbose_name="queue"
                     ),
                 ),
@@ -257,7 +249,7 @@ class Migration(migrations.Migration):
                 ("timeout", models.FloatField(blank=True, null=True, verbose_name="timeout")),
                 (
                     "next_run_at",
-                    django_cron_jobs.models.fields.UTCDateTimeField(
+                    django_cron_jobs.db.fields.UTCDateTimeField(
                         editable=False, null=True, verbose_name="next run"
                     ),
                 ),
@@ -267,24 +259,24 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "last_error",
-                    django_cron_jobs.models.fields.ProseField(
+                    django_cron_jobs.db.fields.ProseField(
                         blank=True, editable=False, verbose_name="last error"
                     ),
                 ),
                 ("firing_token", models.CharField(blank=True, editable=False, max_length=32)),
                 (
                     "declared",
-                    django_cron_jobs.models.fields.ExactJSONField(editable=False, null=True),
+                    django_cron_jobs.db.fields.ExactJSONField(editable=False, null=True),
                 ),
                 (
                     "retired_at",
-                    django_cron_jobs.models.fields.UTCDateTimeField(
+                    django_cron_jobs.db.fields.UTCDateTimeField(
                         editable=False, null=True, verbose_name="retired at"
                     ),
                 ),
                 (
                     "handler_queue",
-                    django_cron_jobs.models.fields.NameField(
+                    django_cron_jobs.db.fields.NameField(
                         default="default", editable=False, max_length=200
                     ),
                 ),
@@ -306,13 +298,13 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "name",
-                    django_cron_jobs.models.fields.NameField(
+                    django_cron_jobs.db.fields.NameField(
                         max_length=200, unique=True, verbose_name="name"
                     ),
                 ),
                 (
                     "hostname",
-                    django_cron_jobs.models.fields.NameField(max_length=255, verbose_name="host"),
+                    django_cron_jobs.db.fields.NameField(max_length=255, verbose_name="host"),
                 ),
                 ("pid", models.PositiveIntegerField(verbose_name="process")),
                 (
@@ -332,21 +324,19 @@ class Migration(migrations.Migration):
                 ("concurrency", models.PositiveIntegerField(verbose_name="slots")),
                 (
                     "queues",
-                    django_cron_jobs.models.fields.ExactJSONField(
-                        default=list, verbose_name="queues"
-                    ),
+                    django_cron_jobs.db.fields.ExactJSONField(default=list, verbose_name="queues"),
                 ),
-                ("handlers", django_cron_jobs.models.fields.ExactJSONField(default=dict)),
-                ("declarations", django_cron_jobs.models.fields.ExactJSONField(default=dict)),
+                ("handlers", django_cron_jobs.db.fields.ExactJSONField(default=dict)),
+                ("declarations", django_cron_jobs.db.fields.ExactJSONField(default=dict)),
                 (
                     "started_at",
-                    django_cron_jobs.models.fields.UTCDateTimeField(verbose_name="started at"),
+                    django_cron_jobs.db.fields.UTCDateTimeField(verbose_name="started at"),
                 ),
                 (
                     "heartbeat_at",
-                    django_cron_jobs.models.fields.UTCDateTimeField(verbose_name="last seen"),
+                    django_cron_jobs.db.fields.UTCDateTimeField(verbose_name="last seen"),
                 ),
-                ("expires_at", django_cron_jobs.models.fields.UTCDateTimeField()),
+                ("expires_at", django_cron_jobs.db.fields.UTCDateTimeField()),
             ],
             options={
                 "verbose_name": "worker",
@@ -363,8 +353,8 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("hour", django_cron_jobs.models.fields.UTCDateTimeField()),
-                ("worker", django_cron_jobs.models.fields.NameField(max_length=200)),
+                ("hour", django_cron_jobs.db.fields.UTCDateTimeField()),
+                ("worker", django_cron_jobs.db.fields.NameField(max_length=200)),
                 ("completed", models.PositiveBigIntegerField(default=0)),
                 ("retried", models.PositiveBigIntegerField(default=0)),
                 ("failed", models.PositiveBigIntegerField(default=0)),
@@ -398,18 +388,18 @@ class Migration(migrations.Migration):
                 ("number", models.PositiveIntegerField(verbose_name="number")),
                 (
                     "worker",
-                    django_cron_jobs.models.fields.NameField(max_length=200, verbose_name="worker"),
+                    django_cron_jobs.db.fields.NameField(max_length=200, verbose_name="worker"),
                 ),
-                ("due_at", django_cron_jobs.models.fields.UTCDateTimeField(verbose_name="due at")),
+                ("due_at", django_cron_jobs.db.fields.UTCDateTimeField(verbose_name="due at")),
                 (
                     "started_at",
-                    django_cron_jobs.models.fields.UTCDateTimeField(
+                    django_cron_jobs.db.fields.UTCDateTimeField(
                         null=True, verbose_name="started at"
                     ),
                 ),
                 (
                     "finished_at",
-                    django_cron_jobs.models.fields.UTCDateTimeField(verbose_name="finished at"),
+                    django_cron_jobs.db.fields.UTCDateTimeField(verbose_name="finished at"),
                 ),
                 (
                     "outcome",
@@ -429,17 +419,15 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "error",
-                    django_cron_jobs.models.fields.ProseField(blank=True, verbose_name="error"),
+                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="error"),
                 ),
                 (
                     "error_type",
-                    django_cron_jobs.models.fields.ProseField(
-                        blank=True, verbose_name="error type"
-                    ),
+                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="error type"),
                 ),
                 (
                     "output",
-                    django_cron_jobs.models.fields.ProseField(blank=True, verbose_name="output"),
+                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="output"),
                 ),
                 (
                     "job",
@@ -472,7 +460,7 @@ class Migration(migrations.Migration):
                         to="django_cron_jobs.jobschedule",
                     ),
                 ),
-                ("last_run_at", django_cron_jobs.models.fields.UTCDateTimeField(null=True)),
+                ("last_run_at", django_cron_jobs.db.fields.UTCDateTimeField(null=True)),
                 (
                     "last_result",
                     models.CharField(
@@ -490,7 +478,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("last_duration", models.FloatField(null=True)),
-                ("last_success_at", django_cron_jobs.models.fields.UTCDateTimeField(null=True)),
+                ("last_success_at", django_cron_jobs.db.fields.UTCDateTimeField(null=True)),
                 ("run_count", models.PositiveBigIntegerField(default=0)),
                 ("fail_count", models.PositiveBigIntegerField(default=0)),
                 ("consecutive_failures", models.PositiveBigIntegerField(default=0)),

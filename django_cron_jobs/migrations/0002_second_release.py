@@ -1,7 +1,7 @@
 from django.db import migrations, models
 
-import django_cron_jobs.core.clock
-import django_cron_jobs.models.fields
+import django_cron_jobs.db.fields
+import django_cron_jobs.util.clock
 
 
 class Migration(migrations.Migration):
@@ -24,13 +24,13 @@ class Migration(migrations.Migration):
             name="Hold",
             fields=[
                 ("id", models.BigIntegerField(primary_key=True, serialize=False)),
-                ("queue", django_cron_jobs.models.fields.NameField(max_length=200)),
-                ("name", django_cron_jobs.models.fields.NameField(max_length=200)),
+                ("queue", django_cron_jobs.db.fields.NameField(max_length=200)),
+                ("name", django_cron_jobs.db.fields.NameField(max_length=200)),
                 ("bucket", models.BigIntegerField()),
                 ("rule", models.BigIntegerField()),
-                ("opens_at", django_cron_jobs.models.fields.UTCDateTimeField()),
+                ("opens_at", django_cron_jobs.db.fields.UTCDateTimeField()),
                 ("priority", models.IntegerField()),
-                ("run_at", django_cron_jobs.models.fields.UTCDateTimeField()),
+                ("run_at", django_cron_jobs.db.fields.UTCDateTimeField()),
                 ("job_id", models.BigIntegerField()),
             ],
             options={
@@ -48,15 +48,13 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "queue",
-                    django_cron_jobs.models.fields.NameField(
+                    django_cron_jobs.db.fields.NameField(
                         blank=True, max_length=200, unique=True, verbose_name="queue"
                     ),
                 ),
                 (
                     "until",
-                    django_cron_jobs.models.fields.UTCDateTimeField(
-                        null=True, verbose_name="until"
-                    ),
+                    django_cron_jobs.db.fields.UTCDateTimeField(null=True, verbose_name="until"),
                 ),
             ],
             options={
@@ -75,10 +73,10 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("limit", django_cron_jobs.models.fields.NameField(max_length=200)),
+                ("limit", django_cron_jobs.db.fields.NameField(max_length=200)),
                 ("bucket", models.BigIntegerField()),
-                ("at", django_cron_jobs.models.fields.UTCDateTimeField()),
-                ("counts_until", django_cron_jobs.models.fields.UTCDateTimeField()),
+                ("at", django_cron_jobs.db.fields.UTCDateTimeField()),
+                ("counts_until", django_cron_jobs.db.fields.UTCDateTimeField()),
             ],
             options={
                 "default_permissions": (),
@@ -97,7 +95,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="alert",
             name="details",
-            field=django_cron_jobs.models.fields.ExactJSONField(null=True),
+            field=django_cron_jobs.db.fields.ExactJSONField(null=True),
         ),
         migrations.AddField(
             model_name="job",
@@ -107,7 +105,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="job",
             name="live_output",
-            field=django_cron_jobs.models.fields.ProseField(editable=False, null=True),
+            field=django_cron_jobs.db.fields.ProseField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="job",
@@ -117,12 +115,12 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="job",
             name="payload_types",
-            field=django_cron_jobs.models.fields.ExactJSONField(editable=False, null=True),
+            field=django_cron_jobs.db.fields.ExactJSONField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="job",
             name="progress",
-            field=django_cron_jobs.models.fields.ExactJSONField(
+            field=django_cron_jobs.db.fields.ExactJSONField(
                 editable=False, null=True, verbose_name="progress"
             ),
         ),
@@ -139,12 +137,12 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="jobschedule",
             name="declared_extra",
-            field=django_cron_jobs.models.fields.ExactJSONField(editable=False, null=True),
+            field=django_cron_jobs.db.fields.ExactJSONField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="jobschedule",
             name="ends_at",
-            field=django_cron_jobs.models.fields.UTCDateTimeField(
+            field=django_cron_jobs.db.fields.UTCDateTimeField(
                 blank=True, null=True, verbose_name="ends at"
             ),
         ),
@@ -156,12 +154,12 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="jobschedule",
             name="owed_since",
-            field=django_cron_jobs.models.fields.UTCDateTimeField(editable=False, null=True),
+            field=django_cron_jobs.db.fields.UTCDateTimeField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="jobschedule",
             name="paused_until",
-            field=django_cron_jobs.models.fields.UTCDateTimeField(
+            field=django_cron_jobs.db.fields.UTCDateTimeField(
                 editable=False, null=True, verbose_name="paused until"
             ),
         ),
@@ -173,7 +171,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="jobschedule",
             name="starts_at",
-            field=django_cron_jobs.models.fields.UTCDateTimeField(
+            field=django_cron_jobs.db.fields.UTCDateTimeField(
                 blank=True, null=True, verbose_name="starts at"
             ),
         ),
@@ -186,8 +184,8 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="jobschedule",
             name="timed_from",
-            field=django_cron_jobs.models.fields.UTCDateTimeField(
-                default=django_cron_jobs.core.clock.now, editable=False, null=True
+            field=django_cron_jobs.db.fields.UTCDateTimeField(
+                default=django_cron_jobs.util.clock.now, editable=False, null=True
             ),
             preserve_default=False,
         ),
@@ -204,17 +202,17 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="jobschedule",
             name="waiting_times",
-            field=django_cron_jobs.models.fields.ExactJSONField(editable=False, null=True),
+            field=django_cron_jobs.db.fields.ExactJSONField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="schedulestats",
             name="covered_as_of",
-            field=django_cron_jobs.models.fields.UTCDateTimeField(null=True),
+            field=django_cron_jobs.db.fields.UTCDateTimeField(null=True),
         ),
         migrations.AddField(
             model_name="schedulestats",
             name="covered_until",
-            field=django_cron_jobs.models.fields.UTCDateTimeField(null=True),
+            field=django_cron_jobs.db.fields.UTCDateTimeField(null=True),
         ),
         migrations.AddField(
             model_name="schedulestats",
@@ -224,7 +222,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="worker",
             name="limits",
-            field=django_cron_jobs.models.fields.ExactJSONField(null=True),
+            field=django_cron_jobs.db.fields.ExactJSONField(null=True),
         ),
         migrations.AddField(
             model_name="worker",
@@ -288,7 +286,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="job",
-            index=django_cron_jobs.models.fields.SparseIndex(
+            index=django_cron_jobs.db.fields.SparseIndex(
                 fields=["status", "start_within"], name="cron_jobs_job_expiring"
             ),
         ),
@@ -302,13 +300,13 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="jobschedule",
-            index=django_cron_jobs.models.fields.SparseIndex(
+            index=django_cron_jobs.db.fields.SparseIndex(
                 fields=["paused_until"], name="cron_jobs_schedule_pause"
             ),
         ),
         migrations.AddIndex(
             model_name="jobschedule",
-            index=django_cron_jobs.models.fields.SparseIndex(
+            index=django_cron_jobs.db.fields.SparseIndex(
                 fields=["turn_guard"], name="cron_jobs_schedule_turn"
             ),
         ),

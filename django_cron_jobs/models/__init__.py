@@ -1,25 +1,23 @@
 from .alert import Alert
 from .attempt import JobAttempt
-from .bookmark import Bookmark
 from .counters import HourlyTally, ScheduleStats
 from .job import DeadLetter, Job
-from .limits import Hold, Start, Turnstile
+from .limits import BlockedGroup, LimitLock, RateLimitEvent
 from .pause import QueuePause
 from .schedule import JobSchedule
 from .worker import Worker
 
 __all__ = [
     "Alert",
-    "Bookmark",
+    "BlockedGroup",
     "DeadLetter",
-    "Hold",
     "HourlyTally",
     "Job",
     "JobAttempt",
     "JobSchedule",
+    "LimitLock",
     "QueuePause",
+    "RateLimitEvent",
     "ScheduleStats",
-    "Start",
-    "Turnstile",
     "Worker",
 ]

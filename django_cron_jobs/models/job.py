@@ -1,44 +1,134 @@
-from datetime import datetime
-from typing import Any, ClassVar
+"""A job's table, and the public methods for jobs.
 
+The methods delegate to the engine. They import it when called, because the engine imports this.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, ClassVar, Self, Unpack
+
+from asgiref.sync import sync_to_async
 from django.core.checks import CheckMessage
 from django.db import models, router
 from django.utils.translation import gettext_lazy as _
 
-from ..core import clock, states
-from ..core.options import DEFAULT_QUEUE
-from ..core.text import one_line
-from ..core.values import MAX_NAME_LENGTH, Duration
+from .. import states
+from ..db import pending
 from ..db.dialects import dialect_of
-from .edits import TracksEdits
-from .fields import ExactJSONField, KeyField, NameField, ProseField, SparseIndex, UTCDateTimeField
-from .options import OptionColumns
-from .transitions import claimable, claiming
-from .transitions.enqueuing import Enqueuing
-from .transitions.finishing import Finishing
-from .transitions.replaying import Replaying
+from ..db.fields import (
+    ExactJSONField,
+    KeyField,
+    NameField,
+    ProseField,
+    SparseIndex,
+    UTCDateTimeField,
+)
+from ..db.transactions import PrimaryQuerySet
+from ..handlers.options import DEFAULT_QUEUE, EnqueueOptions, Options
+from ..handlers.payloads import Payload
+from ..util import clock
+from ..util.text import one_line
+from ..util.values import MAX_NAME_LENGTH, Duration
+from .base import OptionColumns, TracksEdits
 
 
-class JobQuerySet(Enqueuing, Finishing, Replaying):  # type: ignore[override]
-    pass
+def jobs_db() -> str:
+    """The alias of the database that holds this app's tables."""
+    return router.db_for_write(Job)
 
 
-_QuerySetMethods = models.Manager.from_queryset(JobQuerySet)
+class JobQuerySet(PrimaryQuerySet["Job"]):
+    def enqueue(
+        self,
+        name: str,
+        payload: Payload | None = None,
+        *,
+        run_at: datetime | None = None,
+        delay: Duration | None = None,
+        unique_key: str | None = None,
+        **options: Unpack[Options],
+    ) -> Job:
+        """Add a job. If its unique key is taken, return the holder with `created` false."""
+        from ..engine.jobs.enqueue import enqueue
+
+        return enqueue(
+            self.db, name, payload, run_at=run_at, delay=delay, unique_key=unique_key, **options
+        )
+
+    def enqueue_many(
+        self,
+        name: str,
+        payloads: Iterable[Payload],
+        /,
+        *,
+        run_at: datetime | None = None,
+        delay: Duration | None = None,
+        unique_key: str | None = None,
+        **options: Unpack[Options],
+    ) -> list[Job]:
+        """Add one job for each payload: all of them, or none."""
+        from ..engine.jobs.enqueue import enqueue_many
+
+        return enqueue_many(
+            self.db, name, payloads, run_at=run_at, delay=delay, unique_key=unique_key, **options
+        )
+
+    async def aenqueue(
+        self, name: str, payload: Payload | None = None, **options: Unpack[EnqueueOptions]
+    ) -> Job:
+        return await sync_to_async(self.enqueue)(name, payload, **options)
+
+    async def aenqueue_many(
+        self, name: str, payloads: Iterable[Payload], /, **options: Unpack[EnqueueOptions]
+    ) -> list[Job]:
+        return await sync_to_async(self.enqueue_many)(name, payloads, **options)
+
+    def reschedule(self, run_at: datetime | None = None, *, delay: Duration | None = None) -> int:
+        """Move the waiting jobs to another time, or to now. Returns how many."""
+        from ..engine.jobs.enqueue import reschedule
+
+        return reschedule(self, run_at, delay)
+
+    def cancel(self) -> int:
+        """Cancel the waiting jobs, and have their workers stop the running ones."""
+        from ..engine.jobs.cancel import cancel
+
+        return cancel(self)
+
+    def replay(self) -> int:
+        """Run failed and cancelled jobs again. Then raise JobConflict if any could not be."""
+        from ..engine.conflict import JobConflict
+        from ..engine.jobs.replay import replay
+
+        replayed, blocked = replay(self)
+        for holder in blocked.values():
+            raise JobConflict(holder)
+        return replayed
+
+    def resolve(self) -> int:
+        """Take dead letters out of the queue. They stay failed."""
+        from ..engine.jobs.replay import resolve
+
+        return resolve(self, clock.now())
+
+    def unresolved(self) -> Self:
+        return self.filter(status=states.Status.FAILED, resolved_at=None)
 
 
-class JobManager(_QuerySetMethods, claiming.Claiming):  # type: ignore[type-arg]
-    pass
+JobManager = models.Manager.from_queryset(JobQuerySet)
 
 
 class Job(OptionColumns, TracksEdits):
-    """One piece of work. Its state changes only through the methods in transitions/."""
+    """One piece of work. Only the engine changes its status."""
 
     Status = states.Status
     LARGE_COLUMNS = ("payload", "payload_types", "result", "live_output")
 
     name = NameField(_("name"), max_length=MAX_NAME_LENGTH)
     payload = ExactJSONField(_("payload"), default=dict, blank=True)
-    payload_types = ExactJSONField(null=True, editable=False)  # See core/payload_types.py.
+    payload_types = ExactJSONField(null=True, editable=False)  # See handlers/payloads.py.
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.PENDING)
     queue = NameField(_("queue"), max_length=MAX_NAME_LENGTH, default=DEFAULT_QUEUE)
     priority = models.IntegerField(_("priority"), default=0)
@@ -57,12 +147,11 @@ class Job(OptionColumns, TracksEdits):
     )
     schedule_name = NameField(_("schedule name"), max_length=MAX_NAME_LENGTH, blank=True)
     scheduled_for = UTCDateTimeField(_("scheduled for"), null=True, blank=True)
-    # A skipped row stands for every due time from `scheduled_for` to this.
+    # A skipped row records every due time from `scheduled_for` to this one.
     skipped_until = UTCDateTimeField(_("skipped until"), null=True, blank=True)
 
     unique_key = KeyField(_("unique key"), null=True, blank=True)
-    # Active jobs cannot share a guard. The database keeps that rule, and releases
-    # the guard in the same write that finishes the job.
+    # Two active jobs cannot share a guard. See engine/jobs/guards.py.
     guard = models.CharField(max_length=64, null=True, editable=False)  # noqa: DJ001
     active_guard = models.GeneratedField(
         expression=models.Case(
@@ -75,14 +164,15 @@ class Job(OptionColumns, TracksEdits):
     attempts = models.PositiveIntegerField(_("attempts"), default=0)
     attempts_before_replay = models.PositiveIntegerField(default=0, editable=False)
     worker = NameField(_("worker"), max_length=MAX_NAME_LENGTH, blank=True)
+    # New for each claim. Only the report that carries it can end the attempt.
     token = models.CharField(max_length=32, blank=True, editable=False)
     cancel_requested = models.BooleanField(_("cancel requested"), default=False)
-    # Under a limit, what a running job counts against, and what a pending one is parked for.
+    # The limit's bucket that a running job counts against, or that a pending job is blocked on.
     bucket = models.BigIntegerField(null=True, editable=False)
-    # It has begun or been replayed, which `attempts` does not show after a refund.
+    # Set once it has begun or been replayed, since a refund takes `attempts` back to 0.
     never_expires = models.BooleanField(null=True, editable=False)
 
-    # Both are of the latest attempt. Its output is here only until the attempt has a row.
+    # Both belong to the latest attempt. When that ends, its output moves to its JobAttempt.
     progress = ExactJSONField(_("progress"), null=True, editable=False)
     live_output = ProseField(null=True, editable=False)
 
@@ -106,13 +196,11 @@ class Job(OptionColumns, TracksEdits):
         verbose_name_plural = _("jobs")
         constraints = [models.UniqueConstraint(fields=["active_guard"], name="cron_jobs_job_guard")]
         indexes = [
-            models.Index(fields=["status", *claimable.ORDER], name=claimable.INDEX),
+            models.Index(fields=["status", *pending.ORDER], name=pending.INDEX),
+            models.Index(fields=["status", "queue", *pending.ORDER], name=pending.INDEX_BY_QUEUE),
             models.Index(
-                fields=["status", "queue", *claimable.ORDER], name=claimable.INDEX_BY_QUEUE
-            ),
-            models.Index(
-                fields=["status", "queue", "name", "bucket", *claimable.ORDER],
-                name=claimable.INDEX_BY_LANE,
+                fields=["status", "queue", "name", "bucket", *pending.ORDER],
+                name=pending.INDEX_BY_PARTITION,
             ),
             models.Index(fields=["status", "run_at", "id"], name="cron_jobs_job_due"),
             models.Index(fields=["schedule", "id"], name="cron_jobs_job_runs"),
@@ -133,9 +221,9 @@ class Job(OptionColumns, TracksEdits):
             self._state.db,
         )
         if is_same_row and not kwargs.get("force_insert") and kwargs.get("update_fields") is None:
-            kwargs["update_fields"] = self._edited_fields()
+            kwargs["update_fields"] = self.edited_fields()
         super().save(**kwargs)
-        self._remember(kwargs.get("update_fields") or self.__dict__)
+        self.mark_unedited(kwargs.get("update_fields"))
 
     @classmethod
     def check(cls, **kwargs: Any) -> list[CheckMessage]:
@@ -150,34 +238,34 @@ class Job(OptionColumns, TracksEdits):
 
     @property
     def first_due(self) -> datetime:
-        """Not `run_at`, which each retry and replay moves: last night's run stays last night's."""
+        """When it was first due. Retries and replays move `run_at`, but not this."""
         due: datetime = self.scheduled_for or self.created_at
         return due
 
     def replay(self) -> bool:
         """Run a failed or cancelled job again. Raises JobConflict if its guard is taken."""
-        return self._apply(JobQuerySet.replay)
+        return self._change(JobQuerySet.replay)
 
     def resolve(self) -> bool:
         """Take a dead letter out of the queue without running it."""
-        return self._apply(JobQuerySet.resolve)
+        return self._change(JobQuerySet.resolve)
 
     def cancel(self) -> bool:
         """Cancel a waiting job, or have its worker kill a running one."""
-        return self._apply(JobQuerySet.cancel)
+        return self._change(JobQuerySet.cancel)
 
     def reschedule(self, run_at: datetime | None = None, *, delay: Duration | None = None) -> bool:
         """Move a waiting job to another time, or to now."""
-        return self._apply(lambda jobs: jobs.reschedule(run_at, delay=delay))
+        return self._change(lambda jobs: jobs.reschedule(run_at, delay=delay))
 
-    def _apply(self, transition: Any) -> bool:
+    def _change(self, method: Any) -> bool:
         alias = router.db_for_write(Job, instance=self)
-        changed = transition(Job.objects.using(alias).filter(pk=self.pk))
+        changed = method(Job.objects.using(alias).filter(pk=self.pk))
         self.refresh_from_db(using=alias)
         return bool(changed)
 
 
-class DeadLetterManager(JobManager):
+class DeadLetterManager(JobManager):  # type: ignore[type-arg]
     def get_queryset(self) -> JobQuerySet:
         failed: JobQuerySet = super().get_queryset().filter(status=states.Status.FAILED)
         return failed

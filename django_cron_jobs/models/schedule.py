@@ -1,38 +1,46 @@
+"""A schedule's table, and the public methods for schedules.
+
+The methods delegate to the engine. They import it when called, because the engine imports this.
+"""
+
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from datetime import datetime
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime
+from typing import Any, Unpack
 
+from django.apps import apps
+from django.core.exceptions import AppRegistryNotReady
 from django.db import models, router
+from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
-from ..core import clock, registry, states
-from ..core.options import DEFAULT_QUEUE
-from ..core.text import one_line
-from ..core.values import MAX_NAME_LENGTH
+from .. import states
 from ..cron import MAX_EXPRESSION_LENGTH, Timetable
-from ..cron.timetable import TICK
-from ..db.transactions import write_transaction
+from ..cron.timing import Timing
+from ..db.fields import (
+    ExactJSONField,
+    KeyField,
+    NameField,
+    ProseField,
+    SparseIndex,
+    UTCDateTimeField,
+)
+from ..db.transactions import PrimaryQuerySet, write_transaction
 from ..exceptions import InvalidScheduleError
-from ..scheduling.debts import COLUMNS, Account
-from ..scheduling.definitions import FIELDS, Definition, Fields, read_declared
-from ..scheduling.merging import edited_fields
-from ..scheduling.timing import Timing
-from ..scheduling.turns import Turns
+from ..handlers.options import DEFAULT_QUEUE, Options
+from ..handlers.payloads import Payload
+from ..util.text import one_line
+from ..util.values import MAX_NAME_LENGTH, Duration
+from .base import OptionColumns, TracksEdits, option_column
 from .counters import ScheduleStats
-from .edits import TracksEdits
-from .fields import ExactJSONField, KeyField, NameField, ProseField, SparseIndex, UTCDateTimeField
-from .options import OptionColumns, optional
-from .transitions.arming import armed
-from .transitions.backfilling import Backfilling
-from .transitions.declaring import Declaring
-from .transitions.editing import Editing
-from .transitions.firing_rows import guard_of
-from .transitions.owing import Owing
+from .job import Job
 
-_TIMETABLE = ("cron", "timezone", "starts_at", "ends_at")
+# `enabled=True` would become a bare column in the SQL, for which SQLite uses no index.
+IS_ACTIVE = Q(enabled__in=[True], retired_at=None)
+IS_UNARMED = IS_ACTIVE & Q(next_run_at=None, finished=False)
+# An error always clears `next_run_at`. Filtering on that lets the index skip paused schedules.
+IS_BROKEN = Q(enabled__in=[False], retired_at=None, next_run_at=None) & ~Q(last_error="")
 
 
 def _counter(name: str) -> Any:
@@ -43,7 +51,92 @@ def _counter(name: str) -> Any:
     return property(read)
 
 
-class JobScheduleQuerySet(Declaring, Editing, Backfilling, Owing):  # type: ignore[override]
+def _refuse_while_loading(method: str) -> None:
+    if not apps.ready:
+        raise AppRegistryNotReady(
+            f"JobSchedule.objects.{method}() needs the database, which must not be used while "
+            "apps are loading. Only upsert() may be called from AppConfig.ready()."
+        )
+
+
+class JobScheduleQuerySet(PrimaryQuerySet["JobSchedule"]):
+    def upsert(
+        self,
+        name: str,
+        *,
+        job_name: str,
+        cron: str | None = None,
+        every: Duration | str | None = None,
+        at: datetime | str | None = None,
+        payload: Payload | None = None,
+        timezone: str = "UTC",
+        enabled: bool | None = None,
+        unique_key: str | None = None,
+        allow_overlap: bool = False,
+        missed_run_policy: str = "run-once",
+        description: str = "",
+        succeed_within: Duration | None = None,
+        starts_at: date | str | None = None,
+        ends_at: date | str | None = None,
+        jitter: Duration | None = None,
+        **options: Unpack[Options],
+    ) -> JobSchedule:
+        """Create or update a schedule. While apps are loading, declare it and run no query."""
+        arguments = {**locals()}
+        from ..engine.schedules import define, definitions
+
+        del arguments["self"], arguments["options"]
+        return define.upsert(self, definitions.Definition.from_arguments({**arguments, **options}))
+
+    def upsert_many(self, schedules: Iterable[Mapping[str, Any]]) -> list[JobSchedule]:
+        """Call `upsert` with each of these dicts of arguments: all of them, or none."""
+        from ..engine.schedules import define, definitions
+
+        defaults = JobScheduleQuerySet.upsert.__kwdefaults__ or {}
+        return define.upsert_many(self.db, definitions.clean_many(schedules, defaults))
+
+    def set_enabled(
+        self, name: str, enabled: bool, *, until: datetime | None = None
+    ) -> JobSchedule:
+        """Pause a schedule, perhaps `until` some time, or resume it from its next future time."""
+        from ..engine.schedules.define import set_enabled
+
+        _refuse_while_loading("set_enabled")
+        return set_enabled(self, name, enabled, until)
+
+    def remove(self, name: str) -> bool:
+        """Delete a schedule, and keep its jobs. Returns whether it existed."""
+        _refuse_while_loading("remove")
+        with write_transaction(self.db):
+            return self.filter(name=name).delete()[0] > 0
+
+    def trigger(self, name: str) -> Job:
+        """Run a schedule now, even a paused one. Raises JobConflict if it may not overlap."""
+        from ..engine.schedules.runs import trigger
+
+        _refuse_while_loading("trigger")
+        return trigger(self, name)
+
+    def backfill(self, name: str, start: object, end: object, *, again: bool = False) -> int:
+        """Run the due times from `start` to `end`, oldest first. Returns how many it will run."""
+        from ..engine.schedules.backfill import backfill
+
+        _refuse_while_loading("backfill")
+        return backfill(self, name, start, end, again)
+
+    def stop_catching_up(self, name: str) -> int:
+        """Stop a backfill or, if there is none, skip what waits under run-all. Returns how many."""
+        from ..engine.schedules.catch_up import stop
+
+        return stop(self, name)
+
+    def fire_due(self, now: datetime | None = None) -> int:
+        """Turn each due time into one job. Returns how many schedules it advanced."""
+        from ..engine.upkeep import fire_due
+
+        _refuse_while_loading("fire_due")
+        return fire_due(self, now)
+
     def update(self, **changes: Any) -> int:
         if "enabled" in changes:
             changes.setdefault("paused_until", None)
@@ -70,8 +163,8 @@ class JobSchedule(OptionColumns, TracksEdits):
     missed_run_policy = models.CharField(
         _("missed runs"), max_length=16, choices=MissedRunPolicy, default=MissedRunPolicy.RUN_ONCE
     )
-    queue = NameField(max_length=MAX_NAME_LENGTH, **optional("queue"))
-    priority = models.IntegerField(**optional("priority"))
+    queue = option_column("queue")
+    priority = option_column("priority")
     succeed_within = models.FloatField(_("succeed within"), null=True, blank=True)
 
     next_run_at = UTCDateTimeField(_("next run"), null=True, editable=False)
@@ -79,24 +172,24 @@ class JobSchedule(OptionColumns, TracksEdits):
     # Tells a schedule with no times left from one that has yet to be armed.
     finished = models.BooleanField(_("finished"), default=False, editable=False)
     last_error = ProseField(_("last error"), blank=True, editable=False)
+    # Written by each swap, so that a worker can tell which rows of a batch it won.
     firing_token = models.CharField(max_length=32, blank=True, editable=False)
     # The earliest due time that has fired, and is not known to have had a success since.
-    owed_since = UTCDateTimeField(null=True, editable=False)
-    # When it was re-timed, or upgraded. Earlier times of its timetable were never due.
-    timed_from = UTCDateTimeField(null=True, editable=False)
+    unmet_since = UTCDateTimeField(null=True, editable=False)
+    # When its timetable last changed. Earlier times of that timetable were never due.
+    retimed_at = UTCDateTimeField(null=True, editable=False)
 
-    # Read `turns`.
+    # The due times that wait under run-all or in a backfill. See engine/schedules/catch_up.py.
     waiting_times = ExactJSONField(null=True, editable=False)
     backfill_total = models.IntegerField(null=True, editable=False)
-    # While it has turns: the guard that the next one waits for, or "", and the job of the last.
-    turn_guard = models.CharField(max_length=64, null=True, editable=False)  # noqa: DJ001
-    turn_job_id = models.BigIntegerField(null=True, editable=False)
+    # Set while any time waits: the guard that must be free before the next runs, or "" for none.
+    catch_up_guard = models.CharField(max_length=64, null=True, editable=False)  # noqa: DJ001
+    catch_up_job_id = models.BigIntegerField(null=True, editable=False)  # The latest such run.
 
-    # What code last declared, to tell its changes from an operator's. Read `declaration`.
+    # The fields as code last declared them, to tell a deploy's changes from an operator's.
     declared = ExactJSONField(null=True, editable=False)
-    declared_extra = ExactJSONField(null=True, editable=False)
     retired_at = UTCDateTimeField(_("retired at"), null=True, editable=False)
-    # The handler's own choices, for a worker that fires without having the handler.
+    # The handler's queue and priority, for a worker that fires without having the handler.
     handler_queue = NameField(max_length=MAX_NAME_LENGTH, default=DEFAULT_QUEUE, editable=False)
     handler_priority = models.IntegerField(default=0, editable=False)
 
@@ -115,10 +208,10 @@ class JobSchedule(OptionColumns, TracksEdits):
         verbose_name_plural = _("schedules")
         indexes = [
             models.Index(fields=["enabled", "next_run_at"], name="cron_jobs_schedule_due"),
-            models.Index(fields=["owed_since"], name="cron_jobs_schedule_owed"),
+            models.Index(fields=["unmet_since"], name="cron_jobs_schedule_unmet"),
             models.Index(fields=["job_name"], name="cron_jobs_schedule_job"),
             SparseIndex(fields=["paused_until"], name="cron_jobs_schedule_pause"),
-            SparseIndex(fields=["turn_guard"], name="cron_jobs_schedule_turn"),
+            SparseIndex(fields=["catch_up_guard"], name="cron_jobs_schedule_behind"),
         ]
 
     def __str__(self) -> str:
@@ -132,8 +225,10 @@ class JobSchedule(OptionColumns, TracksEdits):
         The other fields are first refreshed from the locked row, so that a stale
         instance neither rewinds `next_run_at` nor undoes somebody else's pause.
         """
+        from ..engine.schedules.define import validate_and_schedule
+
         alias = using or router.db_for_write(JobSchedule, instance=self)
-        edited = self._edited_fields()
+        edited = self.edited_fields()
         writing = (
             edited if update_fields is None else set(update_fields) - ({"next_run_at"} - edited)
         )
@@ -142,106 +237,21 @@ class JobSchedule(OptionColumns, TracksEdits):
             stored = JobSchedule.objects.using(alias).select_for_update().filter(pk=self.pk).first()
             for name in _COLUMNS - writing if stored else ():
                 setattr(self, name, getattr(stored, name))
-            self.settle(stored, writing)
-            if stored:  # A column that SQL has damaged might not survive being written back.
-                kwargs["update_fields"] = self._edited_fields(since=stored) | {"last_error"}
+            validate_and_schedule(self, stored, writing)
+            if stored:  # Write only what differs: a value that SQL damaged may be unwritable.
+                kwargs["update_fields"] = self.edited_fields(since=stored) | {"last_error"}
             super().save(using=alias, **kwargs)
-        self._remember(self.__dict__)
+        self.mark_unedited()
         self.__dict__.update(held_back)
-
-    def settle(self, stored: JobSchedule | None, written: Collection[str] = ()) -> None:
-        """Tidy this schedule's values, and derive the rest from how they differ from `stored`."""
-        # An error lasts until somebody corrects the schedule, which resumes it, or decides for
-        # themselves whether it is enabled. So a row that fails its checks can still be paused.
-        if stored and stored.is_broken and self.last_error and "enabled" not in written:
-            self.enabled = True
-        self.last_error = ""
-        if not (stored and stored.is_watched and self.is_watched):
-            self.owed_since = None
-        if self.enabled or ("enabled" in written and "paused_until" not in written):
-            self.paused_until = None
-        if stored and {*written} - {"paused_until"} == {"enabled"} and self.enabled is False:
-            return
-
-        self.__dict__.update(self.definition().stored_values())
-        if not stored:  # It may be a copy.
-            self.waiting_times = self.backfill_total = self.turn_guard = None
-            if self.declared and self.declared["name"] != self.name:
-                self.declared = self.retired_at = None
-
-        if self.job_name in registry.handlers or not stored or stored.job_name != self.job_name:
-            self.handler_queue, self.handler_priority, *_ = registry.resolve_options(self.job_name)
-        if self.turn_guard is not None:
-            self.turn_guard = guard_of(self) or ""
-        self._settle_timing(stored)
-
-    def _settle_timing(self, stored: JobSchedule | None) -> None:
-        timing = self.timing
-        # What code declares is never refused here: the passing of time must not stop a deploy.
-        if not (stored and stored.timing == timing) and self._differs_from_code(Timing._fields):
-            timing.check_jitter()
-        retimed = not stored or any(
-            getattr(stored, name) != getattr(self, name) for name in _TIMETABLE
-        )
-        if retimed and stored:
-            # A time that has not fired goes with its timetable, unless it is late already.
-            account, was_watched = stored.account, stored.is_watched and self.is_watched
-            owed = account.arrears() or account.late_since(clock.now())
-            self.owed_since = owed if was_watched else None
-            self.timed_from = clock.now()
-        if not stored or retimed or (self.is_active and not stored.is_active):
-            self.__dict__.update(armed(timing.run_at(self._first_due(stored))))
-        elif stored.jitter != self.jitter and stored.next_run_at:
-            self.__dict__.update(armed(timing.run_at(stored.account.next_due)))
-        if (
-            self.finished
-            and not (stored and stored.cron == self.cron)
-            and self._differs_from_code(["cron"])
-        ):
-            if timing.timetable.without_window().next_after(clock.now()):
-                raise InvalidScheduleError(
-                    "ends_at", "every time up to this end has already passed."
-                )
-            raise InvalidScheduleError("cron", f"every time in {self.cron!r} has already passed.")
-
-    def _first_due(self, stored: JobSchedule | None) -> datetime | None:
-        timetable, now = self.timing.timetable, clock.now()
-        if stored and stored.next_run_at and stored.next_run_at > now:
-            due = stored.account.next_due
-            if due and due <= now and timetable.next_after(due - TICK) == due:
-                return due  # It is still waiting out its jitter.
-        # From now, unless this host's clock is so slow that a later time has fired already.
-        return timetable.next_after(max(now, (stored and stored.last_fired) or clock.EARLIEST))
-
-    def _differs_from_code(self, names: Collection[str]) -> bool:
-        declared = {name: value for name, value in self.declaration.items() if name in names}
-        return not declared or bool(edited_fields(declared, vars(self)))
-
-    def fields(self) -> Fields:
-        return {name: getattr(self, name) for name in FIELDS}
-
-    def definition(self) -> Definition:
-        """What this row says. Raises InvalidScheduleError if it cannot be evaluated."""
-        return Definition.clean(self.fields())
-
-    @property
-    def declaration(self) -> Fields:
-        """The fields as code last declared them. Empty if it never has."""
-        return read_declared(self.declared, self.declared_extra)
 
     @property
     def timing(self) -> Timing:
         return Timing.of(self)
 
     @property
-    def turns(self) -> Turns:
-        return Turns.read(self.waiting_times, self.backfill_total)
-
-    @cached_property
-    def last_fired(self) -> datetime | None:
-        return (
-            JobSchedule.objects.using(self._state.db).with_ids([self.pk]).last_fired().get(self.pk)
-        )
+    def next_due(self) -> datetime | None:
+        """`next_run_at` without its jitter."""
+        return self.timing.due_for(self.next_run_at)
 
     @property
     def timetable(self) -> Timetable | None:
@@ -255,14 +265,9 @@ class JobSchedule(OptionColumns, TracksEdits):
         return self.enabled and self.retired_at is None
 
     @property
-    def is_watched(self) -> bool:
-        """Whether its work is still expected. Nobody chose that a broken one should stop."""
+    def can_be_late(self) -> bool:
+        """Whether its runs are expected. A broken schedule's are, since nobody chose to stop it."""
         return self.retired_at is None and (self.enabled or self.is_broken)
-
-    @property
-    def account(self) -> Account:
-        covered = (getattr(self, "stats", None) or ScheduleStats()).covered
-        return Account.read([*(getattr(self, name) for name in COLUMNS), covered])
 
     @property
     def is_broken(self) -> bool:

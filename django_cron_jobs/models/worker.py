@@ -1,21 +1,16 @@
 from __future__ import annotations
 
-import os
-import secrets
-import socket
-from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Self
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from ..core import clock, conf, registry
-from ..core.limits import Limit
-from ..core.values import MAX_NAME_LENGTH
+from ..db.fields import ExactJSONField, NameField, UTCDateTimeField
 from ..db.transactions import PrimaryQuerySet
-from ..scheduling.definitions import version
-from .fields import ExactJSONField, NameField, UTCDateTimeField
+from ..handlers.limits import Limit
+from ..util import clock
+from ..util.values import MAX_NAME_LENGTH
 
 
 class State(models.TextChoices):
@@ -37,34 +32,15 @@ class Stall(models.TextChoices):
 
 class WorkerQuerySet(PrimaryQuerySet["Worker"]):
     def holding_lease(self) -> Self:
-        """Workers whose claims stand: they have neither left nor been declared lost."""
+        """Workers whose claims are valid: they have neither left nor been declared lost."""
         return self.filter(state__in=[State.RUNNING, State.DRAINING])
 
     def alive(self) -> Self:
         return self.holding_lease().filter(expires_at__gt=clock.now())
 
     def silent(self, now: datetime) -> Self:
+        """Workers whose leases have run out, and that nobody has declared lost yet."""
         return self.holding_lease().filter(expires_at__lte=now)
-
-    def renew(self, worker: Worker, now: datetime) -> None:
-        """Extend a worker's lease, and create its row if there is none."""
-        worker.heartbeat_at = now
-        worker.expires_at = now + timedelta(seconds=conf.settings().worker_timeout)
-        if not self.filter(name=worker.name).update(
-            state=worker.state,
-            stall=worker.stall,
-            heartbeat_at=worker.heartbeat_at,
-            expires_at=worker.expires_at,
-        ):
-            worker.pk = None
-            worker.started_at = worker.started_at or now
-            worker.save(using=self.db)
-
-    def declare_lost(self, now: datetime) -> int:
-        return self.silent(now).update(state=State.LOST)
-
-    def sign_off(self) -> int:
-        return self.update(state=State.STOPPED, heartbeat_at=clock.now(), expires_at=clock.now())
 
 
 class Worker(models.Model):
@@ -86,6 +62,7 @@ class Worker(models.Model):
     started_at = UTCDateTimeField(_("started at"))
     heartbeat_at = UTCDateTimeField(_("last seen"))
     expires_at = UTCDateTimeField()
+    prune_cursor = models.BigIntegerField(null=True)  # The job id at which its pruning stopped.
 
     objects = WorkerQuerySet.as_manager()
 
@@ -96,24 +73,6 @@ class Worker(models.Model):
 
     def __str__(self) -> str:
         return str(self.name)
-
-    @classmethod
-    def for_this_process(cls, concurrency: int, queues: Sequence[str] = ()) -> Worker:
-        hostname = socket.gethostname()
-        return cls(
-            name=f"{hostname[:150]}:{os.getpid()}:{secrets.token_hex(3)}",
-            hostname=hostname,
-            pid=os.getpid(),
-            concurrency=concurrency,
-            queues=list(queues),
-            handlers={
-                name: registry.resolve_options(name).max_attempts for name in registry.handlers
-            },
-            limits={name: limit.as_json() for name, limit in registry.limits().items()},
-            declarations={
-                name: version(each.fields) for name, each in registry.declarations.items()
-            },
-        )
 
     @property
     def named_queues(self) -> list[str]:

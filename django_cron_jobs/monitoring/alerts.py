@@ -1,37 +1,57 @@
-"""Telling people about trouble: once for the whole fleet, however much of it there is."""
+"""Announcing problems by signal, log and mail, once for the whole fleet.
+
+Every worker runs the checks. Each change to an alert's row is a compare-and-swap on its version,
+and only the worker that wins it makes the announcement.
+"""
 
 import threading
 import time
 from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
 from django import db
 from django.core.mail import mail_admins
 
 from .. import signals
-from ..core import conf, logs
 from ..models import Alert
-from .troubles import TROUBLES, Story, Trouble, dead_letter_names
+from ..util import conf, logs
+from ..util.text import clip, one_line
+from .alert_rules import AlertRule
+from .checks import CHECKS, Check, Fleet
 
 logger = logs.get_logger("alerts")
 
 _FIRST_MAIL_RETRY = timedelta(minutes=5)
 
 
+class AlertMessage(NamedTuple):
+    headline: str
+    causes: list[str]
+    advice: str
+
+    def __str__(self) -> str:
+        causes = "\n".join(f"- {one_line(clip(cause, 500))}" for cause in self.causes)
+        return f"{self.headline}.\n\n{causes}\n\n{self.advice}"
+
+
 class Alerts:
-    """One worker's part. Each looks, and the one that wins the alert's swap speaks for all."""
+    """Runs the checks for one worker, and keeps track of the mails that it is sending."""
 
     def __init__(self, worker_name: str) -> None:
         self._worker_name = worker_name
         self._deliveries: list[threading.Thread] = []
 
     def review(self, now: datetime, *, is_leaving: bool = False) -> None:
-        """A worker that is leaving lets no mail gather, since it may be the last."""
-        # Read before the troubles are, so that a swap never replaces newer findings with older.
-        alerts = {alert.kind: alert for alert in Alert.objects.all()}
-        for trouble in TROUBLES:
-            alert = alerts.get(trouble.kind) or Alert(kind=trouble.kind)
-            if self._update(trouble, alert, now):
-                self._mail_if_due(trouble, alert, now, now + _gathering() * is_leaving)
+        """A worker that is leaving sends delayed mail at once, since it may be the last worker."""
+        # Read the rows before running the checks, so that a swap cannot overwrite newer findings.
+        alerts, fleet = {alert.kind: alert for alert in Alert.objects.all()}, Fleet()
+        mail_due_by = now + _mail_delay() * is_leaving
+        for check in CHECKS:
+            if rule := check.alert:
+                alert, found = alerts.get(check.kind) or Alert(str(check.kind)), check.find(fleet)
+                names = [] if found is False else rule.names(found)
+                if _update(check, rule, alert, names, now) and names:
+                    self._mail_if_due(check, rule, alert, now, mail_due_by)
 
     def wait_for_mail(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -40,71 +60,22 @@ class Alerts:
             if delivery.is_alive():
                 logger.warning("The mail server is slow, so an alert's mail is left for later")
 
-    def _update(self, trouble: Trouble, alert: Alert, now: datetime) -> bool:
-        """Returns whether the alert stands, and no other worker has changed it meanwhile."""
-        names, told = trouble.find(), set(_told_already(trouble, alert))
-        new = [name for name in names if name not in told]
-        age = (now - (alert.raised_at or now)).total_seconds()
-        if new or (names and age >= conf.settings().alert_reminder_interval):
-            return self._raise(trouble, alert, names, new, now)
-        return self._note_what_cleared(trouble, alert, names) and bool(names)
-
-    def _note_what_cleared(self, trouble: Trouble, alert: Alert, names: list[str]) -> bool:
-        subjects = trouble.subjects_for(names)
-        details = alert.details_of(names, alert.unmailed, alert.raised_at)
-        if (subjects, details) == (alert.subjects, alert.details):
-            return True
-        # What was gathering for a mail may have cleared before its turn.
-        is_moot = alert.unmailed and not (details and details["unmailed"])
-        mail_at = None if is_moot else alert.mail_again_at
-        if not Alert.objects.swap(alert, subjects=subjects, details=details, mail_again_at=mail_at):
-            return False
-        if not names:
-            logger.info("The alert %s has cleared", alert.kind, extra={"alert": alert.kind})
-        return True
-
-    def _raise(
-        self, trouble: Trouble, alert: Alert, names: list[str], new: list[str], now: datetime
-    ) -> bool:
-        story = _story(trouble, new, names)  # First, so that no query can fail after the swap.
-        follows_closely = alert.subjects and now - (alert.raised_at or now) < _gathering()
-        mail_at = now + _gathering() if new and (trouble.is_gradual or follows_closely) else now
-        if alert.subjects and alert.mail_again_at:
-            mail_at = min(mail_at, alert.mail_again_at)
-        if not Alert.objects.swap(
-            alert,
-            subjects=trouble.subjects_for(names),
-            details=alert.details_of(names, alert.unmailed + new, now),
-            raised_at=now,
-            mail_again_at=mail_at,
-        ):
-            return False
-        words = story.headline, "; ".join(story.causes), story.advice
-        # The kind is in the template, because error trackers group events by that.
-        logger.error(f"Alert {alert.kind}: %s (%s). %s", *words, extra={"alert": alert.kind})
-        signals.alert_raised.announce(
-            Alert,
-            kind=alert.kind,
-            subjects=trouble.subjects_for(new or names),
-            names=new or names,
-            message=str(story),
-            reminder=not new,
-        )
-        return True
-
-    def _mail_if_due(self, trouble: Trouble, alert: Alert, now: datetime, by: datetime) -> None:
-        if not (alert.raised_at and alert.mail_again_at and alert.mail_again_at <= by):
+    def _mail_if_due(
+        self, check: Check, rule: AlertRule, alert: Alert, now: datetime, due_by: datetime
+    ) -> None:
+        if not (alert.raised_at and alert.mail_again_at and alert.mail_again_at <= due_by):
             return
-        story = _story(trouble, alert.unmailed, alert.names or [])
-        wait = max(now - alert.raised_at, _FIRST_MAIL_RETRY)  # So it doubles.
-        if Alert.objects.swap(alert, mail_again_at=now + wait):
-            self._mail(story, alert.kind, alert.raised_at)
+        message = _message(check, rule, alert.unmailed, alert.names)
+        wait = max(now - alert.raised_at, _FIRST_MAIL_RETRY)  # The wait doubles with each retry.
+        if _swap(alert, mail_again_at=now + wait):
+            self.mail(message, alert.kind, alert.raised_at)
 
-    def _mail(self, story: Story, kind: str, raised_at: datetime) -> None:
+    def mail(self, message: AlertMessage, kind: str, raised_at: datetime) -> None:
         def deliver() -> None:
             try:
-                mail_admins(story.headline, f"{story}\n\nNoticed by worker {self._worker_name}.\n")
-                Alert.objects.mark_mailed(kind, raised_at)
+                body = f"{message}\n\nNoticed by worker {self._worker_name}.\n"
+                mail_admins(message.headline, body)
+                Alert.objects.filter(kind=kind, raised_at=raised_at).update(mail_again_at=None)
             except Exception as error:  # Mail backends share no base class for their errors.
                 logger.warning("Mailing the alert %s failed, and is tried again: %s", kind, error)
             finally:
@@ -115,16 +86,69 @@ class Alerts:
         self._deliveries = [*filter(threading.Thread.is_alive, self._deliveries), delivery]
 
 
-def _gathering() -> timedelta:
+def _update(check: Check, rule: AlertRule, alert: Alert, names: list[str], now: datetime) -> bool:
+    """Bring the alert in line with `names`. Returns False if another worker has changed it."""
+    announced = set(alert.names)
+    new = [name for name in names if name not in announced]
+    awaiting_mail = set(alert.unmailed if alert.names and alert.mail_again_at else ())
+    unmailed = [name for name in names if name in awaiting_mail or name not in announced]
+    age = (now - (alert.raised_at or now)).total_seconds()
+    if new or (names and age >= conf.settings().alert_reminder_interval):
+        message = _message(check, rule, new, names)  # First, so that no query fails after the swap.
+        mail_at = _when_to_mail(alert, now, may_wait=bool(new), is_gradual=rule.is_gradual)
+        if not _swap(alert, names=names, unmailed=unmailed, raised_at=now, mail_again_at=mail_at):
+            return False
+        _announce(alert.kind, rule, message, new or names, is_reminder=not new)
+    elif names != alert.names:
+        # Drop a delayed mail if everything that it was about has cleared.
+        again_at = None if awaiting_mail and not unmailed else alert.mail_again_at
+        if not _swap(alert, names=names, unmailed=unmailed, mail_again_at=again_at):
+            return False
+        if not names:
+            logger.info("The alert %s has cleared", alert.kind, extra={"alert": alert.kind})
+    return True
+
+
+def _when_to_mail(alert: Alert, now: datetime, *, may_wait: bool, is_gradual: bool) -> datetime:
+    """A mail waits if more names are likely to follow, so that one mail covers them all."""
+    follows_closely = alert.names and now - (alert.raised_at or now) < _mail_delay()
+    mail_at = now + _mail_delay() if may_wait and (is_gradual or follows_closely) else now
+    return min(mail_at, (alert.names and alert.mail_again_at) or mail_at)
+
+
+def _mail_delay() -> timedelta:
     return timedelta(seconds=conf.settings().worker_timeout)
 
 
-def _told_already(trouble: Trouble, alert: Alert) -> list[str]:
-    if not trouble.subject:
-        return list(alert.subjects)
-    return dead_letter_names(alert.raised_at) if alert.names is None else alert.names
+def _announce(
+    kind: str, rule: AlertRule, message: AlertMessage, names: list[str], *, is_reminder: bool
+) -> None:
+    words = message.headline, "; ".join(message.causes), message.advice
+    # The kind is part of the template, because error trackers group events by the template.
+    logger.error(f"Alert {kind}: %s (%s). %s", *words, extra={"alert": kind})
+    signals.alert_raised.announce(
+        Alert,
+        kind=kind,
+        subjects=[rule.subject] if rule.subject else names,
+        names=names,
+        message=str(message),
+        reminder=is_reminder,
+    )
 
 
-def _story(trouble: Trouble, new: list[str], names: list[str]) -> Story:
-    story = trouble.tell(new or names)
-    return story if new else story._replace(headline=f"Reminder: {story.headline}")
+def _message(check: Check, rule: AlertRule, new: list[str], names: list[str]) -> AlertMessage:
+    """About the new names or, if there are none, a reminder of them all."""
+    headline = ("" if new else "Reminder: ") + check.headline_for(rule.total(new or names))
+    return AlertMessage(headline, rule.causes(new or names), str(check.advice))
+
+
+def _swap(alert: Alert, **changes: Any) -> bool:
+    """Change an alert, unless another worker has since it was read. Returns whether it did."""
+    if alert._state.adding:
+        Alert.objects.bulk_create([Alert(kind=alert.kind)], ignore_conflicts=True)
+    changes["version"] = alert.version + 1
+    if not Alert.objects.filter(kind=alert.kind, version=alert.version).update(**changes):
+        return False
+    vars(alert).update(changes)
+    alert._state.adding = False
+    return True

@@ -1,36 +1,41 @@
-"""What waits in each queue, and for each limit. Every count stops at a cap."""
+"""What waits in each queue and behind each limit, and for how long it has waited."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby, islice
+from itertools import groupby
 from operator import itemgetter
 
 from django.db.models import QuerySet
 
-from ..core import clock, registry
-from ..core.limits import Limit
-from ..core.options import DEFAULT_QUEUE
-from ..core.states import Status
-from ..models import Hold, Job, JobSchedule, QueuePause, Start, Worker
-from ..models.pause import Pauses
-from ..models.transitions.claimable import ORDER, ORDER_COLUMNS, Claimable, Lane, pending_lanes
-from . import holds
+from ..db import pending
+from ..db.bulk import Row, id_in
+from ..db.dialects import dialect_of
+from ..db.pending import ORDER, ORDER_COLUMNS, Partition
+from ..engine.pauses import Pauses
+from ..handlers import registry
+from ..handlers.limits import Limit
+from ..handlers.options import DEFAULT_QUEUE
+from ..models import BlockedGroup, Job, JobSchedule, RateLimitEvent, Worker
+from ..models.job import jobs_db
+from ..states import Status
+from ..util import clock
+from . import wait_reasons
 from .stats import Count, count, live_workers
 
 MOST_COUNTED = 1000
 MOST_QUEUES = 50
 MOST_KEYS = 3
-_MOST_PRIORITIES = 10
+_MOST_PRIORITIES_READ = 10
+_COLUMNS = (*Partition._fields, *ORDER_COLUMNS)
 
 
 @dataclass(frozen=True)
 class Queue:
     name: str
-    depth: Count  # Jobs that are due, held ones included.
-    lag: float  # For how many seconds the oldest that is not held has waited.
-    served: bool  # Or else it needs no worker, because all its jobs are held.
+    depth: Count  # Its due jobs, including those that a pause or a limit holds.
+    lag: float
+    served: bool  # Also true if it needs no worker, because all its jobs are held.
     paused: bool = False
 
 
@@ -38,66 +43,84 @@ class Queue:
 class LimitUse:
     limit: Limit
     running: int
-    started: Count  # In the window of its rate.
+    started: Count  # Within the window of its rate.
     waiting: Count
-    held: list[tuple[Job, holds.Held]]  # The first job of each of the first few keys.
+    held: list[tuple[Job, wait_reasons.Held]]  # The first job of each of the first few keys.
 
 
-def queues(workers: Sequence[Worker]) -> list[Queue]:
-    """The first queues that have due jobs, and beyond them those that are in trouble."""
-    if not (fronts := _front_of_each_queue(_pending())):
-        return []
-    pauses, limits = Pauses(QueuePause.objects.all()), holds.limits_in_force(workers)
-    running = [worker for worker in workers if worker.state == Worker.State.RUNNING]
-    now, oldest = clock.now(), dict(_oldest())  # Low priorities can wait far behind the front.
-    if len(fronts) == MOST_QUEUES:
-        beyond = {*oldest, *islice(_unserved(running, pauses), MOST_QUEUES)} - fronts.keys()
-        fronts |= _front_of_each_queue(_pending().filter(queue__in=beyond))
-    lanes = defaultdict(list)
-    for lane in pending_lanes(Job.objects.all()) if limits else ():
-        lanes[lane.queue].append(lane)
+def queue_lags(
+    oldest: Mapping[Partition, datetime], workers: Sequence[Worker], pauses: Pauses
+) -> dict[str, float]:
+    """For each queue with a job that could start now, the seconds that the oldest has waited.
 
-    def describe(name: str, due_times: list[datetime]) -> Queue:
-        depth = Count.up_to(MOST_COUNTED, len(due_times))
-        if pauses.on(name):
-            return Queue(name, depth, 0, served=True, paused=True)
-        behind = _first_of_each_priority(name) if depth.capped and name not in oldest else ()
-        since: datetime | None = min([*due_times, *behind, oldest.get(name, now)])
-        if any(lane.name in limits for lane in lanes[name]):
-            since = min(
-                filter(None, (_ready_since(lane, limits) for lane in lanes[name])), default=None
-            )
-        lag = max(0, (now - pauses.waiting_since(name, since or now)).total_seconds())
-        return Queue(name, depth, lag, not since or any(each.serves(name) for each in running))
-
-    return [describe(name, due_times) for name, due_times in fronts.items()]
-
-
-def queue_names() -> set[str]:
-    """Those that a handler, a schedule, a worker or a pending job has named."""
-    names = {DEFAULT_QUEUE, *(registry.resolve_options(name).queue for name in registry.handlers)}
-    names.update(JobSchedule.objects.exclude(queue=None).values_list("queue", flat=True).distinct())
-    names.update(name for worker in live_workers() for name in worker.named_queues)
-    return names | {lane.queue for lane in pending_lanes(Job.objects.all())}
+    This is the one definition of lag. Jobs that a pause or a limit holds do not count, and nor does
+    the time that a job has spent under a pause. `oldest` has each partition's earliest `run_at`.
+    """
+    limits, now = wait_reasons.limits_in_force(workers), clock.now()
+    next_limited = _first_jobs(dict.fromkeys(each for each in oldest if each.name in limits))
+    jobs = list(Job.objects.filter(id_in([job["id"] for job in next_limited])))
+    held = wait_reasons.held_by_limits(jobs, limits)
+    full = {(job.queue, job.name) for job in jobs if job.pk in held}
+    by_queue: dict[str, datetime] = {}
+    for (queue, name), run_at in oldest.items():
+        if not (pauses.on(queue) or (queue, name) in full):
+            by_queue[queue] = min(run_at, by_queue.get(queue, now))
+    return {
+        queue: max(0, (now - pauses.waiting_since(queue, due)).total_seconds())
+        for queue, due in by_queue.items()
+    }
 
 
 def longest_wait() -> float:
-    """Of any pending job, held or not. No queue's lag is longer."""
-    return max(((clock.now() - run_at).total_seconds() for _, run_at in _oldest()), default=0)
+    """The wait of the oldest pending job, held or not. It is cheap, and no lag is longer."""
+    oldest = _pending().order_by("run_at").values_list("run_at", flat=True).first()
+    return (clock.now() - oldest).total_seconds() if oldest else 0
+
+
+def queues(workers: Sequence[Worker]) -> list[Queue]:
+    """The first queues that have due jobs, the one that lags most, and those with no worker."""
+    if not (depths := _depths(_pending())):
+        return []
+    pauses, limits = Pauses.read(), wait_reasons.limits_in_force(workers)
+    lags = queue_lags(_oldest_by_partition(), workers, pauses)
+    running = [worker for worker in workers if worker.state == Worker.State.RUNNING]
+
+    def is_served(name: str) -> bool:
+        if pauses.on(name) or any(worker.serves(name) for worker in running):
+            return True
+        return name not in lags and not _has_blocked_job_with_room(name, limits)
+
+    if len(depths) == MOST_QUEUES:
+        worst = sorted(lags, key=lags.__getitem__)[-1:]
+        unserved = [name for name in lags if running and not is_served(name)][:MOST_QUEUES]
+        depths |= _depths(_pending().filter(queue__in={*worst, *unserved} - depths.keys()))
+    return [
+        Queue(name, depth, lags.get(name, 0), is_served(name), paused=bool(pauses.on(name)))
+        for name, depth in depths.items()
+    ]
+
+
+def queue_names() -> set[str]:
+    """Every queue that a handler, a schedule, a worker or a pending job names."""
+    names = {DEFAULT_QUEUE, *(registry.resolve_options(name).queue for name in registry.handlers)}
+    names.update(JobSchedule.objects.exclude(queue=None).values_list("queue", flat=True).distinct())
+    names.update(name for worker in live_workers() for name in worker.named_queues)
+    return names | {each.queue for each in _partitions()}
 
 
 def limit_uses(workers: Sequence[Worker]) -> list[LimitUse]:
-    uses = []
-    for limit, names in holds.job_names_by_limit(holds.limits_in_force(workers)).items():
-        starts = Start.objects.filter(limit=limit.name, counts_until__gt=clock.now())
-        firsts = _first_parked(Hold.objects.filter(name__in=names), MOST_KEYS)
+    uses, limits = [], wait_reasons.limits_in_force(workers)
+    for limit, names in wait_reasons.job_names_by_limit(limits).items():
+        starts = RateLimitEvent.objects.filter(limit=limit.name, counts_until__gt=clock.now())
+        blocked = _first_blocked(BlockedGroup.objects.filter(name__in=names), MOST_KEYS)
+        held = wait_reasons.held_by_limits(blocked, limits)
         uses.append(
             LimitUse(
                 limit,
                 running=Job.objects.filter(status=Status.PROCESSING, name__in=names).count(),
                 started=count(starts) if limit.starts else Count(0),
                 waiting=count(_pending().filter(name__in=names)),
-                held=[(job, held) for job in firsts if (held := holds.held_by(limit, job))],
+                held=[(job, held[job.pk]) for job in blocked if job.pk in held],
             )
         )
     return uses
@@ -107,60 +130,74 @@ def _pending() -> QuerySet[Job]:
     return Job.objects.filter(status=Status.PENDING)
 
 
-def _oldest() -> list[tuple[str, datetime]]:
-    return list(_pending().order_by("run_at").values_list("queue", "run_at")[:1])
+def _partitions() -> Iterator[Partition]:
+    return pending.partitions(dialect_of(jobs_db()))
 
 
-def _first_of_each_priority(queue: str) -> Iterator[datetime]:
-    in_line = _pending().filter(queue=queue).order_by(*ORDER)
-    rest = firsts = in_line.values_list("priority", "run_at")
-    for _ in range(_MOST_PRIORITIES):
-        if not (first := rest.first()):
-            return
-        yield first[1]
-        rest = firsts.filter(priority__lt=first[0])
+def _oldest_by_partition() -> dict[Partition, datetime]:
+    oldest: dict[Partition, datetime] = {}
+    for job in _oldest_candidates():
+        partition = Partition(job["queue"], job["name"])
+        if partition not in oldest or job["run_at"] < oldest[partition]:
+            oldest[partition] = job["run_at"]
+    return oldest
 
 
-def _unserved(running: Sequence[Worker], pauses: Pauses) -> Iterator[str]:
-    """Only beside workers that each name their queues. With none, the first queues say enough."""
-    if running and all(worker.named_queues for worker in running):
-        for name, _ in groupby(lane.queue for lane in pending_lanes(Job.objects.all())):
-            if not (pauses.on(name) or any(worker.serves(name) for worker in running)):
-                yield name
+def _oldest_candidates() -> Iterator[Row]:
+    """Unblocked jobs that include the oldest of each partition, found without scanning a backlog.
+
+    A small backlog is read whole. Of a large one this reads the first job of each priority, since
+    the index is in priority order. Only a partition with many priorities is scanned.
+    """
+    jobs = list(_pending().order_by(*ORDER).values(*_COLUMNS, "bucket")[: MOST_COUNTED + 1])
+    if len(jobs) <= MOST_COUNTED:
+        yield from (job for job in jobs if job["bucket"] is None)
+        return
+    below = dict.fromkeys(_partitions())
+    for _ in range(_MOST_PRIORITIES_READ):
+        yield from (jobs := _first_jobs(below))
+        below = {Partition(job["queue"], job["name"]): job["priority"] for job in jobs}
+    for queue, name in below:
+        rest = _pending().filter(queue=queue, name=name, bucket=None)
+        yield from rest.order_by("run_at").values(*_COLUMNS)[:1]
 
 
-def _ready_since(lane: Lane, limits: holds.Limits) -> datetime | None:
-    """Since when some job of a lane could have started. A parked one's wait does not count."""
-    limit = limits.get(lane.name)
-    front = Claimable().fronts_of(
-        Job.objects.all(), [lane], ORDER_COLUMNS, 1 if limit else MOST_COUNTED
-    )
-    if not limit:
-        return min((row["run_at"] for row in front), default=None)
-    for job in Job.objects.with_ids([row["id"] for row in front]):
-        if not holds.held_by(limit, job):
-            return job.run_at  # type: ignore[no-any-return]
-    soonest = Hold.objects.filter(**lane._asdict()).order_by("opens_at")
-    is_held = all(holds.held_by(limit, job) for job in _first_parked(soonest, 1))
-    return None if is_held else clock.now()
+def _first_jobs(below_priority: Mapping[Partition, int | None]) -> list[Row]:
+    """The first job of each of these partitions, below the priority that is given for it."""
+    dialect = dialect_of(jobs_db())
+    queries = [
+        pending.front_query(dialect, partition, _COLUMNS, 1, below_priority=priority)
+        for partition, priority in below_priority.items()
+    ]
+    return pending.select_all(Job.objects.all(), queries)
 
 
-def _first_parked(among: QuerySet[Hold], most: int) -> list[Job]:
-    ids = list(among.values_list("job_id", flat=True)[:most])
-    return list(Job.objects.with_ids(ids).order_by(*ORDER))
+def _has_blocked_job_with_room(queue: str, limits: wait_reasons.Limits) -> bool:
+    """Only a worker unblocks a job, so a queue needs one as soon as its limit has room."""
+    groups = BlockedGroup.objects.filter(queue=queue, name__in=limits).order_by("opens_at")
+    blocked = _first_blocked(groups, MOST_KEYS)
+    return len(wait_reasons.held_by_limits(blocked, limits)) < len(blocked)
 
 
-def _front_of_each_queue(jobs: QuerySet[Job]) -> dict[str, list[datetime]]:
-    in_line = jobs.values_list("queue", "run_at").order_by("queue", *ORDER)
-    fronts: dict[str, list[datetime]] = {}
-    rest, page_size = in_line, MOST_COUNTED + 1
-    while len(fronts) < MOST_QUEUES:
+def _first_blocked(groups: QuerySet[BlockedGroup], most: int) -> list[Job]:
+    ids = list(groups.values_list("job_id", flat=True)[:most])
+    return list(Job.objects.filter(id_in(ids)).order_by(*ORDER))
+
+
+def _depths(jobs: QuerySet[Job]) -> dict[str, Count]:
+    """The depths of the first queues. Small queues share a query, and a deep one has its own."""
+    in_order = jobs.values_list("queue").order_by("queue", *ORDER)
+    depths: dict[str, Count] = {}
+    rest, page_size = in_order, MOST_COUNTED + 1
+    while len(depths) < MOST_QUEUES:
         page = list(rest[:page_size])
         for name, rows in groupby(page, itemgetter(0)):
-            fronts[name] = [run_at for _, run_at in rows]
+            depths[name] = Count.up_to(MOST_COUNTED, len(list(rows)))
         if len(page) < page_size:
             break
+        # If the last queue shared this page with others, count it again from its start.
         first, last = page[0][0], page[-1][0]
-        # A page that ends partway into a queue's share is followed by one that starts with it.
-        rest = in_line.filter(queue__gt=last) if first == last else in_line.filter(queue__gte=last)
-    return dict(list(fronts.items())[:MOST_QUEUES])
+        rest = (
+            in_order.filter(queue__gt=last) if first == last else in_order.filter(queue__gte=last)
+        )
+    return dict(list(depths.items())[:MOST_QUEUES])

@@ -1,18 +1,19 @@
 """Prometheus metrics. They come from the database alone, so every web process gives the same."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 from django.db.models import Count, Min, Q
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
-from ..core import clock
-from ..core.options import DEFAULT_QUEUE
-from ..core.states import Status
-from ..models import Job, JobSchedule, QueuePause
-from ..models.pause import EVERY_QUEUE, Pauses
-from . import lateness, stats
+from ..db.pending import EVERY_QUEUE, Partition
+from ..engine.pauses import Pauses
+from ..handlers.options import DEFAULT_QUEUE
+from ..models import Job, JobSchedule, Worker
+from ..states import Status
+from . import backlogs, late_schedules, stats
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -28,7 +29,7 @@ class Collector:
             ("dead_letters", "Unresolved dead letters.", Job.objects.unresolved().count()),
         ]:
             yield _metric(name, meaning, [({}, value)])
-        yield from _of_queues({DEFAULT_QUEUE, *(name for w in workers for name in w.named_queues)})
+        yield from _of_queues(workers)
         yield from _of_schedules()
 
 
@@ -38,20 +39,26 @@ def render() -> bytes:
     return generate_latest(registry)
 
 
-def _of_queues(even_if_empty: set[str]) -> Iterator[Metric]:
-    pauses, now, is_ready = Pauses(QueuePause.objects.all()), clock.now(), Q(bucket=None)
-    pending = Job.objects.filter(status=Status.PENDING).values_list("queue")
-    counted = pending.annotate(
-        total=Count("*"), ready=Count("id", filter=is_ready), oldest=Min("run_at", filter=is_ready)
-    )
-    found = {name: figures for name, *figures in counted}
+def _of_queues(workers: Sequence[Worker]) -> Iterator[Metric]:
+    by_partition = Job.objects.filter(status=Status.PENDING).values_list("queue", "name")
+    pauses, is_unblocked = Pauses.read(), Q(bucket=None)
+    totals, unblocked, oldest = Counter[str](), Counter[str](), {}
+    for queue, name, total, ready, run_at in by_partition.annotate(
+        total=Count("*"),
+        ready=Count("id", filter=is_unblocked),
+        oldest=Min("run_at", filter=is_unblocked),
+    ):
+        totals[queue] += total
+        unblocked[queue] += ready
+        if run_at:
+            oldest[Partition(queue, name)] = run_at
+    lags = backlogs.queue_lags(oldest, workers, pauses)
+    names = {DEFAULT_QUEUE, *totals, *(pause.queue for pause in pauses)} - {EVERY_QUEUE}
     rows = []
-    for name in sorted({*even_if_empty, *found, *(each.queue for each in pauses)} - {EVERY_QUEUE}):
-        total, ready, oldest = found.get(name, (0, 0, None))
+    for name in sorted(names.union(*(worker.named_queues for worker in workers))):
         is_paused = bool(pauses.on(name))
-        lag = (now - pauses.waiting_since(name, oldest or now)).total_seconds()
-        depth = 0 if is_paused else ready
-        rows.append(({"queue": name}, depth, max(0, lag), total - depth, is_paused))
+        depth = 0 if is_paused else unblocked[name]
+        rows.append(({"queue": name}, depth, lags.get(name, 0), totals[name] - depth, is_paused))
     meanings = {
         "depth": "Jobs that are due, and wait for a slot.",
         "lag_seconds": "For how long the oldest of them has waited.",
@@ -63,7 +70,7 @@ def _of_queues(even_if_empty: set[str]) -> Iterator[Metric]:
 
 
 def _of_schedules() -> Iterator[Metric]:
-    late = {each.name for each in lateness.late()}
+    late = {each.name for each in late_schedules.late()}
     columns = "stats__last_success_at", "stats__run_count", "stats__fail_count"
     current = JobSchedule.objects.filter(retired_at=None).order_by("name")
     rows = [

@@ -5,15 +5,18 @@ from datetime import datetime, timedelta
 from django.db.models import QuerySet, TextChoices
 from django.utils.translation import gettext_lazy as _
 
-from ..core import clock, conf
+from ..db.bulk import id_in
+from ..engine.schedules import fire
 from ..models import JobSchedule
-from . import lateness
+from ..models.schedule import IS_BROKEN
+from ..util import clock, conf
+from . import late_schedules
 
 REPEATED_FAILURES = 3
 
 
 class State(TextChoices):
-    """The first that applies."""
+    """A schedule has the first of these that applies."""
 
     RETIRED = "retired", _("Retired")
     BROKEN = "broken", _("Broken")
@@ -29,7 +32,7 @@ def state_of(schedule: JobSchedule) -> State:
         return State.RETIRED
     if not schedule.enabled:
         return State.BROKEN if schedule.is_broken else State.DISABLED
-    if schedule.timetable is None:  # No worker has noticed yet, and so no filter can.
+    if schedule.timetable is None:  # No worker has disabled it yet, so `broken()` misses it.
         return State.BROKEN
     if schedule.next_run_at is None:
         return State.FINISHED if schedule.finished else State.UNARMED
@@ -41,12 +44,16 @@ def _overdue_from() -> datetime:
     return clock.now() - timedelta(seconds=conf.settings().worker_timeout)
 
 
+def _light() -> QuerySet[JobSchedule]:
+    return JobSchedule.objects.defer("payload", "declared")
+
+
 def retired() -> QuerySet[JobSchedule]:
     return JobSchedule.objects.exclude(retired_at=None)
 
 
 def broken() -> QuerySet[JobSchedule]:
-    return JobSchedule.objects.broken()
+    return _light().filter(IS_BROKEN).order_by("next_run_at", "-pk")
 
 
 def disabled() -> QuerySet[JobSchedule]:
@@ -55,20 +62,20 @@ def disabled() -> QuerySet[JobSchedule]:
 
 def overdue() -> QuerySet[JobSchedule]:
     """The longest overdue first."""
-    return JobSchedule.objects.due(_overdue_from())
+    return fire.due(_light(), _overdue_from())
 
 
 def late() -> QuerySet[JobSchedule]:
-    return JobSchedule.objects.with_ids([each.pk for each in lateness.late()])
+    return JobSchedule.objects.filter(id_in([each.pk for each in late_schedules.late()]))
 
 
 def failing(times: int = 1) -> QuerySet[JobSchedule]:
     """Those whose latest runs have all failed, whatever their state."""
-    return JobSchedule.objects.filter(retired_at=None, stats__consecutive_failures__gte=times)
+    return _light().filter(retired_at=None, stats__consecutive_failures__gte=times)
 
 
 def keep_failing() -> QuerySet[JobSchedule]:
     """The enabled ones that need somebody's attention, the longest streak first."""
-    # Not active(), whose index SQLite would follow through every schedule.
+    # With IS_ACTIVE, SQLite would follow that index through every schedule.
     enabled = failing(REPEATED_FAILURES).exclude(enabled=False)
     return enabled.select_related("stats").order_by("-stats__consecutive_failures")

@@ -12,23 +12,15 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from ..core.states import Status
+from ..db import queries
 from ..db.dialects import dialect_of
 from ..models import Job, JobSchedule, Worker
+from ..models.schedule import IS_ACTIVE
+from ..states import Status
 
 MOST_COUNTED = 10_000
 MOST_NAMED = 10
 
-# A range, and not =, keeps schedule_id in the sort order. Otherwise planners may walk the
-# whole table backwards by id, hoping to meet this schedule's runs early. With BETWEEN,
-# MariaDB sorts all of its runs.
-_NEWEST_RUNS = """
-    SELECT * FROM (
-        SELECT {columns} FROM django_cron_jobs_job
-        WHERE schedule_id >= {pk:d} AND schedule_id <= {pk:d}
-        ORDER BY schedule_id DESC, id DESC LIMIT {limit:d}
-    ) AS runs_{pk:d}
-"""
 _RUN_COLUMNS = (
     "id, name, schedule_id, status, scheduled_for, created_at, started_at, finished_at, "
     "resolved_at, cancel_requested, attempts, attempts_before_replay, last_error"
@@ -60,7 +52,7 @@ class DeadLetters:
 
 
 def count(rows: QuerySet[Any], cap: int = MOST_COUNTED) -> Count:
-    """Order `rows` as an index does, or PostgreSQL may scan the table in hope of early matches."""
+    """Count up to `cap`. Give `rows` an index's order, or PostgreSQL may scan the whole table."""
     return Count.up_to(cap, rows.values("pk")[: cap + 1].count())
 
 
@@ -68,22 +60,13 @@ def live_workers() -> list[Worker]:
     return list(Worker.objects.alive().defer("declarations").order_by("id"))
 
 
-def first_few(schedules: QuerySet[JobSchedule]) -> list[JobSchedule]:
-    return list(schedules.defer("payload", "declared")[:MOST_NAMED])
-
-
 def recent_runs(schedules: Sequence[JobSchedule], limit: int) -> dict[int | None, list[Job]]:
     """The newest runs of each schedule, by its id, oldest first."""
     runs: dict[int | None, list[Job]] = {schedule.pk: [] for schedule in schedules}
-    if runs:
-        parts = (_NEWEST_RUNS.format(columns=_RUN_COLUMNS, pk=pk, limit=limit) for pk in runs)
-        for job in Job.objects.raw(" UNION ALL ".join(parts) + " ORDER BY id"):
+    if ids := [schedule.pk for schedule in schedules]:
+        for job in Job.objects.raw(queries.newest_jobs_sql(ids, _RUN_COLUMNS, limit)):
             runs[job.schedule_id].append(job)
     return runs
-
-
-def scheduled_job_names() -> list[str]:
-    return dialect_of(JobSchedule.objects.all().db).distinct(JobSchedule._meta.db_table, "job_name")
 
 
 def schedule_count() -> Count:
@@ -91,7 +74,7 @@ def schedule_count() -> Count:
 
 
 def next_schedule() -> JobSchedule | None:
-    armed = JobSchedule.objects.active().filter(next_run_at__isnull=False)
+    armed = JobSchedule.objects.filter(IS_ACTIVE, next_run_at__isnull=False)
     return armed.defer("payload", "declared").order_by("next_run_at").first()
 
 

@@ -3,10 +3,11 @@
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections, router
 
-from ..core.text import one_line
+from ..engine.schedules.definitions import Definition
 from ..exceptions import InvalidScheduleError
 from ..models import JobSchedule, QueuePause, Worker
 from ..monitoring.schedule_states import State, state_of
+from ..util.text import one_line
 
 _MOST_LISTED = 50
 
@@ -28,7 +29,7 @@ def describe(worker: Worker, start_method: str) -> str:
         f"Processes  {start_method}",
         f"Database   {_database()}",
         f"Queues     {', '.join(worker.queues) or 'all'}",
-        *(f"Paused     {pause}" for pause in QueuePause.objects.standing()),
+        *(f"Paused     {pause}" for pause in QueuePause.objects.in_force()),
         f"Alerts     {'logged and mailed' if settings.ADMINS else 'only logged: ADMINS is empty'}",
         f"Handlers   {', '.join(handlers[:_MOST_LISTED]) or 'none'}{_rest(len(handlers))}",
         f"Schedules  {len(listed) or 'none'}{_rest(schedules.count())}",
@@ -49,7 +50,7 @@ def _next_time(schedule: JobSchedule) -> str:
     if state in (State.DISABLED, State.FINISHED):
         return state.value
     try:
-        zone = schedule.definition().timetable.zone
+        zone = Definition.of(schedule).timetable.zone
     except InvalidScheduleError as error:
         return f"broken: {error}"
     if state == State.BROKEN:

@@ -1,4 +1,4 @@
-"""Claiming jobs for free slots, and checking that the claims still stand."""
+"""Claiming jobs for free slots, and checking that the claims are still ours."""
 
 import math
 import time
@@ -8,108 +8,105 @@ from functools import partial
 
 from django import db
 
-from ..core import background, clock, conf
-from ..core.runs import Claim, Report
-from ..core.states import Outcome
 from ..db.dialects import dialect_of
-from ..maintenance import rescue
+from ..db.pending import PausedQueues
+from ..engine.jobs import rescue
+from ..engine.jobs.claim import Claimable, claim, claim_in_one_statement, count_next
+from ..engine.jobs.finish import finish
+from ..engine.jobs.rows import PAYLOAD_BYTES_PER_CLAIM
+from ..engine.jobs.save import save_start_times
+from ..handlers.attempts import Claim, Report
 from ..models import Job
-from ..models.pause import PausedQueues
-from ..models.transitions.claim_rows import BUDGET
-from ..models.transitions.claimable import Claimable
-from ..models.transitions.limiting import Outlook
+from ..models.job import jobs_db
+from ..states import Outcome, Status
+from ..util import background, clock, conf
 from .completer import Completer
 from .lease import Lease
 from .pool.dispatcher import Dispatcher
 from .prefetch import Prefetch
 
-_MOST_EXPECTED = 16
-_HEAD_START = 0.001  # For a job to reach its child, before this thread wants the GIL again.
+_MOST_CHILDREN_AHEAD = 16
+_HEAD_START = 0.001  # Lets the dispatcher hand a job over before this thread takes the GIL again.
 
 
 class Claimer:
     def __init__(self, lease: Lease, pool: Dispatcher, completer: Completer) -> None:
         self.was_notified = False  # The database has told us of a new job.
-        self._outlook = Outlook()
-        self._knows_of_more = False  # The last claim got all that it asked for.
+        self._expects_more = False  # The last claim got all that it asked for.
         self._lease, self._pool, self._completer = lease, pool, completer
         self._name = lease.worker.name
         self._claimable = Claimable(set(lease.worker.handlers), lease.worker.queues)
+        self._limiter_state = self._claimable.limiter_state
         self._prefetch = Prefetch(lease.worker.handlers)
         self._audited_at = -math.inf
 
     @property
-    def is_unsettled(self) -> bool:
-        return self._outlook.is_unsettled
+    def has_more_limited_jobs(self) -> bool:
+        return self._limiter_state.has_more
 
-    def seconds_to_next_look(self) -> float:
-        """If this tick's claims have left a slot free for a reason that ends by itself."""
-        instant = self._outlook.look_again_at
+    def seconds_to_next_try(self) -> float:
+        """When a slot that this tick left free may be filled, as when a rate allows a start."""
+        instant = self._limiter_state.retry_at
         return (instant - clock.now()).total_seconds() if instant else math.inf
 
-    def observe(self, reports: Sequence[Report]) -> None:
+    def begin_tick(self, reports: Sequence[Report]) -> None:
         self._prefetch.observe(reports)
-        self._outlook.is_unsettled, self._outlook.look_again_at = False, None
+        self._limiter_state.has_more, self._limiter_state.retry_at = False, None
         if any(report.outcome != Outcome.COMPLETED for report in reports):
-            self._knows_of_more = False  # Once it is recorded, that job may be first in line again.
+            self._expects_more = False  # Record those first, since a retry may be next in order.
 
     def refill(self) -> None:
         """Fill free slots before results are written, if we know of jobs without polling."""
         was_notified, self.was_notified = self.was_notified, False
-        # Without this, a drain takes about a tenth longer. Not on SQLite, where
-        # a handler's transaction could fail on meeting our write of its slot's last result.
-        if self._knows_of_more and dialect_of(Job.objects.all().db).has_server:
+        # This makes a drain about a tenth faster. It is not done on SQLite, where the next job's
+        # transaction could fail on meeting our write of the previous result.
+        if self._expects_more and dialect_of(jobs_db()).has_server:
             self.fill()
-        elif was_notified and self.fill(at_once=True):
+        elif was_notified and self.fill(is_urgent=True):
             time.sleep(_HEAD_START)
 
-    def fill(self, due_by: datetime | None = None, *, at_once: bool = False) -> int | None:
+    def fill(self, due_by: datetime | None = None, *, is_urgent: bool = False) -> int | None:
         """Claim what there is room for. Returns how many, or None if there was no slot to fill."""
-        free, ahead = self._pool.capacity - self._pool.load, self._prefetch.ahead()
-        if not ahead:  # A slot that was freed during this tick waits until its report is seen.
+        free, prefetch = self._pool.capacity - self._pool.load, self._prefetch.count()
+        if not prefetch:  # A slot that was freed during this tick waits until its report is seen.
             free -= self._pool.uncollected
-        slots, room = max(0, free), free + ahead
-        if (
-            room <= 0
-            or not self._lease.is_valid
-            or self._completer.is_stuck
-            or background.is_behind()
-        ):
+        slots, room = max(0, free), free + prefetch
+        is_blocked = self._completer.is_stuck or background.is_behind()
+        if room <= 0 or is_blocked or not self._lease.is_valid:
             return None
         name, among = self._name, self._claimable
         among.due_by = due_by
-        slow, outlook = self._prefetch.slow, self._outlook
-        claim = partial(Job.objects.claim, name, among=among, slow=slow, outlook=outlook)
-        if at_once and slots and not among.is_obstructed:
-            # Without this, commit to handler takes about a quarter longer.
-            room, claims = slots, self._run(partial(Job.objects.claim_at_once, name, slots, among))
+        claim_jobs = partial(claim, name, among=among, slow=self._prefetch.slow)
+        if is_urgent and slots and not among.is_obstructed:
+            # Without this, the time from a commit to its handler is about a quarter longer.
+            room, claims = slots, self._submit(partial(claim_in_one_statement, name, slots, among))
         else:
-            claims = self._run(partial(claim, slots, ahead=room - slots))
-        is_heavy = sum(len(claim.payload_json) for claim in claims) > BUDGET
-        if is_heavy and len(claims) < slots:
-            outlook.look_again(clock.now())
-        self._knows_of_more = is_heavy or len(claims) == room
+            claims = self._submit(partial(claim_jobs, slots, prefetch=room - slots))
+        hit_size_limit = sum(len(each.payload_json) for each in claims) > PAYLOAD_BYTES_PER_CLAIM
+        if hit_size_limit and len(claims) < slots:
+            self._limiter_state.retry_by(clock.now())
+        self._expects_more = hit_size_limit or len(claims) == room
         if slots and len(claims) == room and (burst := self._prefetch.burst_after(claims)):
-            self._knows_of_more = len(self._run(partial(claim, 0, ahead=burst))) == burst
-        if self._knows_of_more and (missing := self._pool.size - self._pool.capacity):
-            self._pool.expect(len(Job.objects.front(among, min(missing, _MOST_EXPECTED))))
+            self._expects_more = len(self._submit(partial(claim_jobs, 0, prefetch=burst))) == burst
+        if self._expects_more and (missing := self._pool.size - self._pool.capacity):
+            self._pool.expect(count_next(among, min(missing, _MOST_CHILDREN_AHEAD)))
         return len(claims) if slots else None
 
-    def _run(self, claim_jobs: Callable[[], list[Claim]]) -> list[Claim]:
+    def _submit(self, claim_jobs: Callable[[], list[Claim]]) -> list[Claim]:
         try:
             claims = claim_jobs()
         except db.Error:
-            self._audited_at = -math.inf  # It may have been committed all the same.
+            self._audited_at = -math.inf  # The claim may have committed anyway, so check at once.
             raise
-        self._completer.held.update(claim.key for claim in claims)
+        self._completer.held.update(each.key for each in claims)
         self._pool.submit(claims, self._lease.valid_until)
         return claims
 
     def recall_paused(self) -> None:
-        """Give back what was claimed ahead from queues that have been paused since."""
+        """Give back the prefetched jobs of queues that have been paused since."""
         if self._pool.load > len(self._pool.running):
-            paused = PausedQueues.read(dialect_of(Job.objects.all().db))
-            self._pool.recall(lambda claim: paused.covers(claim.options.queue))
+            paused = PausedQueues.read(dialect_of(jobs_db()))
+            self._pool.recall(lambda each: paused.covers(each.options.queue))
 
     def audit(self) -> None:
         """Compare the jobs that we hold with those that the database says we hold."""
@@ -117,7 +114,7 @@ class Claimer:
         interval = settings.poll_interval if held else settings.heartbeat_interval
         if time.monotonic() - self._audited_at < interval:
             return
-        ours = Job.objects.held_by(self._name)
+        ours = Job.objects.filter(status=Status.PROCESSING, worker=self._name)
         columns = ours.values_list("id", "token", "cancel_requested", "started_at", named=True)
         rows = {(row.id, row.token): row for row in columns}
 
@@ -126,14 +123,16 @@ class Claimer:
         if cancelled := {key for key, row in rows.items() if row.cancel_requested}:
             self._pool.cancel(cancelled, "cancelled while it was running")
         if rows.keys() - held:
-            self.hand_back_strays()
+            self.release_unknown_claims()
         running = self._pool.running
         if unmarked := [key for key, row in rows.items() if key in running and not row.started_at]:
-            Job.objects.mark_started({key[0]: running[key] for key in unmarked})
+            save_start_times({key[0]: running[key] for key in unmarked})
         self._audited_at = time.monotonic()
 
-    def hand_back_strays(self) -> None:
-        """Give up the claims that we won without hearing so, since a commit's answer was lost."""
-        ours = rescue.standing_claims(Job.objects.held_by(self._name))
-        strays = [claim for claim, _ in ours if claim.key not in self._completer.held]
-        Job.objects.finish([Report(claim, clock.now()) for claim in strays])
+    def release_unknown_claims(self) -> None:
+        """Release jobs that we claimed without knowing, because the reply to a COMMIT was lost."""
+        ours = rescue.current_claims(
+            Job.objects.filter(status=Status.PROCESSING, worker=self._name)
+        )
+        unknown = [each for each, _ in ours if each.key not in self._completer.held]
+        finish([Report(each, clock.now()) for each in unknown])

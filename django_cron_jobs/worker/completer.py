@@ -1,4 +1,4 @@
-"""Recording how jobs ended. No report is dropped until it is written or overtaken."""
+"""Recording how jobs ended. A report is kept until it is written, or its claim is lost."""
 
 import math
 import time
@@ -7,29 +7,33 @@ from collections.abc import Sequence
 
 from django import db
 
-from ..core import clock, logs
-from ..core.runs import Report
+from ..db.bulk import id_in
 from ..db.dialects import dialect_of
+from ..engine.jobs.finish import finish
+from ..handlers.attempts import ClaimKey, Report
 from ..models import Job
+from ..models.job import jobs_db
+from ..states import Status
+from ..util import clock, logs
 
 logger = logs.get_logger("worker")
 
 _SHORTEST_PAUSE = 0.02
 _LONG_LOCK = 2
 _TRIES_TOGETHER = 2  # Then each report is tried alone, so that one cannot hold up the rest.
-_TRIES_WHOLE = 6  # Then it may be shortened. Fewer could be a connection that keeps being cut.
-_MOST_REFUSED = 2  # More than this are no coincidence, so claiming stops.
+_TRIES_WHOLE = 6  # Then it is shortened. Fewer failures could just be dropped connections.
+_MOST_REFUSED = 2  # With more refused reports than this, the worker stops claiming.
 _SECONDS_PER_TICK = 0.25
 
 
 class Completer:
     def __init__(self, worker: str) -> None:
-        self.held: set[tuple[int, str]] = set()  # The claims that are not yet on record as ended.
+        self.held: set[ClaimKey] = set()  # Our claims whose end is not recorded yet.
         self.reports: list[Report] = []
         self.last_error: db.Error | None = None  # While the database refuses some report.
         self._worker = worker
-        self._refusals: Counter[tuple[int, str]] = Counter()
-        self._warned: set[tuple[int, str]] = set()
+        self._refusals: Counter[ClaimKey] = Counter()
+        self._warned: set[ClaimKey] = set()
         self._last_batch_failed = False
 
     @property
@@ -49,18 +53,18 @@ class Completer:
                 break
 
     def seconds_to_retry(self) -> float:
-        """Most locks last a moment, so wait only as long as the report has waited already."""
+        """Back off for as long as the newest report has waited, since most locks are brief."""
         return max(_SHORTEST_PAUSE, min(map(_age, self.reports), default=math.inf))
 
     def _write_alone(self, report: Report) -> bool:
-        """Whole, or else shorter: it may be past a limit on size, or on disk space."""
+        """Write it whole or, failing that, shortened: it may exceed a size limit or the disk."""
         key, short = report.claim.key, report.shortened()
-        if self._is_taken(report):
+        if self._try_to_write(report):
             return True
         if self._refusals[key] < _TRIES_WHOLE:
             return False
         words = report.claim.name, report.claim.job_id, self.last_error
-        if short is not report and self._is_taken(short):
+        if short is not report and self._try_to_write(short):
             logger.warning("The result of job %s #%s is stored shorter: %s", *words)
             return True
         if key not in self._warned:
@@ -68,11 +72,11 @@ class Completer:
             logger.error("The result of job %s #%s cannot be stored, and waits: %s", *words)
         return False
 
-    def _is_taken(self, report: Report) -> bool:
+    def _try_to_write(self, report: Report) -> bool:
         try:
             self._write([report])
         except db.Error as error:
-            if dialect_of(Job.objects.all().db).is_lock_conflict(error):
+            if dialect_of(jobs_db()).is_lock_conflict(error):
                 raise
             return False
         return True
@@ -80,28 +84,29 @@ class Completer:
     def _write(self, reports: Sequence[Report]) -> None:
         keys = {report.claim.key for report in reports}
         try:
-            accepted = {verdict.report.claim.key for verdict in Job.objects.finish(reports)}
+            accepted = {verdict.report.claim.key for verdict in finish(reports)}
         except db.Error as error:
             self.last_error = error
-            if not dialect_of(Job.objects.all().db).is_lock_conflict(error):
+            if not dialect_of(jobs_db()).is_lock_conflict(error):
                 self._refusals.update(keys)
             raise
-        passed_over = [report for report in reports if report.claim.key not in accepted]
-        # A claim that still stands was passed over because another transaction has its row.
-        standing = self._standing(passed_over) if passed_over else set()
-        for report in passed_over:
-            self._explain(report, is_locked=report.claim.key in standing)
-        settled = keys - standing
-        self.reports = [report for report in self.reports if report.claim.key not in settled]
-        self.held -= settled
-        self._warned -= settled
+        rejected = [report for report in reports if report.claim.key not in accepted]
+        # If a rejected claim is still ours, another transaction has its row locked. Try it again.
+        still_ours = self._still_ours(rejected) if rejected else set()
+        for report in rejected:
+            self._explain(report, is_locked=report.claim.key in still_ours)
+        done = keys - still_ours
+        self.reports = [report for report in self.reports if report.claim.key not in done]
+        self.held -= done
+        self._warned -= done
         for key in keys & self._refusals.keys():
             del self._refusals[key]
         if not self._refusals:
             self.last_error = None
 
-    def _standing(self, reports: list[Report]) -> set[tuple[int, str]]:
-        ours = Job.objects.held_by(self._worker).with_ids([each.claim.job_id for each in reports])
+    def _still_ours(self, reports: list[Report]) -> set[ClaimKey]:
+        ids = [each.claim.job_id for each in reports]
+        ours = Job.objects.filter(id_in(ids), status=Status.PROCESSING, worker=self._worker)
         return set(ours.values_list("id", "token"))
 
     def _explain(self, report: Report, *, is_locked: bool) -> None:

@@ -1,4 +1,4 @@
-"""The supervisor's connection: kept open, never trusted to answer, and retried with backoff."""
+"""The supervisor's connection: kept open, watched for hangs, and retried with backoff."""
 
 import math
 import random
@@ -10,9 +10,9 @@ from django import db
 from django.core.management import CommandError
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from ..core import conf, logs
-from ..core.text import one_line
 from ..db.dialects import dialect_of
+from ..util import conf, logs
+from ..util.text import one_line
 from .watchdog import Watchdog
 
 logger = logs.get_logger("database")
@@ -56,7 +56,7 @@ class Database:
         if self._unreachable:
             return False
         try:
-            with self._watchdog.on_guard():
+            with self._watchdog.watching():
                 if self._driver is None or self._driver is not self.connection.connection:
                     self._connect()
                 step()
@@ -80,7 +80,7 @@ class Database:
         self.failing_since, self._failures = None, 0
         return 0
 
-    def give_up(self, refusal: db.Error | None) -> CommandError:
+    def fatal_error(self, refusal: db.Error | None) -> CommandError:
         cause: object = self.last_error if self.is_failing else refusal
         cause = cause or "another transaction keeps a job locked"
         return CommandError(f"The database cannot be used: {one_line(str(cause))}")
@@ -100,10 +100,10 @@ class Database:
             logger.warning("Database trouble; retrying until it passes: %s", error)
         with suppress(db.Error):
             self.connection.close()
-        self._watchdog.let_go()
+        self._watchdog.release_socket()
 
     def _connect(self) -> None:
-        """Limit waits both ways, so that a frozen worker's locks cannot take the others down."""
+        """Limit how long we wait for locks and hold them idle, so a frozen worker blocks nobody."""
         self._unreachable = True  # If this raises, the round's other steps need not try.
         self.connection.ensure_connection()
         self._unreachable = False

@@ -6,9 +6,10 @@ from datetime import datetime, timedelta
 
 from django.db import router
 
-from ..core import clock, conf
 from ..db.dialects import dialect_of
+from ..engine import workers
 from ..models import Worker
+from ..util import clock, conf
 
 
 class Lease:
@@ -36,7 +37,7 @@ class Lease:
     def steady_for(self) -> float:
         """For how long the database has been taking this worker's heartbeats without a gap.
 
-        Only for that long can the silence of another worker be held against it.
+        Another worker's silence outside that time may have been an outage, and proves nothing.
         """
         return max(0, self._renewed_at - self._steady_since)
 
@@ -47,7 +48,7 @@ class Lease:
         settings = conf.settings()
         clock.synchronize(dialect_of(router.db_for_write(Worker)).read_clock)
         now = clock.now()
-        Worker.objects.renew(self.worker, now)
+        workers.renew_lease(self.worker, now)
         if self._has_missed_beats():
             self._steady_since = time.monotonic()
         self.last_heartbeat, self._renewed_at = now, began
@@ -63,4 +64,4 @@ class Lease:
         self.worker.state, self._renew_at = Worker.State.DRAINING, -math.inf
 
     def give_up(self) -> None:
-        Worker.objects.filter(name=self.worker.name).sign_off()
+        workers.sign_off(self.worker)

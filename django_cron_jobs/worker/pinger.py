@@ -1,18 +1,19 @@
-"""Telling an outside monitor that all is well, so that it notices when nobody is left to."""
+"""Telling an outside monitor that all is well, so that it notices when no worker is left."""
 
 import math
 import threading
 import time
 from urllib.request import Request, urlopen
 
-from ..core import conf, logs
 from ..monitoring import health
+from ..monitoring.checks import Health
+from ..util import conf, logs
 from .lease import Lease
 from .pool.dispatcher import Dispatcher
 
 logger = logs.get_logger("worker")
 
-_INTERVAL, _PATIENCE = 60, 10
+_INTERVAL, _TIMEOUT = 60, 10
 
 
 class Pinger:
@@ -22,7 +23,7 @@ class Pinger:
         self._thread: threading.Thread | None = None
 
     @property
-    def awaits_first_turn(self) -> bool:
+    def has_yet_to_check(self) -> bool:
         return self._due_at == -math.inf
 
     def ping(self) -> None:
@@ -30,7 +31,7 @@ class Pinger:
         if now < self._due_at or not (self._lease.is_valid and self._pool.capacity):
             return
         self._due_at = now + settings.heartbeat_interval
-        if health.status() != health.Health.DOWN:
+        if health.status() != Health.DOWN:
             self._due_at = now + _INTERVAL
             self._thread = threading.Thread(
                 target=_get, args=[settings.ping_url], name="cron-jobs-ping", daemon=True
@@ -44,7 +45,7 @@ class Pinger:
 
 def _get(url: str) -> None:
     try:
-        urlopen(Request(url, headers={"User-Agent": "django-cron-jobs"}), timeout=_PATIENCE).close()
+        urlopen(Request(url, headers={"User-Agent": "django-cron-jobs"}), timeout=_TIMEOUT).close()
     except Exception as error:  # Its message may quote the URL, which is a secret.
         cause = getattr(error, "code", None) or type(getattr(error, "reason", error)).__name__
         logger.warning("The monitor at PING_URL could not be told: %s", cause)

@@ -2,8 +2,8 @@
 
 import time
 
-from ..core import conf, logs
 from ..models.worker import Stall
+from ..util import conf, logs
 
 logger = logs.get_logger("worker")
 
@@ -13,7 +13,8 @@ class Stalls:
         self._since: dict[Stall, float] = {}
         self._reported: Stall | None = None
 
-    def judge(self, causes: dict[Stall, bool]) -> Stall | None:
+    def update(self, causes: dict[Stall, bool]) -> Stall | None:
+        """Note which causes apply now, and return the first that has lasted too long."""
         now, patience = time.monotonic(), conf.settings().worker_timeout / 3
         self._since = {each: self._since.get(each, now) for each, holds in causes.items() if holds}
         stall = next((each for each, since in self._since.items() if now - since > patience), None)

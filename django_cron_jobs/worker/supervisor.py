@@ -1,4 +1,4 @@
-"""The loop of `runjobs`."""
+"""The loop of `runjobs`. Start at `Supervisor.tick`."""
 
 import gc
 import math
@@ -10,30 +10,31 @@ from django.core.management import CommandError
 from django.db import router
 
 from .. import signals
-from ..core import background, clock, conf, logs
 from ..cron import zone_names
 from ..db.transactions import autocommitting
-from ..maintenance import deploys
+from ..engine import upkeep, workers
+from ..engine.schedules import deploy
 from ..models import Job, Worker
 from ..models.worker import Stall
-from . import banner, couriers
+from ..util import background, clock, conf, logs
+from . import banner, callback_threads
 from .claimer import Claimer
 from .completer import Completer
 from .database import Database
 from .lease import Lease
+from .live_output import LiveOutputWriter
 from .maintainer import Maintainer
 from .pinger import Pinger
 from .pool.dispatcher import Dispatcher
 from .pool.start_method import Launcher
-from .publisher import Publisher
 from .scheduler import Scheduler
 from .stalls import Stalls
-from .wakeup import Alarm, StopRequests, listening
+from .wakeup import StopRequests, Waker, listening
 
 logger = logs.get_logger("worker")
 
-_BATCHING_PAUSE = 0.05  # While jobs wait here, reports gather for this long.
-_LAST_TRY_TO_RECORD = 4  # Seconds after the grace, which by default is inside Kubernetes' 30.
+_BATCHING_PAUSE = 0.05  # While claimed jobs wait for slots, reports are gathered for this long.
+_LAST_TRY_TO_RECORD = 4  # Seconds after the grace. With its default, that is within Kubernetes' 30.
 
 
 class Supervisor:
@@ -47,19 +48,21 @@ class Supervisor:
         stop_requests: StopRequests,
         echo: Callable[[str], None],
     ) -> None:
-        self.once, self.stop_requests, self.echo = once, stop_requests, couriers.Echo(echo)
-        self.worker = Worker.for_this_process(concurrency, queues)
-        self.launcher, self.alarm = launcher, Alarm()
+        self.once, self.stop_requests, self.echo = once, stop_requests, callback_threads.Echo(echo)
+        self.worker = workers.for_this_process(concurrency, queues)
+        self.launcher, self.waker = launcher, Waker()
         self.alias = router.db_for_write(Job)
         self.database = Database(self.alias)
-        self.pool = Dispatcher(concurrency, launcher, self.echo, self.alarm.ring)
+        self.pool = Dispatcher(concurrency, launcher, self.echo, self.waker.wake)
         self.lease = Lease(self.worker)
         self.completer = Completer(self.worker.name)
         self.claimer = Claimer(self.lease, self.pool, self.completer)
         self.maintainer = Maintainer(self.lease, once=once)
-        # Deploys are followed before firing, or what has just left the code could fire again.
-        self.scheduler = Scheduler(self.maintainer.follow_deploys, self.lease.renew_if_due)
-        self.publisher, self.stalls = Publisher(self.pool), Stalls()
+        may_give_up = self.maintainer.may_give_up_on_handlers
+        tasks = upkeep.tasks(self.worker, self.lease.renew_if_due, may_give_up)
+        # Follow deploys before firing, or a schedule that has just left the code could fire again.
+        self.scheduler = Scheduler(tasks, self.maintainer.follow_deploys, once=once)
+        self.live_output, self.stalls = LiveOutputWriter(self.pool), Stalls()
         self.pinger = Pinger(self.lease, self.pool)
         self.found_no_work = self.is_refused_claims = False
         self.grace_ends_at = math.inf
@@ -68,29 +71,29 @@ class Supervisor:
         with (
             clock.running_from(None),
             autocommitting(self.alias),
-            self.stop_requests.calling(self.on_stop_request),  # Also while the couriers finish.
-            couriers.running(lambda: self.grace_ends_at + _LAST_TRY_TO_RECORD),
+            self.stop_requests.calling(self.on_stop_request),  # Outlives the callback threads.
+            callback_threads.running(lambda: self.grace_ends_at + _LAST_TRY_TO_RECORD),
             self.database,
             self.pool,
         ):
             self.start()
             zone_names()  # Read from disk now, and not when the first schedule is due.
-            gc.freeze()  # Or each full collection pauses the loop to walk all of Django.
-            gc.set_threshold(20_000)  # A batch's objects are freed by then, with no collection.
+            gc.freeze()  # Otherwise each full collection pauses the loop to walk all of Django.
+            gc.set_threshold(20_000)  # High enough that a batch is freed without a collection.
             with listening(self.alias, self.on_new_work):
                 self.work()
             self.drain()
             self.leave()
-        if self.pool.trouble:
-            raise CommandError(self.pool.trouble)
+        if self.pool.fatal_error:
+            raise CommandError(self.pool.fatal_error)
 
     def start(self) -> None:
         """Join the fleet, as soon as the database answers."""
         while self.should_go_on() and not self.database.attempt(self.join):
-            self.alarm.sleep(self.database.end_round())
+            self.waker.sleep(self.database.end_round())
 
     def join(self) -> None:
-        if deploys.has_unapplied_migrations(self.alias):
+        if deploy.has_unapplied_migrations(self.alias):
             raise CommandError(banner.migration_hint(self.alias))
         self.lease.renew_if_due()
         self.maintainer.follow_deploys()
@@ -104,33 +107,30 @@ class Supervisor:
                 return
             if not (self.database.is_failing or background.is_behind()):
                 next_due = self.scheduler.seconds_to_next_due()
-                pause = min(pause, next_due, self.claimer.seconds_to_next_look())
-            self.alarm.sleep(pause)
+                pause = min(pause, next_due, self.claimer.seconds_to_next_try())
+            self.waker.sleep(pause)
 
     def tick(self) -> float:
-        steps = [
+        """Do each step once, and return how long to sleep."""
+        steps: list[Callable[[], None]] = [
             self.collect,
             *([] if self.once else [self.claimer.refill]),
             self.completer.record,
             self.claimer.audit,
             self.maintainer.review,
             self.scheduler.poll,
-            # Before claiming, so that this tick can run what it fires.
-            self.scheduler.fire_once if self.once else self.scheduler.fire,
-            self.scheduler.take_turns,
-            self.scheduler.promote,
+            *self.scheduler.steps_before_claim,
             self.claim,
-            lambda: self.maintainer.expire(self.scheduler.last_poll.has_pending_jobs),
-            self.publisher.publish,
+            *self.scheduler.steps_after_claim,
+            self.live_output.write,
             self.pinger.ping,
-            self.maintainer.credit_successes,
             self.maintainer.prune,
         ]
-        return self.do(takewhile(lambda _: not self.stop_requests.count, steps))
+        return self.run_steps(takewhile(lambda _: not self.stop_requests.count, steps))
 
     def collect(self) -> None:
         reports = self.pool.collect()
-        self.claimer.observe(reports)
+        self.claimer.begin_tick(reports)
         self.completer.reports += reports
 
     def claim(self) -> None:
@@ -139,18 +139,16 @@ class Supervisor:
             self.claimer.recall_paused()
         may_find_work = scheduler.last_poll.has_pending_jobs or scheduler.has_made_work
         self.is_refused_claims = True  # Unless the next line returns.
-        found_none = not may_find_work or self.claimer.fill(scheduler.stopped_at) == 0
+        found_none = not may_find_work or self.claimer.fill(scheduler.due_by) == 0
         self.is_refused_claims = False
-        self.found_no_work = found_none and not (
-            scheduler.has_made_work or self.claimer.is_unsettled
-        )
+        self.found_no_work = found_none and not self.claimer.has_more_limited_jobs
 
     def drain(self) -> None:
-        """Keep the lease until our jobs have ended and, if the grace allows, are on record."""
+        """Keep the lease until our jobs have ended and, if the grace allows, are recorded."""
         if self.pool.load:
             grace = conf.settings().shutdown_grace
-            if self.pool.trouble:
-                logger.error("%s Stopping once the running jobs have ended", self.pool.trouble)
+            if self.pool.fatal_error:
+                logger.error("%s Stopping once the running jobs have ended", self.pool.fatal_error)
             else:
                 message = (
                     "Stopping: running jobs have %g s to finish. A second signal ends the wait"
@@ -159,12 +157,12 @@ class Supervisor:
             self.lease.start_draining()
         while self.pool.load or (self.completer.held and time.monotonic() < self.grace_ends_at):
             self.pool.check()
-            steps = self.collect, self.completer.record, self.claimer.audit, self.publisher.publish
-            pause = self.do(steps)
-            self.alarm.sleep(pause if self.completer.held else 0)
+            steps = self.collect, self.completer.record, self.claimer.audit, self.live_output.write
+            pause = self.run_steps(steps)
+            self.waker.sleep(pause if self.completer.held else 0)
 
     def leave(self) -> None:
-        """Write the last reports and sign off. Only a report that is lost makes this fail."""
+        """Write the last reports and sign off. This raises only if a report cannot be written."""
         give_up_at = min(time.monotonic(), self.grace_ends_at) + _LAST_TRY_TO_RECORD
         give_up_at = max(give_up_at, time.monotonic() + 1)
         while self.lease.was_granted and time.monotonic() < give_up_at:
@@ -172,20 +170,20 @@ class Supervisor:
             is_recorded = self.database.attempt(self.completer.record) and not self.completer.held
             if is_recorded and self.database.attempt(self.sign_off):
                 break
-            self.alarm.sleep(self.database.end_round() or _BATCHING_PAUSE)
+            self.waker.sleep(self.database.end_round() or _BATCHING_PAUSE)
         self.maintainer.wait_for_mail(max(give_up_at - time.monotonic(), 0.25))
         self.pinger.wait(give_up_at - time.monotonic())
         if self.completer.held:
-            raise self.database.give_up(self.completer.last_error)
+            raise self.database.fatal_error(self.completer.last_error)
 
     def sign_off(self) -> None:
-        self.claimer.hand_back_strays()
+        self.claimer.release_unknown_claims()
         self.lease.give_up()
         self.maintainer.raise_alerts(is_leaving=True)  # The last jobs may have called for one.
 
-    def do(self, steps: Iterable[Callable[[], None]]) -> float:
-        """Try each step, whatever becomes of the others. Returns how long to sleep."""
-        self.worker.stall = self.stalls.judge(
+    def run_steps(self, steps: Iterable[Callable[[], None]]) -> float:
+        """Run each step, even if the database fails another. Returns how long to sleep."""
+        self.worker.stall = self.stalls.update(
             {
                 Stall.RECORDING: self.completer.last_error is not None,
                 Stall.CLAIMING: self.is_refused_claims,
@@ -194,24 +192,24 @@ class Supervisor:
                 Stall.CONSOLE: background.console.is_behind,
             }
         )
-        heart_beats = True
+        is_reachable = True
         for step in steps:
-            # Before every step, because several that each wait for a lock could outlast a lease.
-            heart_beats = heart_beats and self.database.attempt(self.lease.renew_if_due)
+            # Renew before every step, because several that wait for locks could outlast the lease.
+            is_reachable = is_reachable and self.database.attempt(self.lease.renew_if_due)
             self.database.attempt(step)
-        self.is_refused_claims &= heart_beats  # Otherwise it is an outage, which shows by itself.
+        self.is_refused_claims &= is_reachable  # An outage is not a stall.
         return self.database.end_round() or self.idle_pause()
 
     def idle_pause(self) -> float:
         pause = min(
             conf.settings().poll_interval,
             self.lease.seconds_to_renewal,
-            self.publisher.seconds_to_next,
+            self.live_output.seconds_to_next,
             self.completer.seconds_to_retry(),
         )
         is_batching = (
             self.pool.load > self.pool.capacity
-            or self.maintainer.has_more_batches
+            or self.maintainer.is_pruning
             or background.is_behind()
         )
         return min(pause, _BATCHING_PAUSE) if is_batching else pause
@@ -221,24 +219,24 @@ class Supervisor:
         patience = conf.settings().worker_timeout
         is_stuck = self.database.failing_for > patience or self.worker.stall == Stall.RECORDING
         if self.once and is_stuck and not self.pool.load:
-            raise self.database.give_up(self.completer.last_error)
-        return not (self.stop_requests.count or self.pool.trouble)
+            raise self.database.fatal_error(self.completer.last_error)
+        return not (self.stop_requests.count or self.pool.fatal_error)
 
     def has_nothing_left(self) -> bool:
-        is_busy = (
-            self.completer.held or self.maintainer.has_more_batches or self.maintainer.suspects
+        is_busy = self.completer.held or self.maintainer.is_pruning or self.maintainer.suspects
+        is_behind = (
+            self.scheduler.has_made_work or background.is_behind() or self.database.is_failing
         )
-        is_behind = self.scheduler.is_firing_once or self.database.is_failing
-        return self.found_no_work and not (is_busy or is_behind or self.pinger.awaits_first_turn)
+        return self.found_no_work and not (is_busy or is_behind or self.pinger.has_yet_to_check)
 
     def on_new_work(self) -> None:
         if self.pool.load < self.pool.capacity:  # Otherwise the next report wakes us.
             self.claimer.was_notified = True
-            self.alarm.ring()
+            self.waker.wake()
 
     def on_stop_request(self) -> None:
         """Runs in a signal handler, so the grace starts without waiting for the loop."""
         grace = conf.settings().shutdown_grace if self.stop_requests.count == 1 else 0
         self.grace_ends_at = time.monotonic() + grace
         self.pool.wind_down(self.grace_ends_at)
-        self.alarm.ring()
+        self.waker.wake()

@@ -8,28 +8,30 @@ from queue import Empty, SimpleQueue
 
 from django import db
 
-from ..core import conf
 from ..db.dialects import dialect_of
+from ..util import conf
 from .database import private_connection
 from .pool.child import STOP_SIGNALS
 
 
-class Alarm:
-    def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()  # Unlike Event, safe in a signal handler.
+class Waker:
+    """Lets another thread, or a signal handler, end the supervisor's sleep."""
 
-    def ring(self) -> None:
-        self._rings.put(None)
+    def __init__(self) -> None:
+        self._wakeups: SimpleQueue[None] = SimpleQueue()  # Unlike Event, safe in a signal handler.
+
+    def wake(self) -> None:
+        self._wakeups.put(None)
 
     def sleep(self, seconds: float) -> None:
         with suppress(Empty):
-            self._rings.get(timeout=max(0, seconds))
+            self._wakeups.get(timeout=max(0, seconds))
             while True:
-                self._rings.get_nowait()
+                self._wakeups.get_nowait()
 
 
 class StopRequests:
-    """Counts SIGTERM and Ctrl-C, from before there is a supervisor to tell."""
+    """Counts SIGTERM and Ctrl-C, including those that come before the supervisor has started."""
 
     def __init__(self) -> None:
         self.count = 0

@@ -11,14 +11,14 @@ from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from ..core import conf
 from ..db.dialects import dialect_of
+from ..util import conf
 
 
 class Watchdog:
     def __init__(self) -> None:
         # Short enough to connect afresh and renew the lease before it runs out.
-        self._patience = max(2, conf.settings().worker_timeout / 3)
+        self._timeout = max(2, conf.settings().worker_timeout / 3)
         self._answer_due = math.inf
         self._socket: socket.socket | None = None
         self._stopped = threading.Event()
@@ -27,8 +27,8 @@ class Watchdog:
         set_up = connection.init_connection_state
 
         def watch_and_set_up() -> None:
-            # Before any statement: Django's own first ones pass through no execute wrapper, and
-            # mysqlclient refuses even fileno() while one is running.
+            # Copy the socket before any statement. Django's first ones skip the execute wrappers,
+            # and mysqlclient refuses even fileno() while one is running.
             self._copy_socket(dialect_of(connection).socket_descriptor())
             self._expect_an_answer()
             set_up()
@@ -43,17 +43,17 @@ class Watchdog:
 
     def stop(self) -> None:
         self._stopped.set()
-        self.let_go()
+        self.release_socket()
 
-    def let_go(self) -> None:
+    def release_socket(self) -> None:
         """Drop our copy of the socket, which would keep a closed connection open."""
         if self._socket:
             self._socket.close()
         self._socket = None
 
     @contextmanager
-    def on_guard(self) -> Iterator[None]:
-        """Around a whole step, since a BEGIN or a COMMIT passes through no execute wrapper."""
+    def watching(self) -> Iterator[None]:
+        """Use it around a whole step, since BEGIN and COMMIT skip the execute wrappers."""
         self._expect_an_answer()
         try:
             yield
@@ -65,16 +65,16 @@ class Watchdog:
         return execute(*arguments)
 
     def _expect_an_answer(self) -> None:
-        self._answer_due = time.monotonic() + self._patience
+        self._answer_due = time.monotonic() + self._timeout
 
     def _copy_socket(self, descriptor: int) -> None:
-        self.let_go()
+        self.release_socket()
         blocking = os.get_blocking(descriptor)
         self._socket = socket.socket(fileno=os.dup(descriptor))
         self._socket.setblocking(blocking)  # Both share it, and setdefaulttimeout() changes it.
 
     def _watch(self) -> None:
-        while not self._stopped.wait(self._patience / 4):
+        while not self._stopped.wait(self._timeout / 4):
             if (line := self._socket) and time.monotonic() > self._answer_due:
                 with suppress(OSError):
                     line.shutdown(socket.SHUT_RDWR)

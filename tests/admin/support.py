@@ -5,8 +5,10 @@ from html.parser import HTMLParser
 
 from django.test import Client
 
-from django_cron_jobs.core import clock
-from django_cron_jobs.models import Job, JobSchedule, Worker
+from django_cron_jobs.engine.schedules.definitions import fields_of
+from django_cron_jobs.engine.workers import for_this_process, renew_lease
+from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.util import clock
 
 ROOT = "/admin/django_cron_jobs/"
 
@@ -105,7 +107,7 @@ def schedule(name="nightly", **fields):
 
 def declared(name="nightly", **fields):
     row = schedule(name, **fields)
-    JobSchedule.objects.filter(pk=row.pk).update(declared=row.fields() | {"enabled": None})
+    JobSchedule.objects.filter(pk=row.pk).update(declared=fields_of(row) | {"enabled": None})
     return JobSchedule.objects.get(pk=row.pk)
 
 
@@ -116,8 +118,8 @@ def dead_letters(count=1, **fields):
 
 
 def live_worker(*queues):
-    worker = Worker.for_this_process(concurrency=4, queues=queues)
-    Worker.objects.renew(worker, clock.now())
+    worker = for_this_process(concurrency=4, queues=queues)
+    renew_lease(worker, clock.now())
     return worker
 
 

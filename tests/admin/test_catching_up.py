@@ -3,6 +3,7 @@
 import pytest
 
 from django_cron_jobs import testing
+from django_cron_jobs.engine.schedules.catch_up import WaitingTimes
 from django_cron_jobs.models import Job, JobSchedule
 from tests.schedules import at, history, stored
 
@@ -50,7 +51,7 @@ def test_a_backfill_shows_its_times_then_its_progress_and_can_be_stopped(operato
     )
     shown = form.press("Show the times", start="2027-01-10", end="2027-01-12")
     assert "3 times will run" in shown.text
-    assert not any(stored().turns)
+    assert not any(WaitingTimes.of(stored()))
 
     assert "Began a backfill of 3 times" in shown.press("Run them").text
     assert "Nothing to run" in shown.press("Run them").text
@@ -68,7 +69,7 @@ def test_a_backfill_runs_no_time_that_it_has_not_shown(operator):
     form = operator.open(f"jobschedule/{schedule().pk}/backfill/")
     shown = form.press("Show the times", start="2027-01-10", end="2027-01-12")
     assert "4 times will run" in shown.press("Run them", start="2027-01-09").text
-    assert not any(stored().turns)
+    assert not any(WaitingTimes.of(stored()))
 
 
 def test_a_missed_row_offers_to_run_its_times(operator):

@@ -3,6 +3,7 @@
 from django.contrib.admin.models import LogEntry
 
 from django_cron_jobs import Limit, job, queues
+from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.models import Job, QueuePause
 from tests.schedules import at
 
@@ -24,7 +25,7 @@ def test_a_queue_is_paused_and_resumed_from_the_dashboard(clock, operator):
     assert f"It is held. {words}" in operator.look_at(waiting).text
     assert "Resumed the queue “<mail>”." in dashboard.press("Resume: queue <mail>").text
     assert "has ended already" in dashboard.press("Resume: queue <mail>").text
-    assert not QueuePause.objects.standing()
+    assert not QueuePause.objects.in_force()
     assert [each.change_message for each in LogEntry.objects.order_by("id")] == [
         "Paused.",
         "Resumed.",
@@ -43,7 +44,7 @@ def test_resuming_every_queue_leaves_a_queues_own_pause(operator):
     queues.pause("mail")
     queues.pause(all=True)
     assert "that has no pause of its own" in operator.open().press("Resume: every queue").text
-    assert [each.queue for each in QueuePause.objects.standing()] == ["mail"]
+    assert [each.queue for each in QueuePause.objects.in_force()] == ["mail"]
 
 
 def test_pausing_needs_its_own_permission(operator_with):
@@ -63,7 +64,7 @@ def test_a_limit_shows_its_use_and_each_job_its_key(clock, operator):
     charge = job("charge", limit=limit)(lambda account=None: None)
     live_worker()
     _, held, _, keyless = charge.enqueue_many([{"account": "<b>"}] * 2 + [{}] * 2)
-    Job.objects.claim("w", 4)
+    claiming.claim("w", 4)
 
     assert (
         "It is held by the limit gateway: 3 at once and 1/m for each account. "

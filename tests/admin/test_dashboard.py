@@ -2,8 +2,9 @@ from datetime import timedelta
 
 from django_cron_jobs import testing
 from django_cron_jobs.admin.dashboard import page as dashboard_page
-from django_cron_jobs.core import clock
+from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.models import HourlyTally, Job, JobSchedule
+from django_cron_jobs.util import clock
 
 from .support import ROOT, dead_letters, live_worker, schedule
 
@@ -47,9 +48,9 @@ def test_it_leads_with_everything_that_is_wrong(operator):
     alerts, _ = operator.open().text.split("Add schedule")
 
     assert "1 schedule is overdue: late" in alerts
-    assert "stays off until it is corrected: mangled" in alerts
+    assert "1 schedule is broken: mangled. Each stays off until it is corrected" in alerts
     assert "1 schedule keeps failing: flaky (3 in a row)" in alerts
-    assert "a queue that no worker serves: forgotten" in alerts
+    assert "1 queue that no worker serves: forgotten" in alerts
     assert "3 dead letters are unresolved" in alerts
     assert "Dead letters 3" in alerts
     assert "All is well" not in alerts
@@ -58,7 +59,7 @@ def test_it_leads_with_everything_that_is_wrong(operator):
 def test_a_job_that_is_only_claimed_is_not_shown_as_running(operator):
     worker = live_worker()
     running, waiting = Job.objects.enqueue("echo"), Job.objects.enqueue("echo")
-    Job.objects.claim(worker.name, 1, ahead=1)
+    claiming.claim(worker.name, 1, prefetch=1)
 
     page = operator.open()
 

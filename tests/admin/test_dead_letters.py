@@ -4,8 +4,8 @@ from django.contrib.admin.models import LogEntry
 
 from django_cron_jobs import testing
 from django_cron_jobs.admin.jobs import causes
-from django_cron_jobs.core import clock
 from django_cron_jobs.models import Job
+from django_cron_jobs.util import clock
 
 from .support import ROOT, dead_letters, fresh
 

@@ -8,7 +8,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from django_cron_jobs import testing
-from django_cron_jobs.core import payloads
+from django_cron_jobs.handlers import payloads
 from django_cron_jobs.models import Job, JobAttempt, JobSchedule, ScheduleStats, Worker
 
 from ..fleet import database_settings
@@ -101,8 +101,11 @@ def test_queries_do_not_grow_with_the_rows_and_lists_load_no_payload(operator):
 
     live_worker()
     row, job = failed_run()
+    for _ in range(2):  # So that the dashboard has the same notices before and after.
+        job.replay()
+        testing.drain()
     paths = [*every_page(), "job/?queue=default", f"job/?schedule={row.pk}"]
-    Job.objects.enqueue_many("echo", [{}] * 41)  # Leaping over a deep lane takes one more.
+    Job.objects.enqueue_many("echo", [{}] * 41)  # Skipping a deep backlog takes one more.
     dead_letters(schedule=row, status="processing", started_at=job.started_at)
     operator.look_at(job)  # Fills Django's cache of content types.
     operator.open(f"jobschedule/{row.pk}/history/")

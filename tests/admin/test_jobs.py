@@ -2,9 +2,10 @@ import pytest
 
 from django_cron_jobs import testing
 from django_cron_jobs.admin.jobs import changelist, search
-from django_cron_jobs.core.masking import mask
+from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.monitoring import stats
+from django_cron_jobs.util.masking import mask
 
 from .support import ROOT, dead_letters, fresh, live_worker, schedule
 
@@ -33,7 +34,7 @@ def test_the_output_is_shown(operator):
 def test_an_attempt_shows_while_it_runs(operator):
     worker = live_worker()
     running, claimed = Job.objects.enqueue("echo"), Job.objects.enqueue("echo")
-    Job.objects.claim(worker.name, 1, ahead=1)
+    claiming.claim(worker.name, 1, prefetch=1)
 
     assert "Attempt 1 Processing" in operator.look_at(running).text
     assert f"Waiting for a free slot in {worker}" in operator.look_at(claimed).text

@@ -8,7 +8,7 @@ from django.core.management import call_command
 
 from django_cron_jobs import register_command, testing
 from django_cron_jobs.admin import display
-from django_cron_jobs.core import registry
+from django_cron_jobs.handlers import registry
 from django_cron_jobs.models import Job, JobSchedule
 
 from .support import ROOT, dead_letters, declared, schedule

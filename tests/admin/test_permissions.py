@@ -4,7 +4,7 @@ from django.test import Client
 
 from django_cron_jobs import job
 from django_cron_jobs.admin import JobScheduleAdmin
-from django_cron_jobs.core import registry
+from django_cron_jobs.handlers import registry
 from django_cron_jobs.models import Job, JobSchedule
 
 from .support import ROOT, dead_letters, declared, every_page, schedule

@@ -3,8 +3,8 @@
 import pytest
 
 from django_cron_jobs import register_command, testing
-from django_cron_jobs.core import clock
 from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.util import clock
 
 from .support import dead_letters, fresh, live_worker, schedule
 

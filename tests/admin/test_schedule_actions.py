@@ -5,6 +5,7 @@ from django.contrib.admin.models import LogEntry
 from django.db import connections
 
 from django_cron_jobs import testing
+from django_cron_jobs.engine.schedules import deploy
 from django_cron_jobs.models import Job, JobSchedule
 
 from .support import ROOT, Operator, fresh, schedule
@@ -119,7 +120,7 @@ def test_the_list_filters_by_state(operator):
         enabled=False, next_run_at=None, last_error="Invalid cron"
     )
     JobSchedule.objects.set_enabled("disabled", False)
-    JobSchedule.objects.retire("retired")
+    deploy.retire("retired")
 
     for state, row in rows.items():
         assert operator.open(f"jobschedule/?state={state}").listed == [row]

@@ -7,8 +7,9 @@ from django.contrib.admin.models import LogEntry
 
 from django_cron_jobs import testing
 from django_cron_jobs.admin.schedules.preview import in_words
-from django_cron_jobs.core import clock, registry
+from django_cron_jobs.engine.schedules import definitions, deploy
 from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.util import clock
 from tests.schedules import apps_loading
 
 from .support import ROOT, dead_letters, declared, fresh, schedule
@@ -225,13 +226,13 @@ def test_only_those_who_may_edit_a_payload_see_its_secrets(operator, operator_wi
 def test_succeed_within_is_edited_and_merged_like_any_other_field(operator):
     with apps_loading():
         schedule(succeed_within=3600)
-    [definition] = registry.declarations.values()
-    JobSchedule.objects.add_declared([definition])
+    [definition] = definitions.declared.values()
+    deploy.add([definition])
 
     operator.look_at(JobSchedule.objects.get()).press("Save", succeed_within="2 hours")
-    JobSchedule.objects.redeclare(replace(definition, description="New"))
+    deploy.redeclare(replace(definition, description="New"))
 
     assert "Succeed within 1h 2h" in operator.look_at(JobSchedule.objects.get()).text
     assert JobSchedule.objects.get().succeed_within == 7200
-    JobSchedule.objects.redeclare(replace(definition, succeed_within=None))
+    deploy.redeclare(replace(definition, succeed_within=None))
     assert JobSchedule.objects.get().succeed_within is None

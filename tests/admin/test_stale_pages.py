@@ -4,6 +4,7 @@ from django.contrib.sessions.models import Session
 
 from django_cron_jobs import testing
 from django_cron_jobs.admin.jobs import changelist
+from django_cron_jobs.engine.jobs.enqueue import promote_due
 from django_cron_jobs.models import Job, JobSchedule
 
 from .support import Page, dead_letters, declared, fresh, schedule
@@ -26,7 +27,7 @@ def test_select_all_leaves_out_what_failed_after_the_page_was_made(operator):
 def test_select_all_cancels_no_job_that_came_later(operator):
     later, seen = Job.objects.enqueue("echo", delay=60), Job.objects.enqueue("echo")
     page = operator.open("job/?status=pending")
-    Job.objects.promote_due(later.run_at)
+    promote_due(later.run_at)
 
     page.apply("cancel", seen, select_across=1)
 

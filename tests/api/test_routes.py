@@ -7,6 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext, modify_settings
 
 from django_cron_jobs import testing
+from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.models import Job, JobSchedule
 from tests import rows
 
@@ -176,7 +177,7 @@ def test_a_job_shows_its_attempts_and_hides_its_secrets(api):
 
 def test_cancel_ends_a_waiting_job_flags_a_running_one_and_refuses_an_ended_one(api):
     running = Job.objects.enqueue("echo")
-    Job.objects.claim("worker", 1)
+    claiming.claim("worker", 1)
     waiting = Job.objects.enqueue("echo")
 
     assert api("POST", f"jobs/{waiting.pk}/cancel/")["status"] == "cancelled"

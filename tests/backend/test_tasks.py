@@ -19,9 +19,10 @@ from django.utils import timezone
 
 from django_cron_jobs import InvalidInputError, Limit, Snooze
 from django_cron_jobs.backend import CronJobsBackend, errors
-from django_cron_jobs.core import registry
+from django_cron_jobs.engine.jobs import claim as claiming
+from django_cron_jobs.engine.jobs.claim import Claimable
+from django_cron_jobs.handlers import registry
 from django_cron_jobs.models import DeadLetter, Job, JobAttempt, JobSchedule
-from django_cron_jobs.models.transitions.claimable import Claimable
 from django_cron_jobs.testing import drain, tick
 from tests.sandbox import ledger
 from tests.shop import APPS_WITH_SHOP, SHOP
@@ -109,7 +110,8 @@ def test_using_changes_one_job_and_not_the_tasks_defaults(tasks):
     result = changed.enqueue("Ana")
 
     assert default_task_backend.get_result(result.id).task == result.task == changed
-    assert registry.resolve_options(tasks.greet.module_path)[:3] == ("mail", 10, 1)
+    usual = registry.resolve_options(tasks.greet.module_path)
+    assert (usual.queue, usual.priority, usual.max_attempts) == ("mail", 10, 1)
     assert tick(LATER - timedelta(seconds=1)).claimed == 0
     assert tick(LATER).completed == 1
 
@@ -384,7 +386,7 @@ def test_a_task_is_limited_by_an_argument_however_it_is_passed(tasks):
     limited = task(charge, limit=Limit("gateway", running=1, per="account"))
     first, _, other = limited.enqueue(1), limited.enqueue(account=1), limited.enqueue(2)
     among = Claimable(names=frozenset(registry.handlers))
-    claims = [claim for _ in range(3) for claim in Job.objects.claim("w", 3, among)]
+    claims = [claim for _ in range(3) for claim in claiming.claim("w", 3, among)]
     assert [claim.job_id for claim in claims] == [job_of(first).pk, job_of(other).pk]
 
 

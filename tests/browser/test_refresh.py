@@ -6,8 +6,8 @@ from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
 from django_cron_jobs import testing
-from django_cron_jobs.core import clock
 from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.util import clock
 
 from ..admin.support import dead_letters, schedule
 

@@ -2,22 +2,19 @@
 
 import time
 
-from django_cron_jobs.models.transitions.claiming import Claiming
+from django_cron_jobs.engine import hooks
 from tests.sandbox import ledger
 
 from .evidence import SIDE_QUEUE
 
-
-def noting(claim):
-    def noted(*args, **kwargs):
-        since = time.time()
-        claims = claim(*args, **kwargs)
-        for each in claims:
-            if each.options.queue == SIDE_QUEUE:
-                ledger.write("claimed", job=each.job_id, since=since)
-        return claims
-
-    return noted
+current = {}
 
 
-Claiming.claim, Claiming.claim_at_once = noting(Claiming.claim), noting(Claiming.claim_at_once)
+def note_claims(claims):
+    for each in claims:
+        if each.options.queue == SIDE_QUEUE:
+            ledger.write("claimed", job=each.job_id, since=current["since"])
+
+
+hooks.before_claim.append(lambda: current.update(since=time.time()))
+hooks.after_claim.append(note_claims)

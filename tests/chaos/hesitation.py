@@ -6,23 +6,8 @@ That race is otherwise a few milliseconds wide, and a short drill could miss it 
 import random
 import time
 
-from django.db.backends.signals import connection_created
-from django.dispatch import receiver
+from django_cron_jobs.engine import hooks
 
 LONGEST = 0.1
 
-
-class Hesitation:
-    has_read_schedules = False
-
-    def __call__(self, execute, sql, params, many, context):
-        if self.has_read_schedules:
-            time.sleep(random.uniform(0, LONGEST))
-        self.has_read_schedules = "small_payload" in sql and context["connection"].get_autocommit()
-        return execute(sql, params, many, context)
-
-
-@receiver(connection_created)
-def install(connection, **kwargs):
-    if not any(isinstance(each, Hesitation) for each in connection.execute_wrappers):
-        connection.execute_wrappers.insert(0, Hesitation())
+hooks.before_swap.append(lambda firings: time.sleep(random.uniform(0, LONGEST)))

@@ -13,6 +13,8 @@ from django.core.management import CommandError, call_command
 from django_cron_jobs import Limit, job, queues, testing
 from django_cron_jobs.cli import console
 from django_cron_jobs.cli import jobs as jobs_subcommands
+from django_cron_jobs.engine.jobs import claim as claiming
+from django_cron_jobs.engine.schedules.catch_up import WaitingTimes
 from django_cron_jobs.models import Job, JobSchedule, Worker
 from tests import rows
 from tests.fleet import ROOT
@@ -220,7 +222,7 @@ def test_health_fails_when_down_and_when_degraded_only_if_strict():
 
     assert (degraded.status, jobs("health", "--strict").status) == (0, 1)
     assert worker.name in degraded.out
-    assert "1 unresolved dead letter(s)" in degraded.out
+    assert "1 dead letter is unresolved" in degraded.out
     assert jobs("health", "--json").json["status"] == "degraded"
 
 
@@ -347,7 +349,7 @@ def test_backfill_lists_its_times_in_the_schedules_zone_and_says_why_they_wait(c
     times = "Mon 2027-01-11 03:00:00 CET\nTue 2027-01-12 03:00:00 CET\n"
 
     assert jobs(*asked, "--dry-run").out.startswith(f"{times}Without --dry-run")
-    assert not any(JobSchedule.objects.get().turns)
+    assert not any(WaitingTimes.of(JobSchedule.objects.get()))
     begun = jobs(*asked)
 
     assert begun.out.startswith(f"{times}Workers will run")
@@ -388,7 +390,7 @@ def test_health_lists_a_pause_and_pause_explains_a_stray_name():
 def test_queues_names_the_next_job_of_a_key_that_is_held():
     charge = job("charge", limit=Limit("gateway", running=1, per="account"))(lambda account: None)
     _, held = charge.enqueue_many([{"account": 7}] * 2)
-    Job.objects.claim("w", 2)
+    claiming.claim("w", 2)
 
     said = jobs("queues").out
 

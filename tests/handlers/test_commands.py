@@ -5,7 +5,7 @@ import pytest
 from django.contrib.sessions.models import Session
 
 from django_cron_jobs import register_command
-from django_cron_jobs.core import registry
+from django_cron_jobs.handlers import registry
 from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.testing import tick
 from tests.shop import APPS_WITH_SHOP

@@ -147,7 +147,7 @@ def test_enable_resumes_what_was_applied_also_once_its_code_is_deployed(
     run("--apply")
     settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, make_app("a", {"jobs.py": run().out})]
     emit_post_migrate_signal(verbosity=0, interactive=False, db="default", plan=[])
-    assert JobSchedule.objects.get(name="errand").declaration
+    assert JobSchedule.objects.get(name="errand").declared
     assert states() == {"clearsessions": False, "errand": False}
 
     assert run("--apply", "--enable").out.count("resumed") == 2

@@ -4,7 +4,7 @@ import django
 import pytest
 from django.core import checks
 
-from django_cron_jobs.core import registry
+from django_cron_jobs.handlers import registry
 from django_cron_jobs.importers import code, crontab
 from django_cron_jobs.models import Job
 from django_cron_jobs.testing import drain, load_schedules

@@ -9,9 +9,9 @@ from uuid import uuid4
 
 import pytest
 
-from django_cron_jobs.core import conf
 from django_cron_jobs.models import Job
 from django_cron_jobs.testing import TickReport, drain
+from django_cron_jobs.util import conf
 from tests.fleet import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

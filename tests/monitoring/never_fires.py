@@ -1,5 +1,5 @@
 """A worker that is alive and runs jobs, but fires nothing."""
 
-from django_cron_jobs.models.transitions.firing import Firing
+from django_cron_jobs.engine import hooks
 
-Firing._fire = lambda *arguments: 0
+hooks.before_swap.append(list.clear)

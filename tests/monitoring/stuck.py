@@ -2,6 +2,8 @@
 
 import threading
 
-from django_cron_jobs.models.transitions import events
+from django.db import transaction
 
-events.announce_verdicts = lambda verdicts: threading.Event().wait()
+from django_cron_jobs.engine import hooks
+
+hooks.before_finish_commits.append(lambda verdicts: transaction.on_commit(threading.Event().wait))

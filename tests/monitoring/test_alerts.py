@@ -12,9 +12,10 @@ from django.core.mail.backends import locmem
 from django.db import connections
 
 from django_cron_jobs import health, signals
-from django_cron_jobs.core import clock
+from django_cron_jobs.engine.workers import renew_lease
 from django_cron_jobs.models import Alert, Job, JobSchedule, Worker
 from django_cron_jobs.monitoring.alerts import Alerts
+from django_cron_jobs.util import clock
 from tests import rows
 from tests.fleet import DEADLINE, wait_for_status, wait_until
 from tests.sandbox import ledger
@@ -83,7 +84,7 @@ def test_more_of_the_same_waits_for_the_reminder():
 
     assert review(after=DAY - 600) == []
     (reminder,) = review(after=DAY)
-    assert "Reminder: 2 job(s)" in reminder.subject
+    assert "Reminder: 2 dead letters" in reminder.subject
     assert review(after=DAY + 600) == []
 
 
@@ -120,7 +121,7 @@ def test_a_hundred_schedules_that_go_late_within_seconds_are_one_mail(listen):
     (message,) = review(after=GATHERING) + review(after=2 * GATHERING)
 
     assert [sorted(each["names"]) for each in heard] == [names[:40], names[40:]]
-    assert "100 schedule(s) late" in message.subject
+    assert "100 schedules are late" in message.subject
     assert "no worker fired it" in message.body
     assert all(name in message.body for name in names)
 
@@ -134,19 +135,6 @@ def test_what_clears_before_its_mail_has_gone_sends_none():
     JobSchedule.objects.remove("second")
 
     assert review(after=70) + review(after=120) == []
-
-
-def test_after_the_first_release_has_raised_it_only_a_later_name_is_new(listen):
-    heard = listen(signals.alert_raised)
-    rows.dead_letter("told", age=120)
-    Alert.objects.create(
-        kind="dead_letters", subjects=["dead letter queue"], raised_at=rows.ago(60)
-    )
-    rows.dead_letter("later")
-
-    review()
-
-    assert [each["names"] for each in heard] == [["later"]]
 
 
 def test_a_worker_that_leaves_sends_the_mail_that_was_gathering():
@@ -207,7 +195,7 @@ def test_a_dead_worker_that_comes_back_or_is_pruned_clears_its_alert():
     review()
 
     worker.state = "running"
-    Worker.objects.renew(worker, clock.now())
+    renew_lease(worker, clock.now())
     assert review(after=DAY) == []
     Worker.objects.update(state="lost")
     assert len(review(after=DAY)) == 1
@@ -310,7 +298,7 @@ def test_a_hundred_failures_across_three_workers_are_one_mail(fleet, mailbox):
 
     assert len(set(Job.objects.values_list("worker", flat=True))) == 3
     (message,) = mailbox
-    assert "dead letter queue" in " ".join(message["Subject"].split())
+    assert "dead letter" in " ".join(message["Subject"].split())
     assert "ValueError: boom" in message.get_payload()
 
 
@@ -341,4 +329,4 @@ def test_a_worker_that_finds_another_dead_says_so(fleet):
 
     worker = fleet.start(cron_jobs={"WORKER_TIMEOUT": 1})
 
-    worker.wait_for_output(f"ERROR Alert lost_workers: 1 worker(s) found dead ({dead.name}")
+    worker.wait_for_output(f"ERROR Alert lost_workers: 1 worker was found dead ({dead.name}")

@@ -4,7 +4,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from django_cron_jobs import health, queues
-from django_cron_jobs.core import registry
+from django_cron_jobs.handlers import registry
 from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.monitoring import backlogs
 from tests import rows
@@ -109,7 +109,7 @@ def test_a_queue_with_no_worker_is_named_however_many_come_before_it():
     [problem] = health.check().problems
 
     assert (problem.kind, problem.names) == ("unserved_queues", ["last"])
-    assert problem.queues[0].depth.value == 2
+    assert problem.first[0].depth.value == 2
     assert health.status() == "degraded"
 
 

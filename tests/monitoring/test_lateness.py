@@ -5,13 +5,18 @@ from datetime import timedelta
 
 import pytest
 
-from django_cron_jobs import InvalidScheduleError, testing
-from django_cron_jobs.core import clock as our_clock
-from django_cron_jobs.core.runs import Failure, Report
-from django_cron_jobs.core.states import ACTIVE, Outcome
-from django_cron_jobs.maintenance import pruning
-from django_cron_jobs.models import Job, JobSchedule, ScheduleStats
-from django_cron_jobs.monitoring import lateness
+from django_cron_jobs import InvalidScheduleError
+from django_cron_jobs.engine.jobs import claim as claiming
+from django_cron_jobs.engine.jobs import finish as finishing
+from django_cron_jobs.engine.jobs import prune
+from django_cron_jobs.engine.jobs.finish import finish
+from django_cron_jobs.engine.schedules import deploy
+from django_cron_jobs.engine.schedules.lateness import clear_met_times
+from django_cron_jobs.handlers.attempts import Failure, Report
+from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.monitoring import late_schedules
+from django_cron_jobs.states import ACTIVE, Outcome
+from django_cron_jobs.util import clock as our_clock
 from tests.schedules import at, stored, upsert
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
@@ -19,15 +24,15 @@ HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 
 def late_since():
     """The search and the row must give one answer."""
-    of_the_row = lateness.late_since(stored())
-    assert [each.since for each in lateness.late()] == ([of_the_row] if of_the_row else [])
+    of_the_row = late_schedules.late_since(stored())
+    assert [each.since for each in late_schedules.late()] == ([of_the_row] if of_the_row else [])
     return of_the_row
 
 
 def end(claim, *, succeeds):
     now, failure = our_clock.now(), Failure("ValueError", "boom", permanent=True)
     outcome = Outcome.COMPLETED if succeeds else Outcome.FAILED
-    Job.objects.finish([Report(claim, now, outcome, now, failure=None if succeeds else failure)])
+    finishing.finish([Report(claim, now, outcome, now, failure=None if succeeds else failure)])
 
 
 class Model:
@@ -53,7 +58,7 @@ class Model:
         JobSchedule.objects.fire_due()
 
     def start(self, draw):
-        self.running += Job.objects.claim("worker", 1)
+        self.running += claiming.claim("worker", 1)
 
     def finish(self, draw):
         if self.running:
@@ -88,8 +93,8 @@ class Model:
             self.unmet = [*owed, *filter(None, [was_late_since])][:1]
 
     def tidy_up(self, draw):
-        JobSchedule.objects.credit_successes()
-        list(pruning.prune(keep=0))
+        clear_met_times(None)
+        list(prune.prune(keep=0))
 
 
 ON_ONE_DATABASE = [pytest.param(seed, marks=pytest.mark.any_database) for seed in range(1, 4)]
@@ -115,24 +120,16 @@ def test_it_agrees_with_a_simple_model(clock, seed):
 
 def test_a_month_between_runs_is_not_late_and_costs_the_search_nothing(clock):
     upsert(cron="0 9 13 * *")
-    testing.drain(at("09:00"))
+    JobSchedule.objects.fire_due(at("09:00"))
+    clock.move_to(at("09:00"))
+    [claim] = claiming.claim("w", 1)
+    finish([Report(claim, at("09:01"), "completed", at("09:00"))])
     clock.shift(29 * DAY)
     assert late_since() is None
 
-    assert JobSchedule.objects.credit_successes() == 1
+    assert clear_met_times(at("09:01")) == 1
 
-    assert (late_since(), stored().owed_since) == (None, None)
-
-
-def test_a_success_that_the_first_release_recorded_counts(clock):
-    upsert(cron="0 9 13 * *")
-    JobSchedule.objects.fire_due(at("09:00"))
-    clock.shift(3 * DAY)
-    assert late_since() == at("09:00")
-
-    ScheduleStats.objects.create(schedule=stored(), last_success_at=at("09:01"))
-
-    assert late_since() is None
+    assert (late_since(), stored().unmet_since) == (None, None)
 
 
 def test_retiring_and_reviving_forget_what_was_owed(clock):
@@ -140,9 +137,9 @@ def test_retiring_and_reviving_forget_what_was_owed(clock):
     JobSchedule.objects.fire_due(at("09:00"))
     clock.shift(3 * DAY)
 
-    JobSchedule.objects.retire("nightly")
+    deploy.retire("nightly")
     assert late_since() is None
-    JobSchedule.objects.revive("nightly")
+    deploy.revive("nightly")
     assert late_since() is None
 
 
@@ -168,9 +165,9 @@ def test_re_timing_during_an_outage_keeps_it_late_and_the_catch_up_is_not_blamed
 
     clock.shift(DAY)
     JobSchedule.objects.fire_due()
-    Job.objects.claim("worker", 1)
+    claiming.claim("worker", 1)
 
-    assert [each.cause for each in lateness.explain([stored()])] == ["missed"]
+    assert [each.cause for each in late_schedules.explain([stored()])] == ["missed"]
 
 
 @pytest.mark.parametrize("damaged", [1e15, -5])

@@ -5,8 +5,10 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
-from django_cron_jobs import testing
+from django_cron_jobs import health, queues, testing
+from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.util import clock
 from tests import rows
 from tests.schedules import at, upsert
 
@@ -31,7 +33,7 @@ def test_every_figure_and_names_stay_text(clock, admin_client):
     testing.drain(at("09:00"))
     Job.objects.enqueue_many("echo", [{}] * 3, queue=AWKWARD)
     clock.move_to(at("10:00"), tick=False)
-    Job.objects.claim(rows.worker().name, 1)
+    claiming.claim(rows.worker().name, 1)
 
     tomorrow = at("09:00", 14).timestamp()
     assert scrape(admin_client) == {
@@ -91,3 +93,22 @@ def test_without_the_extra_it_says_what_to_install(admin_client, monkeypatch):
 
     assert response.status_code == 501
     assert "django-cron-jobs[metrics]" in response.json()["error"]
+
+
+@pytest.mark.parametrize("backlog", [0, 1100])
+def test_health_and_the_metrics_give_the_same_lag(admin_client, backlog, time_machine):
+    time_machine.move_to(clock.now(), tick=False)
+    rows.worker()
+    Job.objects.enqueue("echo", queue="paused", run_at=rows.ago(9000))
+    queues.pause("paused")
+    Job.objects.enqueue_many("echo", [{}] * backlog, priority=20)
+    for priority in range(1, 12):
+        Job.objects.enqueue("echo", priority=priority)
+    Job.objects.enqueue("echo", priority=0, run_at=rows.ago(7200))
+
+    by_health = {queue.name: queue.lag for queue in health.check().queues}
+    text = admin_client.get("/cron/metrics/").content.decode()
+
+    assert by_health == {"default": 7200, "paused": 0}
+    assert 'cron_jobs_queue_lag_seconds{queue="default"} 7200.0' in text
+    assert 'cron_jobs_queue_lag_seconds{queue="paused"} 0.0' in text

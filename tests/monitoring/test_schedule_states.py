@@ -1,5 +1,6 @@
 import pytest
 
+from django_cron_jobs.engine.schedules import deploy
 from django_cron_jobs.models import JobSchedule
 from django_cron_jobs.monitoring import schedule_states
 from django_cron_jobs.monitoring.schedule_states import State, state_of
@@ -16,7 +17,7 @@ def test_the_word_for_a_row_and_the_filters_agree():
     rows.broken_schedule()
     JobSchedule.objects.filter(name="finished").fire_due(rows.ago(-100 * 365 * 86_400))
     rows.overdue_schedule("overdue")
-    JobSchedule.objects.retire("retired")
+    deploy.retire("retired")
     JobSchedule.objects.filter(name="unarmed").update(next_run_at=None)
 
     states = {row.name: state_of(row) for row in JobSchedule.objects.all()}

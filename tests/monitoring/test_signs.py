@@ -9,6 +9,7 @@ import pytest
 from django.core.management import call_command
 
 from django_cron_jobs import health, testing
+from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.models import Job, JobSchedule, Worker
 from tests import rows
 from tests.admin.support import Operator
@@ -23,7 +24,7 @@ def fire():
 
 def hung():
     fire()
-    Job.objects.claim(Worker.objects.get().name, 1)
+    claiming.claim(Worker.objects.get().name, 1)
 
 
 def missing_handler():

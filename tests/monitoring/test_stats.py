@@ -80,11 +80,11 @@ def test_a_schedule_is_failing_from_its_third_failure_in_a_row_until_it_is_pause
     for _ in range(3):
         JobSchedule.objects.trigger("flaky")
         testing.drain()
-        failing.append([each.name for each in stats.first_few(schedule_states.keep_failing())])
+        failing.append([each.name for each in schedule_states.keep_failing()])
 
     assert failing == [[], [], ["flaky"]]
     JobSchedule.objects.set_enabled("flaky", False)
-    assert not stats.first_few(schedule_states.keep_failing())
+    assert not schedule_states.keep_failing()
 
 
 def test_the_next_schedule_is_the_soonest_that_will_fire():

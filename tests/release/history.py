@@ -1,6 +1,7 @@
 """A morning of a small site, lived through the real transitions.
 
-Each dump is what one release stored of it, and is never written again. For a later format, make
+Each dump is what one release stored of it: a57490d wrote the first, and 4b1ce60 the second. They
+are never written again. For a later format, make
 another beside them, with DATABASE_URL naming an empty database:
 
     export DJANGO_SETTINGS_MODULE=tests.settings
@@ -18,12 +19,20 @@ import time_machine
 from django.apps import apps
 
 from django_cron_jobs import Limit, job, queues
-from django_cron_jobs.core import clock, registry
-from django_cron_jobs.core.runs import Failure, Report
-from django_cron_jobs.maintenance import deploys, expiry, rescue
-from django_cron_jobs.models import Bookmark, Job, JobSchedule, Worker
-from django_cron_jobs.models.transitions.claimable import Claimable
+from django_cron_jobs.engine.jobs import claim as claiming
+from django_cron_jobs.engine.jobs import expire, rescue
+from django_cron_jobs.engine.jobs import finish as finishing
+from django_cron_jobs.engine.jobs.claim import Claimable
+from django_cron_jobs.engine.jobs.save import save_live_output
+from django_cron_jobs.engine.schedules import catch_up, definitions
+from django_cron_jobs.engine.schedules import deploy as deploys
+from django_cron_jobs.engine.schedules.batches import no_heartbeat
+from django_cron_jobs.engine.workers import declare_lost, for_this_process, renew_lease
+from django_cron_jobs.handlers import registry
+from django_cron_jobs.handlers.attempts import Failure, LiveOutput, Report
+from django_cron_jobs.models import Job, JobSchedule, Worker
 from django_cron_jobs.monitoring.alerts import Alerts
+from django_cron_jobs.util import clock
 
 # Not a whole millisecond, and in the hour that the settings' zone then repeats.
 START = datetime(2026, 11, 1, 6, 0, 0, 123456, UTC)
@@ -47,7 +56,7 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "shop/jobs.py", line 7\n
 
 def declare(schedules):
     """Be the version of the code whose `ready()` declares these."""
-    registry.declarations.clear()
+    definitions.declared.clear()
     with mock.patch.object(apps, "ready", False):
         for name, fields in schedules.items():
             JobSchedule.objects.upsert(name, **{"job_name": "echo"} | fields)
@@ -56,11 +65,11 @@ def declare(schedules):
 def deploy(schedules, name):
     """Replace the fleet with one worker that declares these."""
     declare(schedules)
-    Worker.objects.holding_lease().sign_off()
-    worker = Worker.for_this_process(concurrency=4)
+    Worker.objects.holding_lease().update(state="stopped", expires_at=clock.now())
+    worker = for_this_process(concurrency=4)
     worker.name, worker.hostname, worker.pid = name, "web-1", 7
     worker.handlers = {each: worker.handlers[each] for each in ("add", "echo", "fail")}
-    Worker.objects.renew(worker, clock.now())
+    renew_lease(worker, clock.now())
     deploys.reconcile(Worker.objects.alive())
     return worker
 
@@ -75,21 +84,22 @@ def write():
         _fire(worker, time)
         _leave_jobs_waiting(worker, time)
         _use_what_the_second_release_added(worker, time)
-        Worker.objects.renew(worker, clock.now())
-        Bookmark.objects.create(name="pruning", job_id=7)
-        with mock.patch.object(Alerts, "_mail"):
+        _leave_work_under_way(worker, time)
+        renew_lease(worker, clock.now())
+        Worker.objects.filter(name=worker.name).update(prune_cursor=7)
+        with mock.patch.object(Alerts, "mail"):
             Alerts(worker.name).review(clock.now())
 
 
 def _start(job, worker):
-    [claim] = Job.objects.claim(worker.name, 1, Claimable(ids=[job.pk]))
+    [claim] = claiming.claim(worker.name, 1, Claimable(ids=[job.pk]))
     return claim
 
 
 def _end(claim, time, outcome="completed", **details):
     started_at = clock.now()
     time.shift(1.000321)
-    Job.objects.finish([Report(claim, clock.now(), outcome, started_at, **details)])
+    finishing.finish([Report(claim, clock.now(), outcome, started_at, **details)])
 
 
 def _fail(job, worker, time):
@@ -119,7 +129,7 @@ def _lose(worker, time):
     _end(_start(job, worker), time, "interrupted", failure=Failure("Interrupted", "shutting down"))
     _start(job, worker)
     time.shift(60)
-    rescue.declare_lost([worker.name], clock.now())
+    declare_lost([worker.name], clock.now())
     rescue.rescue_orphans(clock.now())
 
 
@@ -164,19 +174,42 @@ def _use_what_the_second_release_added(worker, time):
     schedules.set_enabled("resting", False, until=START + timedelta(hours=12))
     schedules.upsert("books", job_name="echo", every=86_400, missed_run_policy="run-all")
     schedules.backfill("books", "2026-10-29", "2026-10-31")
-    schedules.take_turns(clock.now())
+    catch_up.start_next(schedules.all(), no_heartbeat, clock.now())
 
     typed = Job.objects.enqueue("echo", TYPED, unique_key="typed", start_within=86_400 * 7)
     _end(_start(typed, worker), time, "snoozed", snooze=60)
     Job.objects.enqueue("echo", unique_key="expired", start_within=1)
     time.shift(2)
-    expiry.expire_batch(clock.now())
+    expire.expire_batch(clock.now())
     Job.objects.enqueue("echo", unique_key="held", queue="mail")
     queues.pause("mail", until=START + timedelta(hours=12))
     with limited_handler():
         Job.objects.enqueue_many("charge", [{"account": 7}] * 3)
-        for claim in Job.objects.claim(worker.name, 3, Claimable(["charge"])):
+        for claim in claiming.claim(worker.name, 3, Claimable(["charge"])):
             _end(claim, time)
+
+
+def _leave_work_under_way(worker, time):
+    schedules = JobSchedule.objects
+    windowed = schedules.get(name="windowed")
+    windowed.jitter, windowed.start_within = 30, 3600
+    windowed.save()
+
+    schedules.upsert("ledger", job_name="echo", every=60, missed_run_policy="run-all")
+    schedules.upsert("late", job_name="fail", every=180, succeed_within=30, max_attempts=1)
+    time.shift(300)
+    schedules.fire_due()
+    _fail(Job.objects.get(schedule_name="late", status="pending"), worker, time)
+    schedules.filter(name__in=["ledger", "late"]).update(ends_at=clock.now())
+
+    claim = _start(Job.objects.enqueue("echo", unique_key="printing"), worker)
+    progress = {"done": 3, "total": 10, "message": "pages"}
+    list(save_live_output({claim.key: LiveOutput("Page 3\n", progress)}))
+    queues.pause("old")
+    queues.resume("old")
+    queues.pause("forever")
+    Job.objects.enqueue("echo", unique_key="held for ever", queue="forever")
+    worker.stall = "receivers"
 
 
 @contextmanager

@@ -26,8 +26,7 @@ SIGNATURES = {
     "models.JobSchedule.objects.upsert": "(name, *, job_name, cron=None, every=None, at=None, "
     "payload=None, timezone='UTC', "
     "enabled=None, unique_key=None, allow_overlap=False, missed_run_policy='run-once', "
-    "description='', queue=None, priority=None, max_attempts=None, retry_delay=None, timeout=None, "
-    "start_within=None, succeed_within=None, starts_at=None, ends_at=None, jitter=None)",
+    "description='', succeed_within=None, starts_at=None, ends_at=None, jitter=None, **options)",
     "models.JobSchedule.objects.upsert_many": "(schedules)",
     "models.JobSchedule.objects.backfill": "(name, start, end, *, again=False)",
     "models.JobSchedule.objects.stop_catching_up": "(name)",
@@ -40,6 +39,8 @@ SIGNATURES = {
     # unique_key is there only to be refused with a reason.
     "models.Job.objects.enqueue_many": "(_1, _2, /, *, run_at=None, delay=None, "
     "unique_key=None, **options)",
+    "models.Job.objects.aenqueue": "(name, payload=None, **options)",
+    "models.Job.objects.aenqueue_many": "(_1, _2, /, **options)",
     "models.Job.objects.replay": "()",
     "models.Job.objects.resolve": "()",
     "models.Job.objects.cancel": "()",

@@ -14,19 +14,20 @@ from pathlib import Path
 
 import django
 import pytest
+from django.contrib.auth.models import User
 from django.core import checks
 from django.core.management import BaseCommand, CommandError, call_command, load_command_class
 from django.dispatch import Signal
 from django.urls import get_resolver, reverse
 
 import django_cron_jobs
-from django_cron_jobs import health, signals
+from django_cron_jobs import health, registration, signals
 from django_cron_jobs.cli.console import Exit
-from django_cron_jobs.core import conf, options, registry
-from django_cron_jobs.handlers import decorators
+from django_cron_jobs.handlers import options, registry
 from django_cron_jobs.models import Job, JobAttempt, JobSchedule, Worker
-from django_cron_jobs.monitoring import alerts
+from django_cron_jobs.monitoring.checks import CHECKS
 from django_cron_jobs.testing import drain
+from django_cron_jobs.util import conf
 from tests.fleet import ROOT
 
 from . import history, promised
@@ -76,22 +77,31 @@ def test_signatures_and_their_defaults_are_as_promised():
     assert {name: spelled(find(name)) for name in promised.SIGNATURES} == promised.SIGNATURES
 
 
+def test_the_managers_add_only_the_promised_methods():
+    def added(model):
+        methods = {name for name in dir(model.objects) if not name.startswith("_")}
+        return methods - set(dir(User.objects))
+
+    promised_for = {"Job": set(), "JobSchedule": set()}
+    for name in promised.SIGNATURES:
+        if found := re.fullmatch(r"models\.(\w+)\.objects\.(\w+)", name):
+            promised_for["JobSchedule" if found[1] == "JobSchedule" else "Job"].add(found[2])
+    assert {model.__name__: added(model) for model in (Job, JobSchedule)} == promised_for
+
+
 def test_a_handler_has_the_promised_methods_and_options():
     handler = django_cron_jobs.job("promised")(lambda: None)
     for owner in handler, handler.using():
         methods = {name: spelled(getattr(owner, name)) for name in promised.HANDLER_METHODS}
         assert methods == promised.HANDLER_METHODS
-    assert (
-        registry.resolve_options("promised")._asdict()
-        == promised.OPTIONS | promised.HANDLER_OPTIONS
-    )
+    assert vars(registry.resolve_options("promised")) == promised.OPTIONS | promised.HANDLER_OPTIONS
     assert options.OPTIONS.keys() == {
         *promised.OPTIONS,
         *promised.HANDLER_OPTIONS,
         *promised.HANDLER_OBJECTS.split(),
     }
     taken = {*promised.OPTIONS, *promised.USING_ALSO_TAKES.split()}
-    assert decorators.EnqueueOptions.__optional_keys__ == taken
+    assert registration.EnqueueOptions.__optional_keys__ == taken
 
 
 @pytest.mark.parametrize(("name", "base"), promised.BASE_CLASSES.items())
@@ -125,7 +135,7 @@ def test_statuses_and_other_values_are_as_promised():
         "worker state": set(Worker.State.values),
         "health": set(health.Health),
         "health reason": set(health.Kind),
-        "alert kind": {trouble.kind for trouble in alerts.TROUBLES},
+        "alert kind": {check.kind for check in CHECKS if check.alert},
     }
     for member in *Job.Status, *JobAttempt.Outcome:
         assert member.name == member.value.upper()

@@ -10,18 +10,31 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 
-from django_cron_jobs import JobConflict
-from django_cron_jobs.core import clock, payload_types
-from django_cron_jobs.maintenance import rescue
+from django_cron_jobs import JobConflict, signals
+from django_cron_jobs.engine.jobs import rescue
+from django_cron_jobs.handlers import payloads
 from django_cron_jobs.models import DeadLetter, Job, JobAttempt, JobSchedule
-from django_cron_jobs.monitoring import lateness
+from django_cron_jobs.monitoring import late_schedules
+from django_cron_jobs.monitoring.alerts import Alerts
 from django_cron_jobs.testing import TickReport, drain
+from django_cron_jobs.util import clock
 from tests.schedules import at, upsert
 
 from . import history
 from .tables import APP, MODELS, exactly
 
 FIRST, SECOND = "0001_initial", "0002_second_release"
+RENAMED = {
+    "hold": "blockedgroup",
+    "start": "ratelimitevent",
+    "turnstile": "limitlock",
+    "turn": "version",
+    "owed_since": "unmet_since",
+    "timed_from": "retimed_at",
+    "turn_guard": "catch_up_guard",
+    "turn_job_id": "catch_up_job_id",
+    "subjects": "names",
+}
 
 
 @pytest.fixture
@@ -64,27 +77,43 @@ def test_what_the_first_release_stored_is_upgraded_whole_and_runs(migrate, time_
     check_that_its_schedules_fire()
 
 
-def test_what_the_second_release_stored_is_upgraded_whole_and_runs(migrate, time_machine):
-    time_machine.move_to(history.START + timedelta(hours=2), tick=False)
+def test_what_the_second_release_stored_is_upgraded_whole_and_runs(migrate, time_machine, listen):
+    time_machine.move_to(history.START + timedelta(minutes=110, seconds=20), tick=False)
     check_that_it_is_upgraded_whole(migrate, SECOND)
+    assert [each.name for each in late_schedules.late()] == ["late"]
+    heard = listen(signals.alert_raised)
+    Alerts("w").review(clock.now())
+    assert heard == []
+
     before = list(JobSchedule.objects.order_by("pk").values())
     history.deploy(history.DECLARED_LATER, "web-1:8:same")
     assert list(JobSchedule.objects.order_by("pk").values()) == before
+    changed = history.WINDOWED | {"description": "New"}
+    history.deploy(history.DECLARED_LATER | {"windowed": changed}, "web-1:9:changed")
+    edited = JobSchedule.objects.get(name="windowed")
+    assert (edited.description, edited.jitter, edited.start_within) == ("New", 30, 3600)
     typed = Job.objects.get(unique_key="typed")
-    assert payload_types.restore(typed.payload, typed.payload_types) == history.TYPED
+    assert payloads.restore(typed.payload, typed.payload_types) == history.TYPED
 
+    rescue.rescue_orphans(clock.now())
+    assert Job.objects.get(unique_key="printing").history.get().output == "Page 3\n"
     with history.limited_handler():
         drain()
-        assert Job.objects.get(unique_key="held").status == "pending"
-        time_machine.shift(timedelta(hours=30))
+        waiting = Job.objects.filter(status="pending").values_list("name", "queue")
+        assert set(waiting) == {("charge", "default"), ("echo", "mail"), ("echo", "forever")}
+        time_machine.move_to(history.START + timedelta(hours=23), tick=False)
+        drain()
+        time_machine.shift(timedelta(hours=1, minutes=1))
         drain()
 
-    assert not Job.objects.filter(status__in=["scheduled", "pending"])
+    waiting = Job.objects.filter(status__in=["scheduled", "pending"])
+    assert [job.unique_key for job in waiting] == ["held for ever"]
     assert [each.outcome for each in typed.history.all()] == ["snoozed", "completed"]
-    books = Job.objects.filter(schedule_name="books", status="completed").order_by("id")
+    completed = Job.objects.filter(status="completed").order_by("id")
+    books, ledger = (completed.filter(schedule_name=name) for name in ("books", "ledger"))
     assert [job.scheduled_for.day for job in books] == [29, 30, 31, 2]
-    ran = set(Job.objects.filter(status="completed").values_list("schedule_name", flat=True))
-    assert ran >= {"once", "resting", "windowed"}
+    assert [job.scheduled_for.minute for job in ledger] == [46, 47, 48, 49, 50]
+    assert {job.schedule_name for job in completed} >= {"once", "resting", "windowed"}
 
 
 def test_due_times_from_before_the_upgrade_make_nothing_late(migrate, time_machine):
@@ -94,11 +123,11 @@ def test_due_times_from_before_the_upgrade_make_nothing_late(migrate, time_machi
     time_machine.move_to(at("12:00", day=20), tick=False)
     migrate()
 
-    assert lateness.late() == []
+    assert late_schedules.late() == []
     assert drain() == TickReport(scheduled=1)
-    assert lateness.late() == []
+    assert late_schedules.late() == []
     time_machine.move_to(at("09:01", day=22), tick=False)
-    assert [each.since for each in lateness.late()] == [at("09:00", day=21)]
+    assert [each.since for each in late_schedules.late()] == [at("09:00", day=21)]
 
 
 def check_that_it_is_upgraded_whole(migrate, migration):
@@ -110,14 +139,39 @@ def check_that_it_is_upgraded_whole(migrate, migration):
     migrate()
 
     dumped = [json.loads(line) for line in dump.read_bytes().splitlines()]
-    models = {model._meta.label_lower: model for model in MODELS}
-    assert sum(model.objects.count() for model in MODELS) == len(dumped)
-    for entry in dumped:
-        row = models[entry["model"]].objects.get(pk=entry["pk"])
-        for name, value in entry["fields"].items():
+    expected = as_stored_today(dumped)
+    models = {model._meta.model_name: model for model in MODELS}
+    assert sum(model.objects.count() for model in MODELS) == len(expected)
+    for (model, pk), fields in expected.items():
+        row = models[model].objects.get(pk=pk)
+        for name, value in fields.items():
             field = row._meta.get_field(name)
             stored = getattr(row, field.attname)
             assert exactly(stored) == exactly(field.to_python(value)), f"{name} of {row}"
+
+
+def as_stored_today(dumped):
+    """Every value of a dump, by the model, primary key and field in which it must now be."""
+    rows, cursor = {}, None
+    for entry in dumped:
+        model = entry["model"].removeprefix(f"{APP}.")
+        fields = {RENAMED.get(name, name): value for name, value in entry["fields"].items()}
+        if extra := fields.pop("declared_extra", None):
+            fields["declared"] |= extra
+        if model == "schedulestats" and not fields.pop("covered_as_of", None):
+            fields["covered_until"] = fields["last_success_at"]
+        if details := fields.pop("details", None):
+            fields.update(names=details["names"], unmailed=details["unmailed"])
+        elif entry["pk"] == "dead_letters":
+            fields["names"] = ["echo"]  # The first release left them to be read from the jobs.
+        if model == "bookmark":
+            cursor = fields["job_id"]
+        else:
+            rows[RENAMED.get(model, model), entry["pk"]] = fields
+    for (model, _), fields in rows.items():
+        if model == "worker":
+            fields["prune_cursor"] = cursor
+    return rows
 
 
 def check_that_it_has_every_state():

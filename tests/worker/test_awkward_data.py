@@ -9,6 +9,7 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
+from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.models import Job, JobSchedule
 from tests.fleet import wait_for_status, wait_until
 
@@ -62,7 +63,7 @@ def test_queues_that_differ_by_a_trailing_space_do_not_trap_a_claim(db):
     Job.objects.enqueue("echo", queue="a")
     damage(Job.objects.enqueue("echo"), "queue = 'a '")
 
-    assert len(Job.objects.claim("worker", 2)) == 2
+    assert len(claiming.claim("worker", 2)) == 2
 
 
 @only_on("postgresql")

@@ -8,9 +8,9 @@ import pytest
 from django.db import connection
 
 from django_cron_jobs import queues
-from django_cron_jobs.core import clock
-from django_cron_jobs.models import Job, JobSchedule, Start
-from django_cron_jobs.monitoring import holds
+from django_cron_jobs.models import Job, JobSchedule, RateLimitEvent
+from django_cron_jobs.monitoring import wait_reasons
+from django_cron_jobs.util import clock
 from tests.fleet import wait_for_status, wait_until
 from tests.sandbox import ledger
 from tests.worker.support import SHORT_LEASE, outcomes, with_options
@@ -42,7 +42,7 @@ def test_three_workers_never_exceed_a_limit(fleet):
     assert peaks == {"1": 2, "2": 2, "None": 2}
     assert len(ledger.read("ended")) == 64
     assert set(Job.objects.values_list("attempts", flat=True)) == {1}
-    starts = sorted(Start.objects.values_list("at", flat=True))
+    starts = sorted(RateLimitEvent.objects.values_list("at", flat=True))
     assert len(starts) == 50
     assert min(map(sub, starts[10:], starts)) >= timedelta(seconds=0.3)
 
@@ -77,7 +77,7 @@ def test_a_worker_says_why_a_job_is_held_and_lets_it_expire(fleet):
     first = wait_for_status(Job.objects.enqueue("hourly", start_within=0), "completed")
     stale, patient = Job.objects.enqueue("hourly"), Job.objects.enqueue("hourly", start_within=0)
     wait_for_status(stale, "skipped")
-    held = holds.why_held(patient)
+    held = wait_reasons.why_held(patient)
     assert held.limit.name == "hourly"
     assert timedelta(minutes=59) < held.until - first.created_at < timedelta(minutes=61)
 

@@ -1,5 +1,6 @@
 """Poolers, pools and routers change nothing."""
 
+from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.models import Job, JobSchedule
 from tests.fleet import database_settings, wait_for_status, wait_until
 from tests.sandbox import ledger
@@ -21,7 +22,7 @@ from .support import (
 def does_a_days_work(fleet, *arguments, **options):
     """Fires, runs, retries, cancels, rescues and signs off, with no database error on the way."""
     orphan = Job.objects.enqueue("query")
-    Job.objects.claim("a worker that has vanished", 1)
+    claiming.claim("a worker that has vanished", 1)
     quick = Job.objects.enqueue_many("query", [{}] * 50)
     flaky = Job.objects.enqueue("fail", {"times": 1}, retry_delay=0.1)
     options |= {"schedules": [EVERY_SECOND], "cron_jobs": SHORT_LEASE, "SANDBOX_IMPORTS": HANDLERS}

@@ -12,6 +12,7 @@ import pytest
 from django.contrib.auth.models import Group
 from django.db import connection, transaction
 
+from django_cron_jobs.engine.jobs.save import save_start_times
 from django_cron_jobs.models import Job, JobAttempt, JobSchedule, Worker
 from tests.fleet import DEADLINE, is_running, wait_for_status, wait_until
 from tests.sandbox import ledger
@@ -191,7 +192,7 @@ def test_noting_that_jobs_have_begun_passes_over_a_locked_one(fleet):
     locked, free = Job.objects.enqueue_many("echo", [{}] * 2)
 
     def note():
-        Job.objects.mark_started({job.pk: job.run_at for job in (locked, free)})
+        save_start_times({job.pk: job.run_at for job in (locked, free)})
         connection.close()
 
     with ThreadPoolExecutor(1) as elsewhere, transaction.atomic():

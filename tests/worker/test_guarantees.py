@@ -2,7 +2,7 @@
 
 import re
 
-from django_cron_jobs.core.states import Status
+from django_cron_jobs.states import Status
 from tests.fleet import ROOT
 
 PAGE = (ROOT / "docs/guarantees.md").read_text()

@@ -11,6 +11,8 @@ from django.db import connection, connections, transaction
 
 from django_cron_jobs import health
 from django_cron_jobs.db.dialects import dialect_of
+from django_cron_jobs.engine.schedules.batches import no_heartbeat
+from django_cron_jobs.engine.schedules.fire import fire_batch
 from django_cron_jobs.models import Job, JobSchedule, Worker
 from tests import rows
 from tests.fleet import database_settings, wait_for_status, wait_until
@@ -77,7 +79,13 @@ def test_large_payloads_do_not_pile_up_in_the_supervisor(fleet):
 def test_schedules_with_large_payloads_fire_a_few_at_a_time(db):
     due_schedules(20, next_run_at=rows.ago(1), payload={"text": "x" * 100_000})
 
-    assert list(JobSchedule.objects.fire_in_batches(rows.ago(0))) == [8, 8, 4]
+    now = rows.ago(0)
+    assert [fire_batch(JobSchedule.objects.all(), no_heartbeat, now) for _ in range(4)] == [
+        8,
+        8,
+        4,
+        0,
+    ]
     assert {len(job.payload["text"]) for job in Job.objects.all()} == {100_000}
 
 
@@ -117,7 +125,9 @@ def test_a_full_disk_shows_as_a_stall_and_the_worker_recovers(fleet):
     imports = [*HANDLERS, "tests.worker.quirks.small_disk"]
     fleet.start(cron_jobs=SHORT_LEASE, SANDBOX_IMPORTS=imports)
 
-    problem = wait_until(lambda: [p for p in health.check().problems if p.workers])[0]
+    problem = wait_until(
+        lambda: [p for p in health.check().problems if p.kind == "stalled_workers"]
+    )[0]
     assert (problem.kind, problem.status) == ("stalled_workers", "down")
     # Either may be first to need a new page. The next two tests take one each.
     assert re.search("the database refuses its (results|claims)", str(problem))
@@ -155,7 +165,9 @@ def test_a_worker_whose_claims_are_refused_shows_as_stalled(fleet):
     )
     try:
         fleet.start(cron_jobs=SHORT_LEASE)
-        problem = wait_until(lambda: [p for p in health.check().problems if p.workers])[0]
+        problem = wait_until(
+            lambda: [p for p in health.check().problems if p.kind == "stalled_workers"]
+        )[0]
     finally:
         connection.cursor().execute("DROP TRIGGER refuse")
 

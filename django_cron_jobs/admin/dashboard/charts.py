@@ -9,8 +9,8 @@ from django.db.models import Sum
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from ...core import clock
 from ...models import HourlyTally, Job
+from ...util import clock
 from .. import display
 from ..schedules.recent_runs import describe
 

@@ -3,14 +3,16 @@
 from collections import Counter
 from typing import Any
 
-from ...core import clock
-from ...core.states import Status
-from ...models import Job, JobSchedule, QueuePause
-from ...monitoring import backlogs, health, lateness, schedule_states, stats
+from ...models import Job, JobSchedule
+from ...monitoring import backlogs, health
+from ...monitoring.checks import CHECKS, DATABASE_UNREACHABLE, Health
+from ...states import Status
+from ...util import clock
 from .. import display
 from ..access import Access
-from ..schedules.rows import LARGE_COLUMNS, ScheduleRow, why_late
+from ..schedules.rows import LARGE_COLUMNS, ScheduleRow
 from . import charts
+from .notices import notices_of
 
 MAX_SCHEDULES = 25
 MAX_RUNNING = 10
@@ -19,44 +21,30 @@ _MAX_HELD = 2000
 
 def dashboard(access: Access) -> dict[str, Any]:
     """Each part is there only for a user who may view its model."""
-    report = health.check()
-    problems = {str(problem.kind): problem for problem in report.problems}
+    report = health.run_checks(c for c in CHECKS if c.has_notice or c.health != Health.OK)
     context: dict[str, Any] = {"access": access, "report": report, "now": clock.now()}
-    if health.Kind.DATABASE_UNREACHABLE in problems:
+    if any(problem.check is DATABASE_UNREACHABLE for problem in report.problems):
         return context | {"unreachable": True}
 
-    alerts: dict[str, Any] = {
-        "no_worker": health.Kind.NO_WORKER in problems,
-        "draining": health.Kind.DRAINING in problems,
-        "stalled": problems.get(health.Kind.STALLED_WORKERS),
-    }
+    sections = {each.model: each for each in (access.schedules, access.jobs, access.dead_letters)}
+    problems = [
+        problem
+        for problem in report.problems
+        if problem.check.has_notice
+        and ((model := problem.check.model) is None or sections[model].can_view)
+    ]
+    context["notices"] = [notice for each in problems for notice in notices_of(each, access)]
+    context["all_well"] = not problems and report.status == Health.OK
     if access.schedules.can_view:
-        if late := problems.get(health.Kind.LATE_SCHEDULES):
-            first = lateness.first_few(late.late)
-            alerts["late"] = [(each.schedule, why_late(each, access)) for each in first]
-            context["more_late"] = (late.count or stats.Count(0)).value - len(late.late)
-        alerts["overdue"] = problems.get(health.Kind.OVERDUE_SCHEDULES)
-        alerts["broken"] = problems.get(health.Kind.BROKEN_SCHEDULES)
-        alerts["failing"] = stats.first_few(schedule_states.keep_failing())
-        context["failing_count"] = stats.count(schedule_states.keep_failing())
-        context |= _schedules(access, alerts)
+        context |= _schedules(access, problems)
     if access.jobs.can_view:
-        alerts["unserved"] = problems.get(health.Kind.UNSERVED_QUEUES)
-        alerts["unknown"] = problems.get(health.Kind.UNKNOWN_JOBS)
-        alerts["lagging"] = problems.get(health.Kind.LAGGING_QUEUES)
-        alerts["pauses"] = list(QueuePause.objects.standing())
         context |= _work(access, report) | {"chart": charts.outcomes()}
-    if access.dead_letters.can_view and report.dead_letters:
-        alerts["dead_letters"] = report.dead_letters.unresolved
-    all_well = not any(alerts.values()) and report.status == health.Health.OK
-    return context | {"alerts": alerts, "all_well": all_well}
+    return context
 
 
-def _schedules(access: Access, alerts: dict[str, Any]) -> dict[str, Any]:
-    """Those in an alert get the places. After the late ones the order is by name, to keep still."""
-    troubled = [*(schedule for schedule, _ in alerts.get("late", ())), *alerts["failing"]]
-    for problem in filter(None, [alerts["broken"], alerts["overdue"]]):
-        troubled += problem.schedules
+def _schedules(access: Access, problems: list[health.Problem]) -> dict[str, Any]:
+    """Schedules with a problem are always shown. Late ones come first, and the rest by name."""
+    troubled = [row for each in problems if each.check.model is JobSchedule for row in each.first]
     current = JobSchedule.objects.filter(retired_at=None)
     others = current.order_by("name").values_list("pk", flat=True)[:MAX_SCHEDULES]
     ids = list(dict.fromkeys([*(each.pk for each in troubled), *others]))[:MAX_SCHEDULES]

@@ -14,9 +14,11 @@ from django.utils.html import format_html
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
-from ...core.states import ACTIVE, Status
+from ...db.bulk import id_in
+from ...engine.jobs.replay import replay
 from ...models import Job, JobSchedule
 from ...models.job import JobQuerySet
+from ...states import ACTIVE, Status
 from .. import display
 from ..base import BaseAdmin, is_themed
 from ..paging import BoundedPaginator, posted_floor
@@ -52,7 +54,7 @@ class BaseJobAdmin(BaseAdmin):
 
         found = search.search(queryset, search_term, in_text, down_to=posted_floor(request))
         vars(request)["job_search"] = found
-        return queryset.with_ids(found.reasons), False
+        return queryset.filter(id_in(found.reasons)), False
 
     def get_list_display(self, request: HttpRequest) -> Any:
         return [*super().get_list_display(request), *["found_by"] * bool(request.GET.get("q"))]
@@ -154,7 +156,7 @@ class BaseJobAdmin(BaseAdmin):
     def replay(self, request: HttpRequest, jobs: JobQuerySet) -> None:
         jobs = jobs.filter(status__in=REPLAYABLE)
         newest = self.newest(jobs)
-        count, blocked = jobs.replay_unblocked()
+        count, blocked = replay(jobs)
         replayed = [job for job in newest if job.pk not in blocked]
         not_replayable = gettext("Nothing was replayed: only failed or cancelled jobs can be.")
         self.report(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from django.db.models.functions import Left
 
+from ...db.bulk import id_in
 from ...models import Job
 from ...models.job import JobQuerySet
 from ...monitoring import stats
@@ -42,8 +43,8 @@ def with_messages(letters: JobQuerySet, kinds: str) -> JobQuerySet:
     """`kinds` is one from `kind_of`, or else a minus sign and those to leave out."""
     listed, is_wanted = kinds.removeprefix("-").split("."), not kinds.startswith("-")
     rows = letters.order_by().values_list("id", Left("last_error", _COMPARED))
-    return letters.with_ids(
-        [pk for pk, message in rows if (kind_of(message) in listed) == is_wanted]
+    return letters.filter(
+        id_in([pk for pk, message in rows if (kind_of(message) in listed) == is_wanted])
     )
 
 
@@ -77,7 +78,7 @@ def causes(letters: JobQuerySet, *, only: str = "") -> Causes:
 
 
 def _add_samples(groups: list[dict[str, Any]]) -> None:
-    ends = Job.objects.with_ids([pk for group in groups for pk in group["ends"]])
+    ends = Job.objects.filter(id_in([pk for group in groups for pk in group["ends"]]))
     found = {pk: rest for pk, *rest in ends.values_list("id", "finished_at", "last_error")}
     for group in groups:
         group["sample_id"], oldest = group["ends"]

@@ -11,9 +11,9 @@ from django.contrib.admin.views.main import ORDER_VAR
 from django.db.models import F
 from django.http import HttpRequest
 
-from ...core.states import Status
 from ...db.dialects import dialect_of
 from ...models import Job
+from ...states import Status
 from ..paging import STRETCH_VAR, BoundedList, posted_floor
 from .filters import JobFilter
 

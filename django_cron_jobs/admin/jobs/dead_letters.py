@@ -10,10 +10,11 @@ from django.utils.html import format_html
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
-from ...core import clock
+from ...engine.jobs import replay
 from ...models import Job
 from ...models.job import JobQuerySet
 from ...monitoring import stats
+from ...util import clock
 from .. import display
 from ..paging import BoundedList
 from .base import BaseJobAdmin
@@ -119,7 +120,7 @@ class DeadLetterAdmin(BaseJobAdmin):
     def resolve(self, request: HttpRequest, jobs: JobQuerySet) -> None:
         jobs, now = jobs.unresolved(), clock.now()
         newest = self.newest(jobs)
-        count = jobs.resolve_at(now)
+        count = replay.resolve(jobs, now)
         undo = f"{self.section(request).url('reopen_group')}?{urlencode({'resolved_at': now})}"
         button = '<button form="cron-undo" formaction="{}" class="cron-button">{}</button>'
         self.report(
@@ -137,7 +138,7 @@ class DeadLetterAdmin(BaseJobAdmin):
     @admin.action(description=_("Reopen selected resolved jobs"), permissions=["change"])
     def reopen(self, request: HttpRequest, jobs: JobQuerySet) -> None:
         newest = self.newest(jobs.exclude(resolved_at=None))
-        count = jobs.reopen()
+        count = replay.reopen(jobs)
         self.report(
             request,
             newest,

@@ -6,12 +6,12 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from ...core import options, registry
-from ...core.options import Resolved
-from ...core.states import WAITING, Status
 from ...cron import instants
+from ...handlers import options, registry
+from ...handlers.options import Resolved
 from ...models import Job, JobSchedule, Worker
-from ...monitoring import holds
+from ...monitoring import wait_reasons
+from ...states import WAITING, Status
 from .. import display
 from ..access import Access, Section
 from .pausing import in_words
@@ -21,21 +21,21 @@ _REPLAYS_COMPARED = 5  # Each comparison loads two payloads.
 
 def no_taker(job: Job) -> str:
     """Why no live worker will run this job now, if none will."""
-    if held := holds.why_held(job):
+    if held := wait_reasons.why_held(job):
         return why_held(held)
     wording = {
-        holds.Lack.WORKER: _("No worker is running. Start one with {command}."),
-        holds.Lack.QUEUE: _("No worker serves the queue {queue}."),
-        holds.Lack.HANDLER: _(
+        wait_reasons.Missing.WORKER: _("No worker is running. Start one with {command}."),
+        wait_reasons.Missing.QUEUE: _("No worker serves the queue {queue}."),
+        wait_reasons.Missing.HANDLER: _(
             "No worker on its queue has a job named {name}. Restart them if it is new."
         ),
     }
     words = {"command": "python manage.py runjobs", "queue": job.queue, "name": job.name}
-    lack = holds.what_lacks(job)
+    lack = wait_reasons.what_is_missing(job)
     return format_html(wording[lack], **{k: _code(v) for k, v in words.items()}) if lack else ""
 
 
-def why_held(held: holds.Held) -> str:
+def why_held(held: wait_reasons.Held) -> str:
     if held.pause:
         return format_html("{} {}", _("It is held."), in_words(held.pause))
     assert held.limit

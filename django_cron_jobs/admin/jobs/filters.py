@@ -10,9 +10,10 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from ...core import clock, registry
-from ...core.states import Status
+from ...handlers import registry
 from ...models import Job, JobSchedule
+from ...states import Status
+from ...util import clock
 from .search import job_number
 
 _SAMPLE = 500

@@ -7,9 +7,10 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
-from ...core.states import ACTIVE, WAITING, Status
+from ...db.bulk import id_in
 from ...models import Job
 from ...models.job import JobQuerySet
+from ...states import ACTIVE, WAITING, Status
 from .. import display
 from . import explanations
 from .base import BaseJobAdmin
@@ -47,7 +48,9 @@ class JobAdmin(BaseJobAdmin, QueuePausing):
         newest = self.newest(jobs)
         count = jobs.cancel()
         # Read afterwards, since a job can start at any moment.
-        cancelled = Job.objects.with_ids([job.pk for job in newest]).filter(status=Status.CANCELLED)
+        cancelled = Job.objects.filter(id_in([job.pk for job in newest])).filter(
+            status=Status.CANCELLED
+        )
         ended = set(cancelled.values_list("id", flat=True))
         running = [job for job in newest if job.pk not in ended]
         self.report(

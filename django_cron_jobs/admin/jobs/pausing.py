@@ -11,8 +11,9 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
+from ...db.pending import EVERY_QUEUE
+from ...engine import pauses
 from ...models import QueuePause
-from ...models.pause import EVERY_QUEUE
 from ...monitoring import backlogs
 from .. import display
 from ..base import BaseAdmin
@@ -53,7 +54,7 @@ class QueuePausing(BaseAdmin):
             return self.form_page(request, _("Pause a queue"), form, _("Pause"), lead=lead)
         choice, until = form.cleaned_data["queue"], form.cleaned_data["until"]
         names = [] if choice == "all" else [choice.removeprefix(_NAMED)]
-        [pause] = QueuePause.objects.pause(names, everything=not names, until=until)
+        [pause] = pauses.pause(names, everything=not names, until=until)
         self.record(request, [pause], _("Paused."))
         self.message_user(request, in_words(pause), messages.SUCCESS)
         return self.go_back(request)
@@ -61,12 +62,11 @@ class QueuePausing(BaseAdmin):
     @method_decorator(require_POST)
     def resume_queue_view(self, request: HttpRequest) -> HttpResponse:
         self._require_permission(request)
-        standing = {str(pause.pk): pause.queue for pause in QueuePause.objects.standing()}
+        standing = {str(pause.pk): pause.queue for pause in QueuePause.objects.in_force()}
         if (queue := standing.get(request.POST.get("pause", ""))) is None:
             self.message_user(request, _("That pause has ended already."), messages.WARNING)
             return self.go_back(request)
-        this_pause = QueuePause.objects.filter(queue=queue)  # Each has a button of its own.
-        lifted = this_pause.resume([], everything=True)
+        lifted = pauses.lift([queue])  # Only this one, since each has a button of its own.
         self.record(request, lifted, _("Resumed."))
         if not queue and len(standing) > 1:
             text = _("Resumed every queue that has no pause of its own.")

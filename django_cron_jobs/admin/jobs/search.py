@@ -13,13 +13,14 @@ from typing import Any
 
 from django.db.models import TextField
 from django.db.models.functions import Cast
+from django.db.models.lookups import IContains
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
-from ...core.masking import STARS, Masker
-from ...core.text import tidy
 from ...models import Job
 from ...models.job import JobQuerySet
+from ...util.masking import STARS, Masker
+from ...util.text import tidy
 
 STRETCH = 20_000
 SECONDS = 1.0
@@ -98,7 +99,7 @@ class Wanted:
         """For each batch of candidates, the id of its last (if more follow), and its matches."""
         # Letters and digits are the only part of a value that every database stores as it is typed.
         clue = max(re.findall(r"[a-z0-9]+", self._value), key=len, default="")
-        candidates = jobs.alias(text=Cast("payload", TextField())).filter(text__icontains=clue)
+        candidates = jobs.filter(IContains(Cast("payload", TextField()), clue))
         rows = candidates.values_list("id", "payload")
         while True:
             batch = list(rows[:_PAYLOADS_AT_A_TIME])

@@ -6,9 +6,9 @@ from typing import Any
 from django.contrib.admin.models import LogEntry
 from django.contrib.contenttypes.models import ContentType
 
-from ...core import clock
-from ...core.states import Status
 from ...models import Job, JobAttempt
+from ...states import Status
+from ...util import clock
 from .. import display
 
 MAX_EVENTS = 50

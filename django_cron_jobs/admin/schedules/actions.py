@@ -10,11 +10,13 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
-from ...core.states import ACTIVE
 from ...db.transactions import write_transaction
-from ...exceptions import InvalidInputError, JobConflict
+from ...engine.conflict import JobConflict
+from ...engine.schedules.definitions import Definition, read_declared
+from ...exceptions import InvalidInputError
 from ...models import Job, JobSchedule
 from ...models.schedule import JobScheduleQuerySet
+from ...states import ACTIVE
 from .. import display
 from ..base import BaseAdmin
 from ..fields import DeadlineField
@@ -47,7 +49,7 @@ class ScheduleActions(BaseAdmin):
                 for job in since.filter(scheduled_for=None).only("name")[:1]:
                     just_run = gettext("it has just been run, as {job}.")
                     raise Refused(format_html(just_run, job=jobs.link(job)))
-            schedule.definition()  # A row that is broken says why, instead of making a bad job.
+            Definition.of(schedule)  # A row that is broken says why, instead of making a bad job.
             try:
                 job = JobSchedule.objects.trigger(schedule.name)
             except JobConflict as conflict:
@@ -144,7 +146,8 @@ class ScheduleActions(BaseAdmin):
                         "Look at what differs now, and reset it again."
                     )
                 )
-            vars(schedule).update({name: schedule.declaration[name] for name in edited})
+            declared = read_declared(schedule.declared)
+            vars(schedule).update({name: declared[name] for name in edited})
             schedule.save()
             note = gettext("Reset to code: %(fields)s.") % {"fields": ", ".join(edited)}
             self.record(request, [schedule], note)

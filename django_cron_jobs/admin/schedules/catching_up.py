@@ -10,13 +10,14 @@ from django.utils.html import format_html
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
-from ...core import clock
 from ...db.transactions import write_transaction
+from ...engine.schedules import backfill
+from ...engine.schedules.definitions import digest
+from ...engine.schedules.runs import run_row
 from ...exceptions import InvalidInputError
 from ...models import Job, JobSchedule
 from ...models.schedule import JobScheduleQuerySet
-from ...models.transitions.firing_rows import run_of
-from ...scheduling.definitions import digest
+from ...util import clock
 from ..base import BaseAdmin
 from ..jobs.explanations import no_taker
 
@@ -40,9 +41,9 @@ class CatchingUp(BaseAdmin):
         if form.is_valid():
             try:
                 with write_transaction(schedules.db):
-                    schedule, times = schedules.plan_backfill(schedule.name, **form.cleaned_data)
+                    schedule, times = backfill.plan(schedules, schedule.name, **form.cleaned_data)
                     if times and request.POST.get("shown") == digest(times):
-                        schedules.begin_backfill(schedule, times)
+                        backfill.begin(schedule, times)
                         return self._confirm_backfill(request, schedule, times)
             except InvalidInputError as error:
                 form.add_error(error.field if error.field in form.fields else None, error.reason)
@@ -67,7 +68,7 @@ class CatchingUp(BaseAdmin):
         )
         self.record(request, [schedule], text)
         self.message_user(request, text, messages.SUCCESS)
-        if why := no_taker(Job(**run_of(schedule, None, clock.now()))):
+        if why := no_taker(Job(**run_row(schedule, None, clock.now()))):
             self.message_user(request, why, messages.WARNING)
         return HttpResponseRedirect(self.section(request).page_url(schedule.pk))
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext
 
-from ...core import durations
+from ...engine.schedules.definitions import FIELDS, digest, fields_of, read_declared
+from ...engine.schedules.merge import edited_fields
 from ...models import JobSchedule
-from ...scheduling.definitions import FIELDS, digest
-from ...scheduling.merging import edited_fields
+from ...util import durations
 from .. import display
 
 
@@ -23,21 +23,21 @@ class Difference(NamedTuple):
 
 
 def is_declared(schedule: JobSchedule) -> bool:
-    declared = schedule.declaration
+    declared = read_declared(schedule.declared)
     return bool(declared) and declared.keys() <= set(FIELDS) and schedule.retired_at is None
 
 
 def differences(schedule: JobSchedule) -> list[Difference]:
     if not is_declared(schedule):
         return []
-    declared = schedule.declaration
+    declared = read_declared(schedule.declared)
     return [
         Difference(
             name,
             capfirst(getattr(JobSchedule, name).field.verbose_name),
             *contrast(name, declared[name], getattr(schedule, name)),
         )
-        for name in edited_fields(declared, schedule.fields())
+        for name in edited_fields(declared, fields_of(schedule))
     ]
 
 

@@ -3,20 +3,21 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from django import forms
+from django.db import models
 from django.utils.html import format_html
 from django.utils.text import format_lazy
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ...core import registry
-from ...core import values as checks
-from ...core.options import OPTIONS, STORED
-from ...core.text import tidy
 from ...cron import Timetable, instants
 from ...cron.zones import read_zone
+from ...engine.schedules import definitions
+from ...engine.schedules.define import validate_and_schedule
 from ...exceptions import InvalidInputError
+from ...handlers import registry
+from ...handlers.options import OPTIONS, STORED
 from ...models import JobSchedule
-from ...scheduling import definitions
+from ...util.text import tidy
 from ..fields import (
     CODE,
     DurationField,
@@ -33,6 +34,12 @@ else:
     _ModelForm = forms.ModelForm
 
 _FROM_THE_JOB = _("Leave empty to use the job's own.")
+# The form field for each type of column. All of a schedule's floats are seconds.
+_FORM_FIELDS: dict[type, type[forms.Field]] = {
+    models.FloatField: DurationField,
+    models.IntegerField: WholeNumberField,
+    models.PositiveIntegerField: WholeNumberField,
+}
 
 
 def _bound(label: Any, remark: Any) -> forms.CharField:
@@ -57,10 +64,10 @@ class ScheduleForm(_ModelForm):
         model = JobSchedule
         fields = definitions.FIELDS
         field_classes = {
-            name: DurationField if OPTIONS[name].clean is checks.seconds else WholeNumberField
-            for name in STORED
-            if not isinstance(OPTIONS[name].default, str)
-        } | dict.fromkeys(["succeed_within", "jitter"], DurationField)
+            field.name: _FORM_FIELDS[type(field)]
+            for field in JobSchedule._meta.fields
+            if field.editable and type(field) in _FORM_FIELDS
+        }
         widgets = {
             "description": forms.Textarea({"class": "vLargeTextField", "rows": 2}),
             "cron": forms.TextInput(CODE | {"placeholder": "0 3 * * *"}),
@@ -161,7 +168,9 @@ class ScheduleForm(_ModelForm):
         vars(candidate).update(values)
         if not self.errors:
             try:
-                candidate.settle(self.instance if self.instance.pk else None, self.changed_data)
+                validate_and_schedule(
+                    candidate, self.instance if self.instance.pk else None, self.changed_data
+                )
             except InvalidInputError as error:
                 self.add_error(error.field if error.field in self.fields else None, error.reason)
         handler = registry.handlers.get(candidate.job_name)

@@ -10,11 +10,13 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ...core.options import STORED
 from ...cron import zone_names
 from ...db.transactions import write_transaction
+from ...engine.schedules.definitions import Definition
 from ...exceptions import InvalidScheduleError
+from ...handlers.options import STORED
 from ...models import JobSchedule
+from ...models.schedule import IS_ACTIVE
 from ...monitoring import schedule_states
 from ...monitoring.schedule_states import State
 from .. import display
@@ -34,7 +36,7 @@ class StateFilter(admin.SimpleListFilter):
     title = _("state")
     parameter_name = "state"
     states: dict[str, tuple[Any, Callable[[], Any]]] = {
-        "active": (State.ACTIVE.label, JobSchedule.objects.active),
+        "active": (State.ACTIVE.label, lambda: JobSchedule.objects.filter(IS_ACTIVE)),
         "late": (_("Late"), schedule_states.late),
         "failing": (_("Failing"), schedule_states.failing),
         "broken": (State.BROKEN.label, schedule_states.broken),
@@ -165,7 +167,7 @@ class JobScheduleAdmin(ScheduleActions, CatchingUp):
         access = self.access(request)
         [row] = ScheduleRow.of([schedule], access, RUNS_ON_PAGE)
         try:
-            schedule.definition()
+            Definition.of(schedule)
         except InvalidScheduleError as error:
             fault = str(error)
         else:

@@ -9,12 +9,13 @@ from typing import Any
 from django.template.loader import render_to_string
 from django.utils.text import capfirst
 
-from ...core import clock, durations, registry
-from ...core.text import tidy
 from ...cron import Timetable
 from ...cron.rules import Every, Once
+from ...cron.timing import Timing
 from ...exceptions import InvalidInputError
-from ...scheduling.timing import Timing
+from ...handlers import registry
+from ...util import clock, durations
+from ...util.text import tidy
 
 PREVIEWED_RUNS = 5
 

@@ -9,8 +9,9 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
+from ...engine.schedules.catch_up import WaitingTimes
 from ...models import Job, JobSchedule
-from ...monitoring import lateness, stats
+from ...monitoring import late_schedules, stats
 from ...monitoring.schedule_states import State, state_of
 from .. import display
 from ..access import Access
@@ -21,7 +22,7 @@ _LOOKS = {State.DISABLED: "paused", State.FINISHED: "retired", State.UNARMED: "p
 _BUTTON = '<button class="{}" formaction="{}" aria-label="{}: {}">{}</button>'
 
 
-def why_late(late: lateness.Lateness, access: Access) -> str:
+def why_late(late: late_schedules.LateSchedule, access: Access) -> str:
     wording = _("No success since it was due {since}: {cause}.")
     why = format_html(wording, since=display.relative(late.since), cause=late.cause.label)
     return format_html("{} {}", why, access.jobs.link(late.job)) if late.job else why
@@ -32,14 +33,14 @@ class ScheduleRow:
     schedule: JobSchedule
     runs: list[Job]
     access: Access
-    late: lateness.Lateness | None
+    late: late_schedules.LateSchedule | None
 
     @classmethod
     def of(
         cls, schedules: Sequence[JobSchedule], access: Access, runs: int = STRIP_LENGTH
     ) -> list[ScheduleRow]:
         recent = stats.recent_runs(schedules, runs)
-        late = {each.schedule: each for each in lateness.explain(schedules)}
+        late = {each.schedule: each for each in late_schedules.explain(schedules)}
         return [cls(each, recent[each.pk], access, late.get(each)) for each in schedules]
 
     def why_late(self) -> str:
@@ -68,7 +69,7 @@ class ScheduleRow:
         return badge
 
     def catching_up(self) -> str:
-        regular, backfill, total = self.schedule.turns
+        regular, backfill, total = WaitingTimes.of(self.schedule)
         if total:
             done = total - len(backfill)
             words = _("Backfill: %(done)d of %(total)d begun.") % {"done": done, "total": total}

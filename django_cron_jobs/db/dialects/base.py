@@ -1,4 +1,4 @@
-"""Every question that depends on the database, with the commonest answer."""
+"""Everything that depends on the database, with defaults that suit most of them."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -12,13 +12,13 @@ class Dialect:
     orders_by_fixed_columns = True
     # Whether a duplicate INSERT locks the row that it collides with, until the transaction ends.
     locks_duplicates = False
-    reads_latest_commits = False  # Known to, also inside a transaction.
+    reads_latest_commits = False  # True if it is known to do so inside a transaction too.
     can_listen = False
     json_column: str | None = None  # None for Django's choice.
     json_encoder: Any = None
     # Not Django's Now(): on MySQL that is in the connection's zone, which Django never sets.
     now: str
-    epoch_seconds: str  # Of the time for which {} stands.
+    epoch_seconds: str  # SQL that converts the time at {} to seconds since 1970.
     force_index = ""  # Follows a table's name. {} stands for the index.
     most_parameters = 65_535
     has_small_payload = "LENGTH(payload) <= 8192"
@@ -49,7 +49,7 @@ class Dialect:
         return float(self.execute(f"SELECT {self.epoch_seconds.format(self.now)}")[0][0])
 
     def distinct(self, table: str, column: str) -> list[Any]:
-        """An indexed column's values, by leaping from each to the next."""
+        """An indexed column's distinct values, found with a skip scan."""
         first = f"SELECT {column} FROM {table} {{}} ORDER BY {column} LIMIT 1"
         rows = self.execute(
             f"WITH RECURSIVE seen(value) AS (SELECT ({first.format('')}) UNION ALL "
@@ -61,7 +61,7 @@ class Dialect:
     # Values.
 
     def to_column(self, instant: datetime) -> datetime:
-        """The column holds wall time, which for us is always UTC's."""
+        """The column has no zone, and we always store UTC in it."""
         return instant.astimezone(UTC).replace(tzinfo=None)
 
     def literal(self, instant: datetime) -> str:
@@ -109,12 +109,12 @@ class Dialect:
         return int(self.connection.connection.fileno())
 
     def abandon_statement(self) -> None:
-        """From a signal handler that is about to raise. Leaves the connection usable if it can."""
+        """Cancel the running statement from a signal handler, keeping the connection if we can."""
 
     # Waking idle workers.
 
     def notify(self) -> None:
-        """Tell the listeners, as the transaction commits."""
+        """Wake the listening workers when the current transaction commits."""
 
     def listen(self) -> Iterator[bool]:
         """Yields True for each notification, and False after each quiet second."""

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from django.db.models.lookups import IContains, IEndsWith, IExact, IStartsWith
 from django.db.models.query_utils import RegisterLookupMixin
 
-from ...core.text import escape
+from ...util.text import escape
 from .base import Dialect
 
 F = TypeVar("F", bound=type[RegisterLookupMixin])
@@ -22,7 +22,7 @@ class MySQL(Dialect):
     json_column = "longtext"
     now = "UTC_TIMESTAMP(6)"
     epoch_seconds = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {}) / 1e6"
-    # Left to itself it may sort instead, and a locking read that sorts locks every candidate.
+    # Without a hint MySQL may sort, and a locking read that sorts locks every candidate row.
     force_index = " FORCE INDEX ({})"
 
     @property
@@ -31,7 +31,7 @@ class MySQL(Dialect):
         return str(level).lower() == "read committed"
 
     def distinct(self, table: str, column: str) -> list[Any]:
-        """It leaps by itself."""
+        """MySQL chooses a skip scan by itself."""
         return [value for (value,) in self.execute(f"SELECT DISTINCT {column} FROM {table}")]
 
     def collation(self, *, exact: bool) -> dict[str, str]:
@@ -46,7 +46,7 @@ class MySQL(Dialect):
 
     def limit_connecting(self, seconds: int) -> None:
         super().limit_connecting(seconds)
-        if self.connection.Database.__name__ == "pymysql":  # Its limit leaves out the greeting.
+        if self.connection.Database.__name__ == "pymysql":  # Its timeout omits the handshake.
             self.connection.settings_dict["OPTIONS"].setdefault("read_timeout", 2 * seconds)
 
     def limit_waits(self, lock_wait: int, idle: int) -> None:

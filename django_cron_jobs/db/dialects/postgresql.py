@@ -9,12 +9,12 @@ from zoneinfo import ZoneInfo
 
 from django.db import DatabaseError
 
-from ...core import conf
+from ...util import conf
 from .base import Dialect
 
 CHANNEL = "django_cron_jobs"
 _LOCK_NOT_AVAILABLE, _DEADLOCK, _SERIALIZATION_FAILURE = "55P03", "40P01", "40001"
-# For the session. Behind PgBouncer that reaches other clients, whom it does no harm.
+# This lasts for the session. Behind PgBouncer other clients inherit it, which is harmless.
 _CHECK_FOR_CLIENT = "set_config('client_connection_check_interval', '1s', false)"
 _ACTIVE = 1  # libpq's PQTRANS_ACTIVE.
 
@@ -37,7 +37,7 @@ class PostgreSQL(Dialect):
     now = "clock_timestamp()"
     epoch_seconds = "EXTRACT(EPOCH FROM {})"
     json_encoder = ExactFloatEncoder
-    # Neither function reads a value that is stored apart from its row.
+    # Neither function has to fetch a TOASTed value.
     has_small_payload = "pg_column_size(payload) <= 8192 AND pg_column_compression(payload) IS NULL"
 
     @property
@@ -62,8 +62,8 @@ class PostgreSQL(Dialect):
             self.execute(sql)
 
     def limit_waits(self, lock_wait: int, idle: int) -> None:
-        # For each transaction, because behind PgBouncer a session is not ours alone. Sorting is
-        # off because, until it has analyzed a burst of jobs, the planner sorts them for each claim.
+        # Set for each transaction, because behind PgBouncer other clients share the session.
+        # Sorting is off, or the planner sorts a burst of jobs for each claim until it is analyzed.
         self.connection.cron_jobs_preamble = (
             f"SELECT set_config('lock_timeout', '{lock_wait}s', true), "
             f"set_config('idle_in_transaction_session_timeout', '{idle}s', true), "
@@ -87,15 +87,15 @@ class PostgreSQL(Dialect):
             self._end_statements_with_their_clients()
 
     def _end_statements_with_their_clients(self) -> bool:
-        """Or one that waits for a lock keeps its connection after a cut, or a kill."""
+        """Otherwise a statement that waits for a lock keeps running after its client has died."""
         try:
             self.execute(f"SELECT {_CHECK_FOR_CLIENT}")
-        except DatabaseError:  # A server on Windows cannot.
+        except DatabaseError:  # A server on Windows lacks this setting.
             return False
         return True
 
     def abandon_statement(self) -> None:
-        # Not psycopg2, which waits in C, where no signal handler runs.
+        # psycopg2 has no pgconn. It waits in C, so no signal handler runs during its statements.
         low_level = getattr(self.connection.connection, "pgconn", None)
         if low_level and low_level.transaction_status == _ACTIVE:
             with suppress(self.connection.Database.Error):

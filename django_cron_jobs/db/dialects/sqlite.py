@@ -3,7 +3,7 @@ from typing import Any
 
 from .base import Dialect
 
-_PATIENCE_MS = 60_000  # Waiters are not served in order, so 5 s is soon over among busy slots.
+_BUSY_TIMEOUT_MS = 60_000  # SQLite serves waiters in no order, so busy slots exceed its usual 5 s.
 
 
 class SQLite(Dialect):
@@ -42,19 +42,20 @@ class SQLite(Dialect):
         return "locked" in str(error)
 
     def prepare_for_handlers(self) -> None:
-        """Have transactions wait their turn, as in `begin_writing`, unless the project has chosen.
+        """Make handlers' transactions take the write lock first, unless the project chose a mode.
 
-        Only under WAL would that stop a reader which does not already stop every writer.
+        Not under WAL, where it would make read-only transactions block writers. Without WAL they
+        do so already.
         """
         options = self.connection.settings_dict["OPTIONS"]
         if "transaction_mode" in options:
             return
         driver = self.connection.connection
         with self.connection.wrap_database_errors:
-            [its_own] = driver.execute("PRAGMA busy_timeout").fetchone()
-            driver.execute(f"PRAGMA busy_timeout = {_PATIENCE_MS}")
+            [busy_timeout] = driver.execute("PRAGMA busy_timeout").fetchone()
+            driver.execute(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_MS}")
             is_wal = driver.execute("PRAGMA journal_mode").fetchone() == ("wal",)
-            if is_wal or "timeout" in options or its_own != 5000:
-                driver.execute(f"PRAGMA busy_timeout = {its_own}")
+            if is_wal or "timeout" in options or busy_timeout != 5000:
+                driver.execute(f"PRAGMA busy_timeout = {busy_timeout}")
         if not is_wal:
             self.connection.transaction_mode = "IMMEDIATE"

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import PurePosixPath
 
-from ...core import durations
-from ...core.masking import mask
-from ...core.text import abridged
+from ...util import durations
+from ...util.masking import mask
+from ...util.text import abridged
 from ..plan import CannotMove
 from . import launchers
 from .syntax import Step, steps

@@ -7,10 +7,10 @@ from itertools import takewhile
 
 from django.core.management import get_commands
 
-from ...core import conf
-from ...core.masking import mask
 from ...cron.fields import FIELDS, SPAN, FieldError
 from ...handlers.commands import CommandHandler
+from ...util import conf
+from ...util.masking import mask
 from ..plan import CannotMove, Plan, Registrar
 from . import launchers
 from .commands import Call, follow
@@ -158,7 +158,7 @@ class _Crontab:
 
     def _how_runs_differ(self) -> str:
         text = "A run is now skipped rather than overlap the last, and one missed is made up."
-        timeout = conf.settings().option_defaults["timeout"]
+        timeout = conf.settings().timeout
         if timeout and any("timeout" not in each.arguments for each in self.plan.entries):
             text += f" One with no timeout of its own stops after TIMEOUT, {timeout:g} seconds."
         return text

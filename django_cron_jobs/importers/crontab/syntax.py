@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ...core.text import abridged
+from ...util.text import abridged
 from ..plan import CannotMove
 
 EXPANSION = r"""

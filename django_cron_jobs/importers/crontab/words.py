@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from ...core.text import abridged
+from ...util.text import abridged
 from ..plan import CannotMove
 from .syntax import EXPANSION, PIECE
 

@@ -8,7 +8,8 @@ from django.core.management import BaseCommand, CommandParser, call_command, loa
 from ...cli import grammar
 from ...cli.console import Console, Exit
 from ...db.transactions import autocommitting
-from ...exceptions import InvalidInputError, JobConflict
+from ...engine.conflict import JobConflict
+from ...exceptions import InvalidInputError
 from ...models import Job
 
 

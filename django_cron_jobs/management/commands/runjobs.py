@@ -5,9 +5,9 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from ...core import logs, values
-from ...core.text import tidy
 from ...exceptions import InvalidInputError
+from ...util import logs, values
+from ...util.text import tidy
 
 DEFAULT_CONCURRENCY = 4
 

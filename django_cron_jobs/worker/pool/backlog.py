@@ -1,9 +1,9 @@
 import math
 from bisect import insort
 from collections.abc import Callable, Iterable
+from datetime import datetime
 
-from ...core.runs import Claim
-from ...models.transitions.claimable import place_in_order
+from ...handlers.attempts import Claim
 
 
 class Backlog(list[tuple[Claim, float]]):
@@ -16,7 +16,7 @@ class Backlog(list[tuple[Claim, float]]):
 
     def add(self, claims: Iterable[Claim], start_by: float) -> None:
         for claim in claims:
-            insort(self, (claim, start_by), key=lambda entry: place_in_order(entry[0]))
+            insort(self, (claim, start_by), key=_place_in_order)
             self.deadline = min(self.deadline, start_by)
 
     @property
@@ -34,3 +34,8 @@ class Backlog(list[tuple[Claim, float]]):
         self[:] = [entry for entry in self if not is_chosen(*entry)]
         self.deadline = min((start_by for _, start_by in self), default=math.inf)
         return removed
+
+
+def _place_in_order(entry: tuple[Claim, float]) -> tuple[int, datetime, int]:
+    claim = entry[0]
+    return -claim.options.priority, claim.run_at, claim.job_id

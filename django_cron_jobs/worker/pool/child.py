@@ -20,16 +20,16 @@ from typing import NamedTuple, NoReturn
 from django.core.cache import caches
 from django.db import connections
 
-from ...core import clock, conf, logs
-from ...core.meters import Meter
-from ...core.runs import Claim, Report
 from ...db.dialects import dialect_of
 from ...exceptions import JobStopped
 from ...handlers import execution
+from ...handlers.attempts import Report
+from ...handlers.context import JobContext
+from ...util import clock, conf, logs
 from . import lifeline, stacks
-from .baseline import Baseline
 from .channel import Channel, Ended, Ready
 from .event_loop import EventLoop
+from .process_reset import ProcessReset
 from .progress_relay import ProgressRelay
 from .streams import Streams, to_console
 
@@ -80,6 +80,8 @@ class Child:
         self._ends, self._channel = ends, Channel(ends.channel)
         self._relay = ProgressRelay(self._channel)
         self._loop, self._until_exit = EventLoop(), ExitStack()
+        self._job: JobContext | None = None
+        self._stop_reason = ""  # Kept here too, since a stop can come before its job is read.
         lifeline.watch(ends.lifeline_read)
         for descriptor in ends.channel, ends.reasons, ends.stacks, ends.console, ends.lifeline_read:
             os.set_inheritable(descriptor, False)
@@ -95,32 +97,34 @@ class Child:
         signal.signal(STOP_JOB, self._on_stop)
         faulthandler.register(STOP_JOB, self._ends.stacks, chain=True)
         faulthandler.enable(self._ends.stacks)
-        execution.wait_for = self._loop.run
         self._streams.note_first_threads()
         warm_up()
         gc.freeze()  # Or each full collection pauses a job to walk all of Django.
         atexit.register(_flush_open_files)
         self._until_exit.enter_context(logs.job_console())  # What runs at exit may log too.
         with suppress(EOFError):
-            self._serve(Baseline())
+            self._serve(ProcessReset())
 
-    def _serve(self, baseline: Baseline) -> None:
+    def _serve(self, reset: ProcessReset) -> None:
         settings, memory_at_start = conf.settings(), _peak_memory_mb()
         self._send(Ready())
         for jobs_done in range(1, settings.recycle_after_jobs + 1):
             while not (assignments := self._channel.read()):
                 pass
             [(claim, clock.offset)] = assignments
-            self._streams.begin(claim.run)
-            report = baseline.run(partial(_execute, claim, self._relay.begin()))
-            self._relay.end()
-            if not execution.stop.has_landed:
+            job = self._job = JobContext(claim, self._loop.run)
+            if self._stop_reason:
+                job.stop_reason = self._stop_reason
+            self._streams.begin(job)
+            with self._relay.relaying(job):
+                report = reset.run(partial(_execute, job))
+            if not job.was_stopped:
                 self._channel.add(Ended(report.ending()))
-            is_last = claim.options.fresh_process or execution.stop.reason
-            if is_last or self._loop.was_used or baseline.may_be_slow_to_restore:
+            is_last = claim.options.fresh_process or self._stop_reason
+            if is_last or self._loop.was_used or reset.may_be_slow_to_restore:
                 self._channel.flush()  # Now nothing that follows can make the job run again.
             changed = "" if self._loop.cancel_leftovers() else "the event loop"
-            changed = baseline.restore() or changed
+            changed = reset.restore() or changed
             if is_last:
                 return
             has_grown = _peak_memory_mb() - memory_at_start > settings.recycle_after_mb
@@ -133,10 +137,13 @@ class Child:
 
     def _on_stop(self, signum: int, frame: FrameType | None) -> None:
         with suppress(BlockingIOError):  # Somebody else has sent this signal.
-            execution.stop.reason = os.read(self._ends.reasons, 100).decode()
-        if execution.stop.has_landed or not (execution.stop.reason and execution.stop.can_land):
+            self._stop_reason = os.read(self._ends.reasons, 100).decode()
+        if not ((job := self._job) and self._stop_reason):
             return
-        execution.stop.has_landed = True
+        job.stop_reason = self._stop_reason
+        if job.was_stopped or not job.is_in_handler:
+            return
+        job.was_stopped = True
         if awaitable := self._loop.awaitable:
             with suppress(BlockingIOError):
                 os.write(self._ends.stacks, stacks.of_awaitable(awaitable))
@@ -145,7 +152,7 @@ class Child:
         if not self._loop.cancel_handler() or "thread_handler" in callers:
             for connection in connections.all(initialized_only=True):
                 dialect_of(connection).abandon_statement()
-            raise JobStopped(execution.stop.reason)
+            raise JobStopped(job.stop_reason)
 
     def _become_ordinary(self) -> None:
         """In a process that a handler has forked, for instance for a pool."""
@@ -166,11 +173,11 @@ def _release_stop_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
 
 
-def _execute(claim: Claim, meter: Meter) -> Report:
-    report, error = execution.execute(claim, meter)
-    if error and not execution.stop.has_landed:
+def _execute(job: JobContext) -> Report:
+    report, error = execution.execute(job)
+    if error and not job.was_stopped:
         with to_console(), suppress(Exception):  # The report already has the traceback.
-            execution.log_exception(claim, error)
+            execution.log_exception(job.claim, error)
     return report
 
 

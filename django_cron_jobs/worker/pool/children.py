@@ -7,15 +7,15 @@ from contextlib import suppress
 from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE, BaseSelector
 
-from ...core import logs
-from ...core.runs import Claim, Report
+from ...handlers.attempts import Claim, Report
+from ...util import logs
 from .forking import Template
 from .slot import Slot
 from .start_method import Launcher
 
 logger = logs.get_logger("worker")
 
-_LONGEST_IDLE = 20
+LONGEST_IDLE = 20
 _TIDY_INTERVAL = 0.5
 _EXIT_POLL_INTERVAL = 0.002
 _TRIES_TO_START = 3
@@ -35,7 +35,7 @@ class Children:
         wake: Callable[[], None],
     ) -> None:
         self.slots: list[Slot] = []
-        self.trouble = ""  # Why no child can be started any more, if none can.
+        self.fatal_error = ""  # Why no child can be started any more, if none can.
         self._size, self._launcher, self._selector = size, launcher, selector
         self._echo, self._report, self._wake = echo, report, wake
         self._dying: set[Slot] = set()
@@ -157,7 +157,7 @@ class Children:
         idle = self.idle()
         stays_ready = next((slot for slot in idle if not slot.is_tainted), None)
         for slot in idle:
-            longest = _TIDY_INTERVAL if slot.is_tainted else _LONGEST_IDLE
+            longest = _TIDY_INTERVAL if slot.is_tainted else LONGEST_IDLE
             if slot is not stays_ready and now - slot.idle_since > longest:
                 slot.dismiss()
 
@@ -186,6 +186,6 @@ class Children:
         if self.failed_starts >= _TRIES_TO_START and not self.slots:
             self._give_up("No child process can start. Their output is above.")
 
-    def _give_up(self, trouble: str) -> None:
-        self.trouble = self.trouble or trouble
+    def _give_up(self, fatal_error: str) -> None:
+        self.fatal_error = self.fatal_error or fatal_error
         self._wake()

@@ -14,16 +14,16 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from ...core import clock
-from ...core.runs import Claim, News, Report
-from ...core.states import Outcome
+from ...handlers.attempts import Claim, ClaimKey, LiveOutput, Report
+from ...states import Outcome
+from ...util import clock
 from .backlog import Backlog
 from .children import Children
 from .slot import Slot, Stop
 from .start_method import Launcher
 
 # A job that has found no slot by then goes back, so that another worker can take it.
-_LONGEST_WAIT_FOR_A_SLOT = 0.5
+LONGEST_WAIT_FOR_A_SLOT = 0.5
 _QUICK_JOB = timedelta(seconds=0.5)
 _SHUTDOWN = Stop("shutdown", Outcome.INTERRUPTED, "Interrupted", "its worker was shutting down")
 
@@ -77,13 +77,13 @@ class Dispatcher:
         return len(self._reports)
 
     @property
-    def running(self) -> dict[tuple[int, str], datetime]:
+    def running(self) -> dict[ClaimKey, datetime]:
         starts = [(slot.claim, slot.started_at) for slot in list(self._children.slots)]
         return {claim.key: at for claim, at in starts if claim and at}
 
     @property
-    def trouble(self) -> str:
-        return self._children.trouble
+    def fatal_error(self) -> str:
+        return self._children.fatal_error
 
     @property
     def cannot_start_children(self) -> bool:
@@ -99,7 +99,7 @@ class Dispatcher:
         self._lease_ends_at = lease_ends_at
         if claims:
             self._submitted += len(claims)
-            start_by = min(time.monotonic() + _LONGEST_WAIT_FOR_A_SLOT, lease_ends_at)
+            start_by = min(time.monotonic() + LONGEST_WAIT_FOR_A_SLOT, lease_ends_at)
             self._order(self._backlog.add, claims, start_by)
 
     def expect(self, jobs: int) -> None:
@@ -107,21 +107,21 @@ class Dispatcher:
         if jobs:
             self._order(self._children.want, jobs)
 
-    def take_news(self) -> dict[tuple[int, str], News]:
+    def take_live_output(self) -> dict[ClaimKey, LiveOutput]:
         """Of the jobs that have run for a while. A torn reading is mended by the next."""
         since = clock.now() - _QUICK_JOB
         busy = [(slot, slot.claim, slot.started_at) for slot in list(self._children.slots)]
-        news = [
-            (slot, claim, slot.news())
+        latest = [
+            (slot, claim, slot.live_output())
             for slot, claim, at in busy
-            if claim and at and at < since and slot.has_news
+            if claim and at and at < since and slot.has_new_output
         ]
-        return {claim.key: each for slot, claim, each in news if slot.claim is claim}
+        return {claim.key: each for slot, claim, each in latest if slot.claim is claim}
 
     def collect(self) -> list[Report]:
         return [self._reports.popleft() for _ in range(len(self._reports))]
 
-    def cancel(self, keys: Collection[tuple[int, str]], why: str) -> None:
+    def cancel(self, keys: Collection[ClaimKey], why: str) -> None:
         self._order(self._cancel, keys, why)
 
     def recall(self, is_chosen: Callable[[Claim], bool]) -> None:
@@ -158,7 +158,7 @@ class Dispatcher:
         for queue in self._backlog, self._awaiting_new_children:
             self._hand_back(queue.remove_if(lambda claim, _: is_chosen(claim)))
 
-    def _cancel(self, keys: Collection[tuple[int, str]], why: str) -> None:
+    def _cancel(self, keys: Collection[ClaimKey], why: str) -> None:
         self._recall(lambda claim: claim.key in keys)
         for slot in self._children.slots:
             if slot.claim and slot.claim.key in keys:
@@ -228,4 +228,4 @@ class Dispatcher:
 
     @property
     def _is_stopping(self) -> bool:
-        return self._stop_at < math.inf or bool(self._children.trouble)
+        return self._stop_at < math.inf or bool(self._children.fatal_error)

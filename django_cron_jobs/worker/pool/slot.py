@@ -10,17 +10,17 @@ from contextlib import ExitStack, suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from ...core import clock, conf
-from ...core.output import Output
-from ...core.runs import Claim, Failure, News, Report
-from ...core.states import Outcome
+from ...handlers.attempts import Claim, Failure, LiveOutput, Report
+from ...handlers.output import Output
+from ...states import Outcome
+from ...util import clock, conf
 from . import stacks
 from .channel import Channel, Ended, Progressed, Ready
 from .child import STOP_JOB, Descriptors
 from .start_method import Launcher
 
 SECONDS_TO_EXIT = 2.5
-_LEAST_PATIENCE = 10
+_LEAST_SECONDS_TO_RESPOND = 10
 _READ_SIZE = 65_536
 _LONGEST_HELD_LINE = 8192
 
@@ -39,9 +39,9 @@ class Slot:
         self.started_at: datetime | None = None
         # These are on the monotonic clock.
         self.idle_since = self.bury_by = self._times_out_at = math.inf
-        self.deadline = time.monotonic() + _patience() * slowness
+        self.deadline = time.monotonic() + seconds_to_respond() * slowness
         self.changed = ""
-        self.has_news = False  # It has printed or progressed since `news` was last called.
+        self.has_new_output = False  # It has printed or progressed since the last `live_output`.
         self._progress: dict[str, Any] | None = None
         self._first_to_raise = math.inf  # The lowest attempt number that has raised here.
         self._ended: Report | None = None
@@ -88,12 +88,12 @@ class Slot:
         self.channel.flush()
         self.claim = claim._replace(payload_json="")  # It may be large, and the job long.
         self.started_at, self._output = clock.now(), Output()
-        self._progress, self.has_news = None, False
+        self._progress, self.has_new_output = None, False
         self.is_used = True
         self._times_out_at = time.monotonic() + (claim.options.timeout or math.inf)
         self.deadline = self._times_out_at
         if self.channel.unsent:
-            self.deadline = min(self.deadline, time.monotonic() + _patience())
+            self.deadline = min(self.deadline, time.monotonic() + seconds_to_respond())
 
     def send_more(self) -> None:
         with suppress(OSError):  # It has died, as `receive` is about to find.
@@ -105,11 +105,11 @@ class Slot:
         """Read what the child says. Raises EOFError or OSError if it has gone."""
         for message in self.channel.read():
             if isinstance(message, Progressed):
-                self._progress, self.has_news = message.progress, True
+                self._progress, self.has_new_output = message.progress, True
             elif isinstance(message, Ended) and self.claim:
                 self._ended = Report(self.claim, *message.ending)
                 if not (self.claim.options.fresh_process or self.is_leaving):
-                    self.deadline = time.monotonic() + _patience()
+                    self.deadline = time.monotonic() + seconds_to_respond()
             elif not self.is_leaving:
                 return self._on_ready(message)
         return None
@@ -130,7 +130,7 @@ class Slot:
         except BlockingIOError:
             return True
         self._output.write(data)
-        self.has_news |= bool(data)
+        self.has_new_output |= bool(data)
         # Whole lines only, so that jobs running side by side do not garble each other's.
         lines, newline, self._unfinished_line = (self._unfinished_line + data).rpartition(b"\n")
         if newline:
@@ -139,9 +139,9 @@ class Slot:
             self._end_line()
         return bool(data)
 
-    def news(self) -> News:
-        self.has_news = False
-        return News(self._output.text(), self._progress)
+    def live_output(self) -> LiveOutput:
+        self.has_new_output = False
+        return LiveOutput(self._output.text(), self._progress)
 
     def _end_line(self) -> None:
         if self._unfinished_line:
@@ -179,9 +179,11 @@ class Slot:
         """The child and all that it has started."""
         self.is_leaving, self.deadline = True, math.inf
         self.bury_by = min(self.bury_by, time.monotonic() + SECONDS_TO_EXIT)
-        if self.process.pid:
-            with suppress(ProcessLookupError, PermissionError):  # macOS says EPERM of a zombie.
-                os.killpg(self.process.pid, signal.SIGKILL)
+        # A child that hangs in one of the project's fork hooks has no group of its own yet.
+        for kill in os.killpg, os.kill:
+            with suppress(ProcessLookupError, PermissionError):  # macOS gives EPERM for a zombie.
+                if self.process.pid:
+                    kill(self.process.pid, signal.SIGKILL)
 
     @property
     def is_gone(self) -> bool:
@@ -219,9 +221,9 @@ class Slot:
         return report
 
 
-def _patience() -> float:
+def seconds_to_respond() -> float:
     """How long a child may take over what is not its job: loading, reading, clearing up."""
-    return max(_LEAST_PATIENCE, conf.settings().worker_timeout)
+    return max(_LEAST_SECONDS_TO_RESPOND, conf.settings().worker_timeout)
 
 
 def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:

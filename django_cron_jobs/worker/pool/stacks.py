@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from ...core.text import to_ascii
 from ...handlers.execution import OWN_FOLDER
+from ...util.text import to_ascii
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _HEADING = re.compile(r"^(\w.*?)(?: 0x\w+.*)? \(most recent call first\):$", re.MULTILINE)

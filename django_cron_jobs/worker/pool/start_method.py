@@ -13,8 +13,8 @@ from contextlib import suppress
 from django.core.management import CommandError
 from django.db import connections
 
-from ...core import conf
 from ...db.dialects import dialect_of
+from ...util import conf
 from .forking import Template
 from .spawning import Spawner
 

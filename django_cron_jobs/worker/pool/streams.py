@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ...core.runs import Run, current_run
+from ...handlers.context import JobContext, current
 
 _to_console = ContextVar("django_cron_jobs.to_console", default=False)
 
@@ -17,7 +17,7 @@ _to_console = ContextVar("django_cron_jobs.to_console", default=False)
 class Streams:
     def __init__(self, output: int, console: int) -> None:
         self.console = console  # The worker's own, for what is no job's output.
-        self._run: Run | None = None
+        self._job: JobContext | None = None
         self._first_threads: set[threading.Thread] = set()
         self._strays: set[threading.Thread] = set()
         with open(os.devnull) as nothing:
@@ -33,8 +33,8 @@ class Streams:
         """Those that the project started as it loaded, such as a QueueListener, serve every job."""
         self._first_threads = set(threading.enumerate())
 
-    def begin(self, run: Run) -> None:
-        self._run, self._strays = run, set(threading.enumerate()) - self._first_threads
+    def begin(self, job: JobContext) -> None:
+        self._job, self._strays = job, set(threading.enumerate()) - self._first_threads
         if self._strays:
             # An executor's idle thread will next work for this job, if for any.
             frames = sys._current_frames().items()
@@ -43,7 +43,7 @@ class Streams:
 
     def is_for_the_console(self) -> bool:
         is_stray = self._strays and threading.current_thread() in self._strays
-        return _to_console.get() or (bool(is_stray) and current_run.get() != self._run)
+        return _to_console.get() or (bool(is_stray) and current.get() is not self._job)
 
 
 @contextmanager

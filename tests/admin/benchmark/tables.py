@@ -2,8 +2,8 @@
 
 from django.db import connection
 
-from django_cron_jobs.core import clock
 from django_cron_jobs.models import Job, JobSchedule, ScheduleStats
+from django_cron_jobs.util import clock
 
 SCHEDULES = 10_000
 BUSY_SCHEDULE = 1

@@ -4,11 +4,11 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from django.core.management import call_command
+from django_cron_jobs.models.transitions.claimable import Claimable
+from django_cron_jobs.models.transitions.limiting import Outlook
 
 from django_cron_jobs import queues
 from django_cron_jobs.models import Job, JobAttempt, JobSchedule, ScheduleStats, Worker
-from django_cron_jobs.models.transitions.claimable import Claimable
-from django_cron_jobs.models.transitions.limiting import Outlook
 
 from . import tables
 from .adapters import cron_jobs

@@ -5,7 +5,7 @@ from celery import Celery
 
 from django_cron_jobs import Limit, job
 from django_cron_jobs.celery import register_task
-from django_cron_jobs.core import registry
+from django_cron_jobs.handlers import registry
 from django_cron_jobs.testing import drain
 from tests.release import promised
 from tests.release.test_public_surface import find, spelled

@@ -1,18 +1,19 @@
 """The first child never finishes loading."""
 
+import os
 import time
 
-from django_cron_jobs.worker.pool import child
 from tests.sandbox import ledger
 
-serve = child.Child.serve
 
-
-def hang_or_serve(self):
+def hang_if_first():
     if not ledger.read("hanging"):
         ledger.write("hanging")
         time.sleep(600)
-    serve(self)
 
 
-child.Child.serve = hang_or_serve
+if os.environ.setdefault("SUPERVISOR", str(os.getpid())) != str(os.getpid()):
+    hang_if_first()  # Spawned.
+os.register_at_fork(
+    after_in_child=lambda: os.getppid() != int(os.environ["SUPERVISOR"]) and hang_if_first()
+)

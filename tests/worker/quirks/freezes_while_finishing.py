@@ -3,15 +3,12 @@
 import os
 import signal
 
-from django_cron_jobs.models.counters import ScheduleStatsQuerySet
-
-add = ScheduleStatsQuerySet.add
+from django_cron_jobs.engine import hooks
 
 
-def add_and_freeze(self, verdicts):
-    add(self, verdicts)
-    ScheduleStatsQuerySet.add = add
+def freeze(verdicts):
+    hooks.before_finish_commits.remove(freeze)
     os.kill(os.getpid(), signal.SIGSTOP)
 
 
-ScheduleStatsQuerySet.add = add_and_freeze
+hooks.before_finish_commits.append(freeze)

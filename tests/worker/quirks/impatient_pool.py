@@ -2,5 +2,5 @@
 
 from django_cron_jobs.worker.pool import children, slot
 
-children._LONGEST_IDLE = 1
-slot._patience = lambda: 5
+children.LONGEST_IDLE = 1
+slot.seconds_to_respond = lambda: 5

@@ -5,5 +5,5 @@ from datetime import timedelta
 from django_cron_jobs.worker import prefetch
 from django_cron_jobs.worker.pool import dispatcher
 
-prefetch._QUICK = dispatcher._LONGEST_WAIT_FOR_A_SLOT = 600
-prefetch._HORIZON = timedelta(minutes=10)
+prefetch.QUICK_SECONDS = dispatcher.LONGEST_WAIT_FOR_A_SLOT = 600
+prefetch.HORIZON = timedelta(minutes=10)

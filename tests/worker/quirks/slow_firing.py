@@ -4,16 +4,13 @@ import time
 
 from django.db import IntegrityError
 
-from django_cron_jobs.models.transitions.firing import Firing
-
-fire = Firing._fire
+from django_cron_jobs.engine import hooks
 
 
-def slowly(self, firings, now):
+def refuse_or_delay(firings):
     if len(firings) > 1:
         raise IntegrityError
     time.sleep(0.1)
-    return fire(self, firings, now)
 
 
-Firing._fire = slowly
+hooks.before_swap.append(refuse_or_delay)

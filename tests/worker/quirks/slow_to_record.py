@@ -2,14 +2,6 @@
 
 import time
 
-from django_cron_jobs.models.job import JobQuerySet
+from django_cron_jobs.engine import hooks
 
-finish = JobQuerySet._finish_batch
-
-
-def finish_slowly(self, reports):
-    time.sleep(0.25)
-    return finish(self, reports)
-
-
-JobQuerySet._finish_batch = finish_slowly
+hooks.before_finish.append(lambda reports: time.sleep(0.25))

@@ -4,19 +4,15 @@ import signal
 
 import psutil
 
-from django_cron_jobs.core import conf
-from django_cron_jobs.models.transitions.claiming import Claiming
+from django_cron_jobs.engine import hooks
+from django_cron_jobs.util import conf
 from tests.fleet import wait_until
 
-claim = Claiming.claim
 
-
-def claim_slowly(*arguments, **options):
-    claims = claim(*arguments, **options)
+def stop_and_wait(claims):
     has_template = conf.settings().start_method != "spawn"
     signal.raise_signal(signal.SIGTERM)
     wait_until(lambda: len(psutil.Process().children(recursive=True)) <= has_template)
-    return claims
 
 
-Claiming.claim = claim_slowly
+hooks.after_claim.append(stop_and_wait)

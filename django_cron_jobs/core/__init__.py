@@ -1,1 +1,0 @@
-"""Rules and plain data. Nothing here touches a model."""

@@ -1,0 +1,93 @@
+"""When a schedule fires: at each time of its timetable, and later by its jitter."""
+
+import hashlib
+from datetime import date, datetime, timedelta
+from functools import lru_cache
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from ..exceptions import InvalidInputError, InvalidScheduleError
+from ..util import clock, durations, values
+from . import Timetable, instants
+from .timetable import TICK
+
+_GAPS_CHECKED = 100
+
+
+class Timing(NamedTuple):
+    """The columns that decide when a schedule fires. They may hold invalid values."""
+
+    name: str
+    cron: str
+    timezone: str
+    starts_at: datetime | None
+    ends_at: datetime | None
+    jitter: float | None
+
+    @classmethod
+    def of(cls, schedule: object) -> "Timing":
+        return cls._make(_columns(schedule))
+
+    @property
+    def timetable(self) -> Timetable:
+        return Timetable.parse(self.cron, self.timezone, self.starts_at, self.ends_at)
+
+    @property
+    def offset(self) -> timedelta:
+        """This schedule's fixed share of its jitter. Stored times rely on the exact formula."""
+        if not (self.jitter and values.is_seconds(self.jitter)):
+            return timedelta(0)
+        share = int.from_bytes(hashlib.sha256(self.name.encode()).digest()[:8])
+        return timedelta(milliseconds=share * int(self.jitter * 1000) >> 64)
+
+    def run_at(self, due: datetime | None) -> datetime | None:
+        return due and due + self.offset
+
+    def due_for(self, run_at: datetime | None) -> datetime | None:
+        """The due time that a stored `next_run_at` stands for: the reverse of `run_at`."""
+        if not (run_at and (self.jitter or self.starts_at or self.ends_at)):
+            return run_at
+        try:
+            # Not a subtraction, because SQL may have changed the jitter or the window since.
+            return self.timetable.next_after(run_at - self.offset - TICK)
+        except InvalidScheduleError:
+            return run_at
+
+    def check_jitter(self) -> None:
+        """Refuse a jitter longer than the gap between runs. Gaps vary, so check only on writes."""
+        if self.jitter and (first := self.timetable.next_after(clock.now())):
+            gap = _shortest_gap(self.timetable, first)
+            if gap and self.jitter > gap:
+                raise InvalidScheduleError(
+                    "jitter",
+                    f"{durations.spell(self.jitter)} is more than the {durations.spell(gap)} "
+                    f"between two times of {self.cron!r}.",
+                )
+
+
+_columns = attrgetter(*Timing._fields)
+
+
+@lru_cache(maxsize=256)
+def _shortest_gap(timetable: Timetable, first: datetime) -> float | None:
+    times = [first, *timetable.upcoming(first, _GAPS_CHECKED)]
+    return min(
+        ((later - earlier).total_seconds() for earlier, later in pairwise(times)), default=None
+    )
+
+
+def as_cron(cron: Any, every: object, at: object) -> Any:
+    """The expression for whichever of `upsert`'s three arguments was given."""
+    given = [name for name, value in locals().items() if value is not None]
+    if len(given) != 1:
+        found = f", not {' and '.join(given)}" if given else ""
+        raise InvalidInputError("cron", f"give exactly one of cron, every and at{found}.")
+    if every is not None:
+        length = every if isinstance(every, str) else values.seconds("every", every)
+        return f"@every {length}" if isinstance(length, str) else f"@every {length:f}s"
+    if isinstance(at, datetime):
+        return f"@at {instants.write(at)}"
+    if at is not None and not isinstance(at, str | date):
+        raise InvalidInputError("at", f"{at!r} is not a datetime.")
+    return cron if at is None else f"@at {at}"

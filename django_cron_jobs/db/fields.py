@@ -1,0 +1,114 @@
+"""Fields and an index that behave alike on every database, whatever its collation or USE_TZ."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.utils import timezone
+
+from .dialects import dialect_of
+from .dialects.mysql import fold_case_in_lookups
+
+if TYPE_CHECKING:  # Without these parameters, the stubs would not let a subclass be nullable.
+    _CharField = models.CharField[Any, Any]
+    _TextField = models.TextField[Any, Any]
+    _DateTimeField = models.DateTimeField[Any, Any]
+else:
+    _CharField, _TextField = models.CharField, models.TextField
+    _DateTimeField = models.DateTimeField
+
+
+class UTCDateTimeField(_DateTimeField):
+    """Aware and in UTC, also with USE_TZ=False."""
+
+    def get_prep_value(self, value: Any) -> datetime | None:
+        instant: datetime | None = self.to_python(value)
+        if instant is not None and instant.tzinfo is None:
+            return timezone.make_aware(instant, timezone.get_default_timezone())
+        return instant
+
+    def get_db_prep_value(
+        self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False
+    ) -> Any:
+        instant = value if prepared else self.get_prep_value(value)
+        if not isinstance(instant, datetime):
+            return instant
+        return connection.ops.adapt_datetimefield_value(dialect_of(connection).to_column(instant))
+
+    def from_db_value(self, value: Any, expression: Any, connection: BaseDatabaseWrapper) -> Any:
+        if value is None or getattr(value, "tzinfo", None) not in (None, connection.timezone):
+            return value  # Trunc() has given it the zone that the caller asked for.
+        return dialect_of(connection).from_column(value)
+
+    def value_from_object(self, obj: models.Model) -> Any:
+        # Text, because `dumpdata` would cut a datetime to milliseconds.
+        instant = self.get_prep_value(super().value_from_object(obj))
+        return instant and instant.isoformat()
+
+    def value_to_string(self, obj: models.Model) -> str:
+        return self.value_from_object(obj) or ""
+
+
+@fold_case_in_lookups
+class NameField(_CharField):
+    """A name that is compared exactly, even where the default collation ignores case."""
+
+    def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:
+        return super().db_parameters(connection) | dialect_of(connection).collation(exact=True)
+
+
+class ProseField(_TextField):
+    """Free text, such as an error. An emoji in it must never make a write fail."""
+
+    def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:
+        return super().db_parameters(connection) | dialect_of(connection).collation(exact=False)
+
+    def get_db_prep_value(
+        self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False
+    ) -> Any:
+        text = super().get_db_prep_value(value, connection, prepared)
+        return dialect_of(connection).storable(text) if isinstance(text, str) else text
+
+
+@fold_case_in_lookups
+class KeyField(ProseField):
+    """Any text, compared exactly."""
+
+    def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:
+        return super().db_parameters(connection) | dialect_of(connection).collation(exact=True)
+
+
+class ExactJSONField(models.JSONField):
+    """JSON that is read back exactly as written. Compare whole values in Python, not in SQL."""
+
+    def db_type(self, connection: BaseDatabaseWrapper) -> str | None:
+        return dialect_of(connection).json_column or super().db_type(connection)
+
+    def from_db_value(self, value: Any, expression: Any, connection: BaseDatabaseWrapper) -> Any:
+        try:
+            return super().from_db_value(value, expression, connection)
+        except (ValueError, RecursionError):
+            return value  # SQL can store JSON that Python cannot parse. Fail that row alone.
+
+    def get_db_prep_value(
+        self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False
+    ) -> Any:
+        if encoder := dialect_of(connection).json_encoder:
+            return connection.ops.adapt_json_value(value, encoder)
+        return super().get_db_prep_value(value, connection, prepared)
+
+
+class SparseIndex(models.Index):
+    """Leaves out the rows whose last column is empty, where the database can.
+
+    Given a `condition`, Django would create no index at all on MySQL.
+    """
+
+    def create_sql(self, model: Any, schema_editor: Any, *args: Any, **kwargs: Any) -> Any:
+        is_filled = models.Q((f"{self.fields[-1]}__isnull", False))
+        can_leave_out = schema_editor.connection.features.supports_partial_indexes
+        index = models.Index(
+            fields=self.fields, name=self.name, condition=is_filled if can_leave_out else None
+        )
+        return index.create_sql(model, schema_editor, *args, **kwargs)

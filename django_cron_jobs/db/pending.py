@@ -1,0 +1,195 @@
+"""The SQL with which a claim reads pending jobs.
+
+Every statement follows an index in claim order, so none sorts or scans a backlog. They are written
+by hand because the ORM cannot force an index, and takes longer to build them than they take to run.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from itertools import chain
+from typing import Any, NamedTuple, Self
+
+from django.db.models import QuerySet
+
+from ..util import clock
+from . import bulk
+from .bulk import Row
+from .dialects import Dialect, dialect_of
+
+ORDER = ("-priority", "run_at", "id")
+ORDER_COLUMNS = ("id", "priority", "run_at")
+INDEX = "cron_jobs_job_order"
+INDEX_BY_QUEUE = "cron_jobs_job_claim"
+INDEX_BY_PARTITION = "cron_jobs_job_lane"
+EVERY_QUEUE = ""  # The queue of a pause that covers them all.
+
+# These aliases keep a payload as JSON text. Parsing can take much memory, so the child does it.
+PAYLOAD_COLUMNS = {"payload_json": "payload", "types_json": "payload_types"}
+
+_ORDER_SQL = "priority DESC, run_at, id"
+_PENDING = "FROM django_cron_jobs_job{} WHERE status = 'pending'"
+_QUERIES_PER_STATEMENT = 200  # SQLite may allow only 500 terms in a UNION, and 999 parameters.
+_PARTITIONS_PAGE = 40
+
+
+class Partition(NamedTuple):
+    """The pending jobs of one name in one queue, except those that a limit has blocked."""
+
+    queue: str
+    name: str
+
+
+class BlockedPartition(NamedTuple):
+    """The jobs of one name in one queue that are blocked on one bucket of a limit."""
+
+    queue: str
+    name: str
+    bucket: int
+
+
+# Which pending jobs to read: () for all, (queue,) for one queue, or one of the two above.
+Scope = tuple[Any, ...]
+Query = tuple[str, list[Any]]
+
+
+def place_in_order(job: Row) -> tuple[int, datetime, int]:
+    """ORDER, as a sort key."""
+    return -job["priority"], job["run_at"], job["id"]
+
+
+def front_query(
+    dialect: Dialect,
+    scope: Scope,
+    columns: Sequence[str],
+    limit: int,
+    *,
+    lock: bool = False,
+    due_by: datetime | None = None,
+    ids: Collection[int] = (),
+    below_priority: int | None = None,
+) -> Query:
+    """The query for the first `limit` jobs of one scope, in claim order."""
+    # A range is used in place of = because it keeps the column in ORDER BY. That stops the planner
+    # from choosing another index.
+    match scope:
+        case ():
+            index, within, order, values = INDEX, "", "", []
+        case (queue,):
+            index, within = INDEX_BY_QUEUE, " AND queue >= %s AND queue <= %s"
+            order, values = "queue, ", [queue, queue]
+        case (queue, name, *blocked):
+            bucket = f">= {blocked[0]:d} AND bucket <= {blocked[0]:d}" if blocked else "IS NULL"
+            index, within = INDEX_BY_PARTITION, f" AND queue = %s AND name = %s AND bucket {bucket}"
+            order, values = "bucket, " * dialect.orders_by_fixed_columns, [queue, name]
+    hint = "" if ids else dialect.force_index.format(index)
+    sql = f"SELECT {', '.join(columns)} {_PENDING.format(hint)}{within}"
+    if due_by:
+        sql += f" AND run_at <= {dialect.literal(due_by)}"
+    if ids:
+        sql += f" AND id IN ({bulk.id_list(ids)})"
+    if below_priority is not None:
+        sql += f" AND priority < {below_priority:d}"
+    return f"{sql} ORDER BY {order}{_ORDER_SQL} LIMIT {limit:d}{dialect.skip_locked * lock}", values
+
+
+def front(
+    jobs: QuerySet[Any], scopes: Sequence[Scope], columns: Sequence[str], limit: int, **options: Any
+) -> list[Row]:
+    """The first `limit` jobs of these scopes together. It takes the options of `front_query`."""
+    dialect = dialect_of(jobs.db)
+    queries = [front_query(dialect, scope, columns, limit, **options) for scope in scopes]
+    return select_all(jobs, queries, first=limit)
+
+
+def select_all(
+    table: QuerySet[Any], queries: Sequence[Query], first: int | None = None
+) -> list[Row]:
+    """The rows of all these queries, or only the `first` of them in claim order."""
+    rows = []
+    for start in range(0, len(queries), _QUERIES_PER_STATEMENT):
+        rows += bulk.select(table, *_union(queries[start : start + _QUERIES_PER_STATEMENT], first))
+    needs_merging = first and len(queries) > _QUERIES_PER_STATEMENT
+    return sorted(rows, key=place_in_order)[:first] if needs_merging else rows
+
+
+def _union(queries: Sequence[Query], first: int | None) -> Query:
+    if len(queries) == 1:
+        return queries[0]
+    parts = (f"SELECT * FROM ({sql}) AS part{number}" for number, (sql, _) in enumerate(queries))
+    ending = f" ORDER BY {_ORDER_SQL} LIMIT {first:d}" if first else ""
+    return " UNION ALL ".join(parts) + ending, list(chain(*(values for _, values in queries)))
+
+
+def partitions(dialect: Dialect, queues: Sequence[str] = ()) -> Iterator[Partition]:
+    """Each queue and name that has pending jobs. Skipping a deep backlog costs one statement."""
+    select = f"SELECT queue, name {_PENDING.format(dialect.force_index.format(INDEX_BY_PARTITION))}"
+    limit = f"LIMIT {_PARTITIONS_PAGE}"
+    in_queue = f"{select} AND queue = %s AND name > %s ORDER BY name {limit}"
+    in_later_queues = f"{select} AND queue > %s ORDER BY queue, name {limit}"
+    both = f"SELECT * FROM ({in_queue}) AS a UNION ALL SELECT * FROM ({in_later_queues}) AS b"
+    after: Partition | None = Partition("", "")
+    while after:
+        page = dialect.execute(f"{both} ORDER BY 1, 2 {limit}", [*after, after.queue])
+        found = map(Partition._make, dict.fromkeys(page))
+        yield from (each for each in found if not queues or each.queue in queues)
+        after = Partition(*page[-1]) if len(page) == _PARTITIONS_PAGE else None
+
+
+def lock_by_id(jobs: QuerySet[Any], ids: Collection[int], columns: Sequence[str]) -> list[Row]:
+    """Lock and read these jobs, leaving out those that another transaction has locked."""
+    sql = f"SELECT {', '.join(columns)} FROM django_cron_jobs_job WHERE id IN ({bulk.id_list(ids)})"
+    return bulk.select(jobs, sql + dialect_of(jobs.db).skip_locked, ())
+
+
+def payload_columns(dialect: Dialect | None = None) -> list[str]:
+    """PAYLOAD_COLUMNS for a SELECT. With a dialect, they are NULL where the payload is large."""
+    return [
+        f"{dialect.if_payload_is_small(column) if dialect else column} AS {alias}"
+        for alias, column in PAYLOAD_COLUMNS.items()
+    ]
+
+
+def claim_in_one_statement(
+    jobs: QuerySet[Any],
+    scopes: Sequence[Scope],
+    limit: int,
+    names: list[str],
+    owner: tuple[str, str, datetime],
+    columns: Sequence[str],
+    due_by: datetime | None,
+) -> list[Row]:
+    """Claim those of the first jobs that have one of `names`, unless any queue is paused.
+
+    `owner` is the worker, the token and the start time. This needs PostgreSQL.
+    """
+    dialect, read = dialect_of(jobs.db), ("name", *ORDER_COLUMNS)
+    first, parameters = _union(
+        [front_query(dialect, scope, read, limit, lock=True, due_by=due_by) for scope in scopes],
+        limit,
+    )
+    sql = dialect.update_selected(
+        "django_cron_jobs_job",
+        "status = 'processing', attempts = attempts + 1, progress = NULL, live_output = NULL, "
+        "bucket = NULL, worker = %s, token = %s, started_at = %s",
+        f"SELECT id FROM ({first}) AS front WHERE name = ANY(%s) AND NOT {any_pause_sql(dialect)}",
+        ", ".join([*columns, *payload_columns(), "worker", "token"]),
+    )
+    return sorted(bulk.select(jobs, sql, [*owner, *parameters, names]), key=place_in_order)
+
+
+class PausedQueues(frozenset[str]):
+    @classmethod
+    def read(cls, dialect: Dialect) -> Self:
+        return cls(queue for (queue,) in dialect.execute(_paused_queues_sql(dialect)))
+
+    def covers(self, queue: str) -> bool:
+        return queue in self or EVERY_QUEUE in self
+
+
+def any_pause_sql(dialect: Dialect) -> str:
+    return f"EXISTS({_paused_queues_sql(dialect)})"
+
+
+def _paused_queues_sql(dialect: Dialect) -> str:
+    now = dialect.literal(clock.now())
+    return f"SELECT queue FROM django_cron_jobs_queuepause WHERE until IS NULL OR until > {now}"

@@ -1,0 +1,72 @@
+"""Other reads that the ORM cannot express as one statement."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+from .dialects import Dialect
+from .pending import any_pause_sql
+
+# The next waiting time can have its job once the guard is free. Where runs may overlap there is no
+# guard, and it waits only until the previous job has been claimed.
+_READY_TO_CATCH_UP = """SELECT id FROM django_cron_jobs_jobschedule AS behind
+    WHERE catch_up_guard >= ''
+    AND (backfill_total IS NOT NULL OR (enabled = TRUE AND retired_at IS NULL))
+    AND (SELECT id FROM django_cron_jobs_job WHERE active_guard = behind.catch_up_guard) IS NULL
+    AND COALESCE((SELECT status FROM django_cron_jobs_job WHERE id = behind.catch_up_job_id), '')
+        <> 'pending'"""
+
+# The bound on each time keeps out PostgreSQL's 'infinity', which Python cannot read.
+_ACTIVE = "FROM django_cron_jobs_jobschedule WHERE enabled = TRUE AND retired_at IS NULL"
+_SOONEST = (
+    "SELECT run_at FROM django_cron_jobs_job "
+    "WHERE status = '{}' AND run_at < '9999-01-01' ORDER BY run_at LIMIT 1"
+)
+_POLL = f"""SELECT
+    (SELECT next_run_at {_ACTIVE} AND next_run_at < '9999-01-01' ORDER BY next_run_at LIMIT 1),
+    ({_SOONEST.format("scheduled")}),
+    (SELECT MIN(paused_until) FROM django_cron_jobs_jobschedule WHERE paused_until < '9999-01-01'),
+    ({_SOONEST.format("pending")}),
+    ({_READY_TO_CATCH_UP} LIMIT 1),
+    (SELECT id {_ACTIVE} AND next_run_at IS NULL AND NOT finished LIMIT 1),
+    """
+
+# A range in place of = keeps schedule_id in ORDER BY. Otherwise a planner may scan the whole table
+# backwards by id. With BETWEEN, MariaDB sorts all of the schedule's jobs.
+_NEWEST_JOBS = """
+    SELECT * FROM (
+        SELECT {columns} FROM django_cron_jobs_job
+        WHERE schedule_id >= {pk:d} AND schedule_id <= {pk:d}
+        ORDER BY schedule_id DESC, id DESC LIMIT {limit:d}
+    ) AS runs_{pk:d}
+"""
+
+
+class Poll(NamedTuple):
+    """What there is to do, and when. This is all that an idle worker asks the database."""
+
+    next_firing: datetime | None = None
+    next_scheduled_job: datetime | None = None
+    next_end_of_pause: datetime | None = None
+    has_pending_jobs: bool = False
+    can_catch_up: bool = False
+    has_unarmed_schedules: bool = False
+    has_paused_queues: bool = False
+
+
+def poll(dialect: Dialect) -> Poll:
+    [(*times, pending, ready, unarmed, paused)] = dialect.execute(_POLL + any_pause_sql(dialect))
+    firing, scheduled, pause = (each and dialect.from_column(each) for each in times)
+    exists = (each is not None for each in (pending, ready, unarmed))
+    return Poll._make([firing, scheduled, pause, *exists, bool(paused)])
+
+
+def ready_to_catch_up(dialect: Dialect) -> list[int]:
+    """The ids of the schedules whose next waiting time can have its job now."""
+    return [pk for (pk,) in dialect.execute(_READY_TO_CATCH_UP)]
+
+
+def newest_jobs_sql(schedule_ids: Iterable[int], columns: str, limit: int) -> str:
+    """The last `limit` jobs of each of these schedules, oldest first."""
+    parts = (_NEWEST_JOBS.format(columns=columns, pk=pk, limit=limit) for pk in schedule_ids)
+    return " UNION ALL ".join(parts) + " ORDER BY id"

@@ -1,0 +1,110 @@
+"""The one place where a job ends, or comes back to wait.
+
+A worker's report, a rescue, a cancel, an expiry and a replay each become a Verdict, and `_apply`
+writes it. Whatever must follow such a change belongs there.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+
+from django.db import DataError, NotSupportedError
+from django.db.models import QuerySet
+
+from ...db import bulk
+from ...db.bulk import Row, batches, id_in
+from ...db.transactions import write_transaction
+from ...handlers.attempts import Report
+from ...models import Job
+from ...models.job import jobs_db
+from ...states import FINISHED, Status
+from .. import events, hooks
+from . import history, rows
+from .verdicts import Verdict, judge
+
+
+def finish(reports: Sequence[Report]) -> list[Verdict]:
+    """Record how these attempts ended. Returns the verdicts of the reports that were accepted.
+
+    A report is accepted only while its job is running under the report's token. That rejects one
+    that comes after a rescue, or is sent twice. A report whose job another transaction has locked
+    gets no verdict either, and should be sent again.
+    """
+    verdicts = []
+    for batch in batches(reports, lambda report: report.size):
+        verdicts += events.announce_verdicts(_finish_or_escape(batch))
+    return verdicts
+
+
+def decide(
+    jobs: QuerySet[Job], now: datetime, verdict_for: Callable[[Report], Verdict | None]
+) -> list[Verdict]:
+    """Apply a verdict to jobs that no worker holds. Lock them first, and announce it afterwards."""
+    found = rows.current_rows(jobs)
+    reports = [Report(rows.as_claim(row), now, started_at=row["started_at"]) for row in found]
+    return _apply(jobs.db, list(filter(None, map(verdict_for, reports))), schedule_ids={})
+
+
+def _finish_or_escape(reports: Sequence[Report]) -> list[Verdict]:
+    try:
+        return _finish_batch(reports)
+    except (DataError, NotSupportedError):
+        # Usually a character that the database's encoding lacks. Find the report, and escape it.
+        if len(reports) > 1:
+            return [verdict for each in reports for verdict in _finish_or_escape([each])]
+        return _finish_batch([report.in_ascii() for report in reports])
+
+
+def _finish_batch(reports: Sequence[Report]) -> list[Verdict]:
+    db, jobs = jobs_db(), Job.objects.filter(id_in([report.claim.job_id for report in reports]))
+    hooks.before_finish(reports)
+    with write_transaction(db):
+        locked = jobs.select_for_update(skip_locked=True).values_list(
+            "id", "token", "status", "cancel_requested", "schedule_id", named=True
+        )
+        running = {(row.id, row.token): row for row in locked if row.status == Status.PROCESSING}
+        verdicts = [
+            judge(report, cancel_requested=row.cancel_requested)
+            for report in reports
+            if (row := running.get(report.claim.key))
+        ]
+        _apply(db, verdicts, {row.id: row.schedule_id for row in running.values()})
+        hooks.before_finish_commits(verdicts)
+    return verdicts
+
+
+def _apply(
+    db: str, verdicts: list[Verdict], schedule_ids: Mapping[int, int | None]
+) -> list[Verdict]:
+    """Write verdicts to their locked jobs, and add them to the history and the counters."""
+    changes = {verdict.report.claim.job_id: _columns(verdict) for verdict in verdicts}
+    bulk.update(Job.objects.using(db), changes)
+    history.record(db, verdicts, schedule_ids)
+    return verdicts
+
+
+def _columns(verdict: Verdict) -> Row:
+    report, failure = verdict.report, verdict.report.failure
+    changes: Row = {"status": verdict.status, "started_at": report.started_at}
+    changes |= {"live_output": None, "bucket": None}
+    if report.progress:
+        changes["progress"] = report.progress
+    if verdict.status in FINISHED:
+        changes["finished_at"] = report.finished_at
+    if verdict.retry_at:
+        changes["run_at"] = verdict.retry_at
+    if verdict.refund:
+        changes["attempts"] = max(0, report.claim.attempt - 1)
+    if verdict.is_replay or (verdict.refund and report.started_at):
+        changes["never_expires"] = True
+    if verdict.is_replay:
+        changes["attempts_before_replay"] = report.claim.attempt
+        changes.update(cancel_requested=False, finished_at=None, resolved_at=None)
+    if verdict.status == Status.COMPLETED:
+        changes.update(result=report.result, last_error="", error_type="", error_place="")
+    elif verdict.status == Status.SKIPPED:
+        changes["last_error"] = report.claim.why_expired
+    elif failure:
+        changes.update(
+            last_error=failure.summary, error_type=failure.type, error_place=failure.place
+        )
+    return changes

@@ -1,0 +1,85 @@
+"""Turning jobs' rows into claims, without reading more of their payloads than is needed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import QuerySet
+
+from ...db import pending
+from ...db.bulk import LARGE_AT_A_TIME, Row
+from ...db.dialects import dialect_of
+from ...exceptions import InvalidInputError
+from ...handlers import registry
+from ...handlers.attempts import Claim
+from ...handlers.options import OPTIONS, OVERRIDABLE, STORED
+from ...models import Job
+
+CLAIM_COLUMNS = (
+    *("id", "name", "run_at", "created_at", "schedule_name", "scheduled_for"),
+    *("attempts", "attempts_before_replay", "never_expires", "error_type", *STORED),
+)
+PAYLOAD_BYTES_PER_CLAIM = 4 * 2**20
+
+
+def columns_with_small_payload(db: str) -> tuple[str, ...]:
+    return *CLAIM_COLUMNS, *pending.payload_columns(dialect_of(db))
+
+
+def with_payloads(jobs: QuerySet[Job], rows: Sequence[Row]) -> Iterator[Row]:
+    """Yield these locked rows with their large payloads added, until the claim has enough bytes."""
+    large = [row["id"] for row in rows if row["payload_json"] is None]
+    spent, read = 0, dict[int, Row]()
+    for row in rows:
+        if row["payload_json"] is None and row["id"] not in read:
+            if spent > PAYLOAD_BYTES_PER_CLAIM:
+                return
+            ids, large = large[:LARGE_AT_A_TIME], large[LARGE_AT_A_TIME:]
+            found = pending.lock_by_id(jobs, ids, ["id", *pending.payload_columns()])
+            read = {each["id"]: each for each in found}
+            spent += sum(len(each["payload_json"]) for each in found)
+        yield row | read[row["id"]] if row["id"] in read else row
+
+
+def current_rows(jobs: QuerySet[Job], *more_columns: str) -> list[Row]:
+    """Rows for `as_claim` that describe these jobs as they are now, without their payloads."""
+    return list(jobs.values(*CLAIM_COLUMNS, "worker", "token", "started_at", *more_columns))
+
+
+def as_next_claim(row: Row, worker: str = "", token: str = "") -> Claim:
+    """The claim that `worker` would hold if it took this pending job."""
+    return as_claim(row | {"worker": worker, "token": token, "attempts": row["attempts"] + 1})
+
+
+def as_claim(row: Mapping[str, Any]) -> Claim:
+    """`row` needs CLAIM_COLUMNS, `worker` and `token`, and the payload if the job is to run."""
+    stored = {"queue": row["queue"], "priority": row["priority"]}
+    for key in OVERRIDABLE:
+        if row[key] is not None:
+            with suppress(InvalidInputError):  # Ignore a value that SQL has made invalid.
+                stored[key] = OPTIONS[key].clean(key, row[key])
+    options = registry.resolve_options(row["name"], stored)
+    is_first = row["attempts"] <= 1
+    expires_at = None
+    if options.start_within and is_first and not row["never_expires"]:
+        with suppress(OverflowError):
+            expires_at = row["run_at"] + timedelta(seconds=options.start_within)
+    may_run_twice = options.max_attempts > 1 and is_first and not row["error_type"]
+    return Claim(
+        job_id=row["id"],
+        token=row["token"],
+        worker=row["worker"],
+        name=row["name"],
+        payload_json=row.get("payload_json", ""),
+        types_json=row.get("types_json"),
+        options=options,
+        attempt=row["attempts"],
+        attempts_before_replay=row["attempts_before_replay"],
+        created_at=row["created_at"],
+        run_at=row["run_at"],
+        schedule_name=row["schedule_name"],
+        scheduled_for=row["scheduled_for"],
+        expires_at=expires_at,
+        may_prefetch=may_run_twice and not registry.limit_of(row["name"]),
+    )

@@ -1,0 +1,113 @@
+"""Arming schedules, which gives them a `next_run_at`, and disabling those that are invalid."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import cache, partial
+
+from django.db.models import QuerySet
+
+from ...cron import Timetable
+from ...cron.timetable import TICK
+from ...db import bulk
+from ...db.bulk import BATCH_SIZE, Row, id_in
+from ...db.transactions import write_transaction
+from ...exceptions import InvalidScheduleError
+from ...models import JobSchedule
+from ...models.schedule import IS_ACTIVE, IS_BROKEN, IS_UNARMED
+from ...util import logs
+from . import lateness
+from .batches import COLUMNS, Heartbeat, handle_next_batch, no_heartbeat
+from .definitions import Definition, checked_timetable
+
+logger = logs.get_logger("schedules")
+
+_UNARMED = {"next_run_at": None, "finished": False}
+
+
+def armed(next_run_at: datetime | None) -> Row:
+    """The columns of a valid schedule that fires next at this time, or never again."""
+    return {"next_run_at": next_run_at, "finished": next_run_at is None, "last_error": ""}
+
+
+def arm_batch(schedules: QuerySet[JobSchedule], now: datetime) -> int:
+    """Arm one batch of the enabled schedules that have no next time, such as a fixture's."""
+    unarmed = schedules.filter(IS_UNARMED)
+    return handle_next_batch(unarmed, partial(_arm, unarmed, now))
+
+
+def _arm(unarmed: QuerySet[JobSchedule], now: datetime, batch: list[JobSchedule]) -> int:
+    by_time, next_after = defaultdict(list), cache(Timetable.next_after)
+    for schedule, timetable in valid_only(unarmed.db, batch):
+        by_time[schedule.timing.run_at(next_after(timetable, now))].append(schedule.pk)
+    with write_transaction(unarmed.db):
+        valid = unarmed.filter(id_in([pk for ids in by_time.values() for pk in ids]))
+        locked = set(valid.select_for_update(skip_locked=True).values_list("pk", flat=True))
+        for next_run_at, ids in by_time.items():
+            unarmed.filter(id_in(locked.intersection(ids))).update(**armed(next_run_at))
+    return len(locked)
+
+
+def end_pauses(schedules: QuerySet[JobSchedule], now: datetime) -> int:
+    """Resume one batch of the schedules whose pause has ended, from the time at which it ended."""
+    ended = schedules.filter(paused_until__lte=now).only(*COLUMNS, "paused_until")
+    with write_transaction(schedules.db):
+        locked = ended.order_by("paused_until").select_for_update(skip_locked=True)[:BATCH_SIZE]
+        changes = {
+            schedule.pk: {"paused_until": None} | ({} if schedule.enabled else _resumed(schedule))
+            for schedule in locked
+        }
+        bulk.update(schedules, changes)
+    return len(changes)
+
+
+def _resumed(schedule: JobSchedule) -> Row:
+    if not (timetable := schedule.timetable):
+        return {"enabled": True, **_UNARMED}  # Arming will disable it again, with the reason.
+    run_at = schedule.next_run_at
+    if not (run_at and run_at >= schedule.paused_until):
+        run_at = schedule.timing.run_at(timetable.next_after(schedule.paused_until - TICK))
+    return {"enabled": True, "unmet_since": None, **armed(run_at)}
+
+
+def resume_corrected(schedules: QuerySet[JobSchedule], heartbeat: Heartbeat = no_heartbeat) -> None:
+    """Enable the schedules that an error disabled, if this process finds them valid."""
+    broken = schedules.filter(IS_BROKEN)
+    for ids in bulk.batches(list(broken.values_list("pk", flat=True))):
+        heartbeat()
+        for schedule in broken.filter(id_in(ids)).only(*COLUMNS):
+            with suppress(InvalidScheduleError, JobSchedule.DoesNotExist):
+                Definition.of(schedule)
+                if broken.filter(pk=schedule.pk).update(enabled=True, last_error="", **_UNARMED):
+                    logger.info("Schedule %s can be evaluated again, and resumes", schedule)
+
+
+def valid_only(db: str, batch: Iterable[JobSchedule]) -> Iterator[tuple[JobSchedule, Timetable]]:
+    """Yield each valid schedule with its timetable, and then disable the others."""
+    invalid = []
+    for schedule in batch:
+        try:
+            yield schedule, checked_timetable(schedule)
+        except InvalidScheduleError:
+            invalid.append(schedule.pk)
+        except JobSchedule.DoesNotExist:  # It was deleted before its large payload was read.
+            pass
+    if invalid:
+        _disable_if_invalid(JobSchedule.objects.using(db).filter(IS_ACTIVE, id_in(invalid)))
+
+
+def _disable_if_invalid(schedules: QuerySet[JobSchedule]) -> None:
+    with write_transaction(schedules.db):
+        # Check each again under its lock, in case somebody has just corrected it.
+        for schedule in schedules.select_for_update(skip_locked=True):
+            try:
+                Definition.of(schedule)
+            except InvalidScheduleError as error:
+                schedules.filter(pk=schedule.pk).update(
+                    enabled=False,
+                    next_run_at=None,
+                    last_error=str(error),
+                    unmet_since=lateness.unless_already_unmet(schedule.next_run_at),
+                )
+                logger.warning("Schedule %s is disabled until corrected. %s", schedule, error)

@@ -1,0 +1,134 @@
+"""Catching up: running the due times that wait, under run-all or in a backfill, one at a time.
+
+The waiting times are kept in the schedule's own row, so its lock puts them in order. A time leaves
+that list in the transaction that inserts its job, so a crash neither loses nor repeats one.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.db import IntegrityError
+from django.db.models import Q, QuerySet
+
+from ...db import queries
+from ...db.bulk import id_in
+from ...db.dialects import dialect_of
+from ...db.transactions import write_transaction
+from ...models import Job, JobSchedule
+from ...states import Status
+from ...util import clock
+from .. import events
+from ..jobs import enqueue
+from .batches import Heartbeat
+from .runs import guard_of, run_row, skip_row, span_in_words
+
+MOST_WAITING = 1000  # Of each kind.
+COLUMNS = ("waiting_times", "backfill_total")
+_SCHEDULES_PER_BATCH = 50
+
+
+class WaitingTimes(NamedTuple):
+    """Each kind is oldest first, and regular times run before a backfill's."""
+
+    regular: Sequence[datetime] = ()
+    backfill: Sequence[datetime] = ()
+    backfill_total: int | None = None  # Stays set until the backfill's last job is out of the way.
+
+    @classmethod
+    def from_columns(cls, stored: Any, backfill_total: int | None) -> WaitingTimes:
+        if not stored:
+            return cls((), (), backfill_total)
+        try:
+            regular, backfill = ([*map(datetime.fromisoformat, each)] for each in stored)
+        except (TypeError, ValueError):  # Damaged by SQL.
+            return cls()
+        return cls(regular, backfill, backfill_total)
+
+    @classmethod
+    def of(cls, schedule: JobSchedule) -> WaitingTimes:
+        return cls.from_columns(schedule.waiting_times, schedule.backfill_total)
+
+    def with_regular(
+        self, times: Sequence[datetime], most: int
+    ) -> tuple[WaitingTimes, list[datetime]]:
+        """Add regular times, keeping the newest `most`. Also returns those that were dropped."""
+        waiting = [*self.regular, *times]
+        return self._replace(regular=waiting[-most:]), waiting[:-most]
+
+    def with_backfill(self, times: Sequence[datetime]) -> WaitingTimes:
+        total = (self.backfill_total or 0) + len(times)
+        return self._replace(backfill=sorted([*self.backfill, *times]), backfill_total=total)
+
+    def take(self, *, is_paused: bool) -> tuple[datetime | None, WaitingTimes]:
+        """The next time to run, and the rest. A pause holds regular times, but not a backfill."""
+        total = self.backfill_total if self.backfill else None
+        if self.regular and not is_paused:
+            return self.regular[0], WaitingTimes(self.regular[1:], self.backfill, total)
+        return next(iter(self.backfill), None), WaitingTimes(self.regular, self.backfill[1:], total)
+
+
+def start_next(schedules: QuerySet[JobSchedule], heartbeat: Heartbeat, now: datetime) -> int:
+    """Give the next waiting time its job, for a batch of the schedules that are ready for that."""
+    ready, moved = queries.ready_to_catch_up(dialect_of(schedules.db)), 0
+    random.shuffle(ready)  # Otherwise the same schedules would always miss the batch.
+    while ready and moved < _SCHEDULES_PER_BATCH:
+        heartbeat()
+        with suppress(IntegrityError):  # An enqueue has just taken the schedule's unique key.
+            moved += _start_next_of(schedules.filter(pk=ready.pop()), now)
+    return moved
+
+
+def _start_next_of(row: QuerySet[JobSchedule], now: datetime) -> bool:
+    jobs = Job.objects.using(row.db)
+    with write_transaction(row.db):
+        behind = row.filter(catch_up_guard__isnull=False)
+        if (schedule := behind.select_for_update(skip_locked=True).first()) is None:
+            return False
+        guard, waiting = guard_of(schedule), WaitingTimes.of(schedule)
+        last_is_unclaimed = Q(pk=schedule.catch_up_job_id, status=Status.PENDING)
+        if jobs.filter(Q(active_guard=guard or "") | last_is_unclaimed).exists():
+            store(
+                schedule, waiting
+            )  # This refreshes the stored guard, in case SQL changed the key.
+            return False
+        due, rest = waiting.take(is_paused=not schedule.is_active)
+        inserted = enqueue.insert_many(row.db, [run_row(schedule, guard, now, due)] if due else [])
+        if (
+            due in waiting.backfill
+        ):  # Resolve this time's dead letters, or a replay would repeat it.
+            failed = jobs.unresolved().filter(schedule=schedule, scheduled_for=due)
+            jobs.filter(id_in(failed.values_list("id", flat=True))).update(resolved_at=now)
+        store(schedule, rest, catch_up_job_id=inserted[0].pk if inserted else None)
+    events.announce_firings(inserted)
+    return True
+
+
+def stop(schedules: QuerySet[JobSchedule], name: str) -> int:
+    """Stop a backfill or, if there is none, skip what waits under run-all. Returns how many."""
+    with write_transaction(schedules.db):
+        schedule = schedules.select_for_update().get(name=name)
+        regular, backfill, total = WaitingTimes.of(schedule)
+        store(schedule, WaitingTimes(regular if total else ()))
+        if total or not regular:
+            return len(backfill)
+        reason = f"Not run {span_in_words(regular[0], regular[-1])}: catching up was stopped."
+        skip = skip_row(schedule, clock.now(), regular[0], regular[-1], reason)
+        inserted = enqueue.insert_many(schedules.db, [skip])
+    events.announce_firings(inserted)
+    return len(regular)
+
+
+def store(schedule: JobSchedule, waiting: WaitingTimes, **more_columns: int | None) -> None:
+    """Write a schedule's waiting times. Lock its row first."""
+    kinds = [[due.isoformat() for due in kind] for kind in (waiting.regular, waiting.backfill)]
+    JobSchedule.objects.using(schedule._state.db).filter(pk=schedule.pk).update(
+        waiting_times=kinds if any(kinds) else None,
+        backfill_total=waiting.backfill_total,
+        catch_up_guard=(guard_of(schedule) or "") if any(waiting) else None,
+        **more_columns,
+    )

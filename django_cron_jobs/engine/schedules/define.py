@@ -1,0 +1,207 @@
+"""Creating, editing, pausing and removing schedules."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
+from datetime import datetime, timedelta
+
+from django.apps import apps
+from django.db import IntegrityError
+from django.db.models import OuterRef, QuerySet, Subquery, prefetch_related_objects
+
+from ...cron.timetable import TICK
+from ...cron.timing import Timing
+from ...db import bulk
+from ...db.bulk import id_in
+from ...db.transactions import write_transaction
+from ...exceptions import InvalidInputError, InvalidScheduleError
+from ...handlers import registry
+from ...models import Job, JobSchedule
+from ...util import clock, values
+from . import definitions
+from .arm import armed
+from .definitions import Definition
+from .lateness import Lateness
+from .merge import edited_fields
+from .runs import guard_of
+
+LastFired = Mapping[int, datetime | None]  # By the schedule's id.
+
+_TIMETABLE = ("cron", "timezone", "starts_at", "ends_at")
+_WORST_CLOCK_LAG = timedelta(minutes=15)
+# An upsert at run time takes over a retired schedule, which code no longer declares.
+_TAKEN_OVER = {"retired_at": None, "declared": None}
+
+
+def upsert(schedules: QuerySet[JobSchedule], definition: Definition) -> JobSchedule:
+    if not apps.ready:
+        return _declare(definition)
+    columns = definition.stored_values()
+    if definition.enabled is not None:
+        columns["paused_until"] = None
+    with write_transaction(schedules.db):
+        schedule, _ = schedules.update_or_create(name=definition.name, defaults=columns)
+        if schedule.retired_at:
+            vars(schedule).update(_TAKEN_OVER)
+            schedule.save(using=schedules.db)
+    return schedule
+
+
+def upsert_many(db: str, wanted: Sequence[Definition]) -> list[JobSchedule]:
+    if not apps.ready:
+        return list(map(_declare, wanted))
+
+    def write() -> dict[str, JobSchedule]:
+        in_lock_order = sorted(wanted, key=lambda each: each.name)
+        sized = bulk.batches(in_lock_order, lambda each: len(ascii(each.payload)))
+        with write_transaction(db):
+            return {row.name: row for batch in sized for row in _upsert_batch(db, batch)}
+
+    try:
+        saved = write()
+    except IntegrityError:  # Somebody else has just created one of them.
+        saved = write()
+    return [saved[each.name] for each in wanted]
+
+
+def _declare(definition: Definition) -> JobSchedule:
+    """While apps are loading no query may run, so keep it in memory for deploy.py to write."""
+    definitions.declare(definition)
+    return JobSchedule(**definition.stored_values())
+
+
+def _upsert_batch(db: str, batch: Sequence[Definition]) -> list[JobSchedule]:
+    table = JobSchedule.objects.using(db)
+    named = table.filter(name__in=[each.name for each in batch])
+    stored = {row.name: row for row in named.select_for_update().order_by("name")}
+    prefetch_related_objects(list(stored.values()), "stats")
+    last_fired = _read_last_fired(db, stored.values())
+    rows, changes = [], {}
+    for definition in batch:
+        columns = definition.stored_values()
+        if before := stored.get(definition.name):
+            row = copy(before)
+            vars(row).update(columns, **_TAKEN_OVER if row.retired_at else {})
+        else:
+            row = JobSchedule(**columns)
+        try:
+            validate_and_schedule(row, before, columns, last_fired)
+        except InvalidScheduleError as error:
+            raise definitions.in_schedule(error, row.name) from None
+        if before and (edited := row.edited_fields()):
+            changes[row.pk] = {name: getattr(row, name) for name in edited}
+        rows.append(row)
+    bulk.update(table, changes)
+    if new := [row for row in rows if row.pk is None]:
+        bulk.insert(table, [vars(row) for row in new])
+        ids = dict(named.values_list("name", "pk"))
+        for row in new:
+            row.pk, row._state.db, row._state.adding = ids[row.name], db, False
+    for row in rows:
+        row.mark_unedited()
+    return rows
+
+
+def set_enabled(
+    schedules: QuerySet[JobSchedule], name: str, enabled: bool, until: datetime | None
+) -> JobSchedule:
+    schedule = schedules.get(name=name)
+    schedule.enabled = values.boolean("enabled", enabled)
+    if enabled and until is not None:
+        problem = "only a pause has an end. For the schedule's, set ends_at."
+        raise InvalidInputError("until", problem)
+    schedule.paused_until = None if until is None else clock.in_the_future("until", until)
+    schedule.save(using=schedules.db, update_fields=["enabled", "paused_until"])
+    return schedule
+
+
+def validate_and_schedule(
+    schedule: JobSchedule,
+    stored: JobSchedule | None,
+    written: Collection[str] = (),
+    last_fired: LastFired | None = None,
+) -> None:
+    """Normalise a schedule that is about to be saved, and work out its next time and its state.
+
+    `stored` is its row as it is now, and `written` names the fields that the caller is setting.
+    Raises InvalidScheduleError.
+    """
+    # Correcting a broken schedule resumes it, unless the caller has set `enabled` too.
+    if stored and stored.is_broken and schedule.last_error and "enabled" not in written:
+        schedule.enabled = True
+    schedule.last_error = ""
+    if not (stored and stored.can_be_late and schedule.can_be_late):
+        schedule.unmet_since = None
+    if schedule.enabled or ("enabled" in written and "paused_until" not in written):
+        schedule.paused_until = None
+    if stored and {*written} - {"paused_until"} == {"enabled"} and schedule.enabled is False:
+        return  # Skip the checks, so that an invalid schedule can still be paused.
+
+    vars(schedule).update(Definition.of(schedule).stored_values())
+    if not stored:  # It may be a copy of another schedule, whose state it must not inherit.
+        schedule.waiting_times = schedule.backfill_total = schedule.catch_up_guard = None
+        if schedule.declared and schedule.declared["name"] != schedule.name:
+            schedule.declared = schedule.retired_at = None
+
+    if schedule.job_name in registry.handlers or not stored or stored.job_name != schedule.job_name:
+        usual = registry.resolve_options(schedule.job_name)
+        schedule.handler_queue, schedule.handler_priority = usual.queue, usual.priority
+    if schedule.catch_up_guard is not None:
+        schedule.catch_up_guard = guard_of(schedule) or ""
+    _set_next_run(schedule, stored, last_fired)
+
+
+def _set_next_run(
+    schedule: JobSchedule, stored: JobSchedule | None, last_fired: LastFired | None
+) -> None:
+    timing = schedule.timing
+    # Checks that depend on the date skip what code declares, so that they never stop a deploy.
+    if not (stored and stored.timing == timing) and _differs_from_code(schedule, Timing._fields):
+        timing.check_jitter()
+    is_retimed = not stored or any(
+        getattr(stored, name) != getattr(schedule, name) for name in _TIMETABLE
+    )
+    if is_retimed and stored:
+        # A late schedule stays late. Any other time of the old timetable is forgotten.
+        before = Lateness.of(stored)
+        unmet = before.first_unmet_fired() or before.late_since(clock.now())
+        schedule.unmet_since = unmet if stored.can_be_late and schedule.can_be_late else None
+        schedule.retimed_at = clock.now()
+    if not stored or is_retimed or (schedule.is_active and not stored.is_active):
+        vars(schedule).update(armed(timing.run_at(_first_due(schedule, stored, last_fired))))
+    elif stored.jitter != schedule.jitter and stored.next_run_at:
+        vars(schedule).update(armed(timing.run_at(stored.next_due)))
+
+    has_new_cron = not (stored and stored.cron == schedule.cron)
+    if schedule.finished and has_new_cron and _differs_from_code(schedule, ["cron"]):
+        if timing.timetable.without_window().next_after(clock.now()):
+            raise InvalidScheduleError("ends_at", "every time up to this end has already passed.")
+        raise InvalidScheduleError("cron", f"every time in {schedule.cron!r} has already passed.")
+
+
+def _first_due(
+    schedule: JobSchedule, stored: JobSchedule | None, last_fired: LastFired | None
+) -> datetime | None:
+    timetable, now = schedule.timing.timetable, clock.now()
+    if not stored:
+        return timetable.next_after(now)
+    due = stored.next_due if stored.next_run_at and stored.next_run_at > now else None
+    if due and due <= now and timetable.next_after(due - TICK) == due:
+        return due  # This time has come, but is still waiting out its jitter.
+    # If this host's clock is slow, a later time may have fired already. Do not arm that again.
+    fired = (last_fired or _read_last_fired(stored._state.db, [stored])).get(stored.pk)
+    return timetable.next_after(max(now, fired or now))
+
+
+def _read_last_fired(db: str | None, schedules: Iterable[JobSchedule]) -> LastFired:
+    """Each schedule's latest due time, unless it is further ahead than any clock is slow."""
+    horizon = clock.now() + _WORST_CLOCK_LAG
+    runs = Job.objects.filter(schedule=OuterRef("pk"), scheduled_for__lt=horizon)
+    latest = Subquery(runs.order_by("-id").values("scheduled_for")[:1])
+    rows = JobSchedule.objects.using(db).filter(id_in([each.pk for each in schedules]))
+    return dict(rows.values_list("pk", latest))
+
+
+def _differs_from_code(schedule: JobSchedule, names: Collection[str]) -> bool:
+    declared = definitions.read_declared(schedule.declared)
+    chosen = {name: value for name, value in declared.items() if name in names}
+    return not chosen or bool(edited_fields(chosen, vars(schedule)))

@@ -1,0 +1,160 @@
+"""Writing the schedules that code declares, without undoing what operators have changed.
+
+Each worker's row lists a digest of each schedule that its code declares. A changed declaration is
+written only when all running workers agree on it, so a rolling deploy does not flip it back and
+forth. merge.py decides which fields it changes.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from django.db import DatabaseError, connections, router
+from django.db.migrations.executor import MigrationExecutor
+from django.db.models import QuerySet
+
+from ...db.bulk import batches
+from ...db.dialects import dialect_of
+from ...db.transactions import write_transaction
+from ...handlers import registry
+from ...models import JobSchedule, Worker
+from ...models.job import jobs_db
+from ...util import clock, logs
+from ..jobs import unblock
+from . import arm, definitions
+from .batches import Heartbeat, no_heartbeat
+from .define import validate_and_schedule
+from .definitions import Definition, Fields, digest, fields_of, read_declared
+from .merge import merge
+
+logger = logs.get_logger("schedules")
+
+Step = Callable[[], None]
+
+
+def reconcile(fleet: QuerySet[Worker], heartbeat: Heartbeat = no_heartbeat) -> bool:
+    """Write this worker's declarations where `fleet` agrees, and retire what nobody declares.
+
+    Returns False if some of that has to wait, because another transaction keeps a row locked.
+    """
+    # Read the schedules before the workers. Otherwise a schedule that a new worker adds in between
+    # would seem to be declared by nobody.
+    stored, retired = _stored_declarations(), _retired_names()
+    digests = defaultdict(set)
+    for declarations in fleet.values_list("declarations", flat=True):
+        for name, each in declarations.items():
+            digests[name].add(each)
+
+    agreed = {name for name, seen in digests.items() if len(seen) == 1}
+    gone = [name for name, declared in stored.items() if declared and name not in digests]
+    steps: list[Step] = [
+        *_additions(stored),
+        *_changes({name: stored[name] for name in stored.keys() & agreed}),
+        *(partial(revive, name) for name in retired & agreed),
+        *(partial(retire, name) for name in gone if name not in retired),
+        _store_handler_defaults,
+    ]
+    is_complete = True
+    for step in steps:
+        heartbeat()
+        try:
+            step()
+        except DatabaseError as error:
+            if not dialect_of(fleet.db).is_lock_timeout(error):
+                raise
+            logger.warning("A schedule is locked, so a change in the code waits: %s", error)
+            is_complete = False
+    arm.resume_corrected(JobSchedule.objects.all(), heartbeat)
+    for _ in unblock.unblock_outdated(fleet.only("limits")):
+        heartbeat()
+    return is_complete
+
+
+def write_after_migrate(using: str, plan: object = None, **kwargs: Any) -> None:
+    # `flush` sends this signal too, with no plan. Writing then would break serialized_rollback.
+    if plan is None or not definitions.declared or using != router.db_for_write(JobSchedule):
+        return
+    if not router.allow_migrate_model(using, JobSchedule) or has_unapplied_migrations(using):
+        return
+    stored = _stored_declarations()
+    steps = _additions(stored)
+    if not Worker.objects.alive().exists():  # Live workers may still declare the previous values.
+        steps += _changes(stored)
+        steps += [partial(revive, name) for name in definitions.declared.keys() & _retired_names()]
+    for step in steps:
+        step()
+
+
+def has_unapplied_migrations(alias: str) -> bool:
+    executor = MigrationExecutor(connections[alias])
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes("django_cron_jobs")))
+
+
+def add(declared: Sequence[Definition]) -> None:
+    rows = [JobSchedule(declared=each.as_json(), **each.stored_values()) for each in declared]
+    for row in rows:
+        validate_and_schedule(row, stored=None)
+    for batch in batches(rows, lambda row: len(ascii(row.declared))):
+        JobSchedule.objects.bulk_create(batch, ignore_conflicts=True)  # Other workers add them too.
+
+
+def redeclare(definition: Definition) -> None:
+    """Write the fields that code has changed since it last declared this schedule."""
+    with write_transaction(jobs_db()):
+        for schedule in JobSchedule.objects.select_for_update().filter(name=definition.name):
+            before = read_declared(schedule.declared)
+            changes, overruled = merge(before, definition, fields_of(schedule))
+            changes["declared"] = definition.as_json()
+            vars(schedule).update(changes)
+            schedule.save(update_fields=changes)
+            for field in overruled:
+                message = "Schedule %s: the %s in code replaces an operator's edit"
+                logger.warning(message, schedule, field)
+
+
+def retire(name: str) -> None:
+    row = JobSchedule.objects.filter(name=name, retired_at=None)
+    if row.update(retired_at=clock.now(), next_run_at=None, unmet_since=None):
+        logger.info("Schedule %s is no longer declared in code, and is retired", name)
+
+
+def revive(name: str) -> None:
+    row = JobSchedule.objects.filter(name=name)
+    with write_transaction(row.db):
+        if row.exclude(retired_at=None).update(retired_at=None, next_run_at=None, unmet_since=None):
+            arm.arm_batch(row, clock.now())
+            logger.info("Schedule %s is declared in code again", name)
+
+
+def _store_handler_defaults() -> None:
+    """Store each handler's queue and priority, for workers that fire without having the handler."""
+    in_use = JobSchedule.objects.values_list("job_name", "handler_queue", "handler_priority")
+    for job_name, *stored in in_use.distinct():
+        usual = registry.resolve_options(job_name)
+        if job_name in registry.handlers and stored != [usual.queue, usual.priority]:
+            JobSchedule.objects.filter(job_name=job_name).update(
+                handler_queue=usual.queue, handler_priority=usual.priority
+            )
+
+
+def _stored_declarations() -> dict[str, Fields]:
+    rows = JobSchedule.objects.values_list("name", "declared")
+    return {name: read_declared(declared) for name, declared in rows}
+
+
+def _retired_names() -> set[str]:
+    return set(JobSchedule.objects.exclude(retired_at=None).values_list("name", flat=True))
+
+
+def _additions(stored: Mapping[str, Fields]) -> list[Step]:
+    missing = [each for name, each in sorted(definitions.declared.items()) if name not in stored]
+    return [partial(add, batch) for batch in batches(missing)]
+
+
+def _changes(stored: Mapping[str, Fields]) -> list[Step]:
+    return [
+        partial(redeclare, definition)
+        for name, definition in definitions.declared.items()
+        if name in stored and digest(stored[name]) != digest(definition.fields)
+    ]

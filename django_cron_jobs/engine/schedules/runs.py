@@ -1,0 +1,56 @@
+"""The job rows that a schedule produces: a run, or the record of times that were skipped."""
+
+from datetime import datetime
+
+from django.db.models import QuerySet
+
+from ...db.bulk import Row
+from ...handlers import options, registry
+from ...models import Job, JobSchedule
+from ...states import Status
+from ...util import clock
+from ..jobs import enqueue, guards
+
+
+def trigger(schedules: QuerySet[JobSchedule], name: str) -> Job:
+    schedule = schedules.get(name=name)
+    return enqueue.insert(schedules.db, run_row(schedule, guard_of(schedule), clock.now()))
+
+
+def guard_of(schedule: JobSchedule) -> str | None:
+    own = None if schedule.allow_overlap else guards.for_schedule(schedule.name)
+    return guards.for_key(schedule.job_name, schedule.unique_key) or own
+
+
+def run_row(
+    schedule: JobSchedule,
+    guard: str | None,
+    now: datetime,
+    scheduled_for: datetime | None = None,
+    run_at: datetime | None = None,
+) -> Row:
+    chosen = options.set_on(schedule)
+    if schedule.job_name not in registry.handlers:
+        chosen = {"queue": schedule.handler_queue, "priority": schedule.handler_priority} | chosen
+    row = enqueue.new_row(schedule.job_name, chosen, schedule.unique_key, run_at or now, now)
+    row.update(schedule_id=schedule.pk, schedule_name=schedule.name, scheduled_for=scheduled_for)
+    row.update(guard=guard, payload=schedule.payload or {})
+    return row
+
+
+def skip_row(
+    schedule: JobSchedule, now: datetime, first: datetime, last: datetime, reason: str
+) -> Row:
+    """The record that the due times from `first` to `last` did not run."""
+    return run_row(schedule, None, now, first, first) | {
+        "status": Status.SKIPPED,
+        "payload": {},
+        "skipped_until": last,
+        "finished_at": now,
+        "last_error": reason,
+    }
+
+
+def span_in_words(first: datetime, last: datetime) -> str:
+    span = f"{first:%Y-%m-%d %H:%M:%S}"
+    return f"{span} UTC" if last == first else f"from {span} to {last:%Y-%m-%d %H:%M:%S} UTC"

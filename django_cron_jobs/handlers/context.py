@@ -1,0 +1,99 @@
+"""The context of the running job, and what a handler can call or raise to use it."""
+
+import math
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from inspect import isawaitable
+from typing import Any
+
+from asgiref.sync import async_to_sync
+
+from ..exceptions import InvalidInputError
+from ..util import values
+from ..util.text import abridged, clip
+from .attempts import Claim, Run
+
+_LONGEST_MESSAGE = 200
+
+
+@async_to_sync
+async def _run_in_new_loop(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
+
+
+class JobContext:
+    """The state of one attempt. A worker's child makes one for each job, as does the test kit."""
+
+    def __init__(
+        self, claim: Claim, run_async: Callable[[Awaitable[Any]], Any] = _run_in_new_loop
+    ) -> None:
+        self.claim, self.run = claim, claim.run
+        self.stop_reason = ""  # Set when the worker asks the job to stop.
+        self.is_in_handler = False  # JobStopped may be raised only while this is true.
+        self.was_stopped = False  # JobStopped was raised, so the handler's own outcome is ignored.
+        self.on_first_progress: Callable[[], None] = lambda: None
+        self._progress: tuple[float, float | None, str] | None = None
+        self._run_async = run_async
+
+    def wait_for(self, returned: object) -> Any:
+        """The value that a handler returned, awaited if the handler is async."""
+        return self._run_async(returned) if isawaitable(returned) else returned
+
+    def set_progress(self, done: float, total: float | None, message: str) -> None:
+        is_first, self._progress = self._progress is None, (done, total, message)
+        if is_first:
+            self.on_first_progress()
+
+    @property
+    def progress(self) -> dict[str, Any] | None:
+        # Formatted on reading, so that progress() stays cheap inside a tight loop.
+        if (latest := self._progress) is None:
+            return None
+        done, total, message = latest
+        return {"done": done, "total": total, "message": clip(message, _LONGEST_MESSAGE)}
+
+
+current: ContextVar[JobContext | None] = ContextVar("django_cron_jobs.context", default=None)
+
+
+def current_job() -> Run | None:
+    """The job that is running here, or None when a handler was called as a plain function."""
+    return context.run if (context := current.get()) else None
+
+
+def progress(done: float, total: float | None = None, message: str = "") -> None:
+    """Say how far the running job has come. It is cheap, and outside a job it does nothing."""
+    if context := current.get():
+        context.set_progress(
+            _number("done", done),
+            None if total is None else _number("total", total),
+            message if type(message) is str else str(message or ""),
+        )
+
+
+class Snooze(Exception):
+    """Raise in a handler to run again after `delay`, without spending an attempt."""
+
+    def __init__(self, delay: values.Duration) -> None:
+        super().__init__(delay)
+        self.delay = values.seconds("Snooze delay", delay)
+
+
+def progress_in_words(stored: Any) -> str:
+    """A job's stored progress as text, such as "3 of 10 invoices". Empty if there is none."""
+    if not isinstance(stored, dict):
+        return ""
+    amounts = [stored.get(key) for key in ("done", "total")]
+    numbers = [f"{each:,.12g}" for each in amounts if isinstance(each, int | float)]
+    return f"{' of '.join(numbers)} {stored.get('message', '')}".strip()
+
+
+def _number(field: str, value: Any) -> float:
+    if type(value) is int and abs(value) < 2**63:
+        return value
+    try:
+        if math.isfinite(value):
+            return float(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InvalidInputError(field, f"{abridged(value)} is not a number.")

@@ -1,0 +1,118 @@
+"""The handlers that this process knows, by job name."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+
+from ..exceptions import PermanentError, RetryableError
+from ..util.masking import mask
+from . import options, payloads
+from .attempts import Claim
+from .context import JobContext
+from .limits import Limit
+from .payloads import Payload, read_json
+
+
+@dataclass(frozen=True)
+class Handler:
+    name: str
+    function: Callable[..., Any]
+    options: Mapping[str, Any]
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        # Use the outermost function, because a decorator such as mock.patch may supply arguments.
+        return inspect.signature(self.function, follow_wrapped=False)
+
+    def usage(self) -> str:
+        """The signature for people to read, with secret defaults masked."""
+        parameters = [
+            each.replace(default=mask({name: each.default})[name])
+            if isinstance(each.default, str | bytes | dict | list)
+            else each
+            for name, each in self.signature.parameters.items()
+        ]
+        return f"{self.name}{inspect.Signature(parameters)}"
+
+    @property
+    def origin(self) -> str:
+        function = inspect.unwrap(self.function)
+        line = getattr(getattr(function, "__code__", None), "co_firstlineno", "?")
+        return f"{function.__module__}.{function.__qualname__} (line {line})"
+
+    @property
+    def limit(self) -> Limit | None:
+        return self.options.get("limit")
+
+    def retries(self, error: BaseException) -> bool:
+        chosen = RetryableError, self.options.get("retry_on", BaseException)
+        return isinstance(error, chosen) and not isinstance(error, PermanentError)
+
+    def by_name(self, payload: Any) -> Any:
+        """The arguments in a stored payload, each under its parameter's name."""
+        return payload
+
+    def misfit(self, payload: Payload) -> str | None:
+        """Why the handler cannot be called with `payload`, if it cannot."""
+        try:
+            self.bind(payload)
+        except TypeError as error:
+            given = ", ".join(payload) if isinstance(payload, dict) else None
+            return (
+                f"The payload does not fit {self.usage()}: {error}. "
+                f"Its keys are: {given or 'none'}."
+            )
+        return None
+
+    def bind(self, payload: Payload) -> None:
+        self.signature.bind(**payload)
+
+    def require_fit(self, payload: Payload) -> None:
+        if misfit := self.misfit(payload):
+            raise PermanentError(misfit)
+
+    def call(self, context: JobContext) -> Any:
+        self.require_fit(arguments := self.arguments(context.claim))
+        return context.wait_for(self.function(**arguments))
+
+    def arguments(self, claim: Claim) -> Any:
+        return payloads.restore(claim.read_payload(), read_json(claim.types_json or "null"))
+
+
+handlers: dict[str, Handler] = {}
+
+
+def register(handler: Handler) -> None:
+    # The same function again is a module imported twice, which does no harm.
+    holder = handlers.get(handler.name)
+    if holder and holder.origin != handler.origin:
+        raise ImproperlyConfigured(
+            f"Two handlers are named {handler.name!r}: {holder.origin} and {handler.origin}."
+        )
+    handlers[handler.name] = handler
+
+
+def resolve_options(job_name: str, given: Mapping[str, Any] | None = None) -> options.Resolved:
+    """The options for a job: those `given`, then its handler's, then the settings."""
+    handler = handlers.get(job_name)
+    return options.resolve(handler.options if handler else {}, given or {})
+
+
+def limit_of(job_name: str) -> Limit | None:
+    return handler.limit if (handler := handlers.get(job_name)) else None
+
+
+def limits() -> dict[str, Limit]:
+    """The limit of each job name that has one."""
+    return {name: handler.limit for name, handler in handlers.items() if handler.limit}
+
+
+def key_of(limit: Limit, job_name: str, payload: Any) -> str | None:
+    handler = handlers.get(job_name)
+    return limit.key_in(handler.by_name(payload) if handler else payload)

@@ -1,1 +1,0 @@
-"""What every worker does for the fleet, besides running jobs."""

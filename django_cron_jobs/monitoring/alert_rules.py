@@ -1,0 +1,85 @@
+"""For each check that raises an alert: which names it tracks, and how it explains them."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from django.db.models import QuerySet
+
+from ..models import Job, JobSchedule, Worker
+from . import late_schedules, stats
+
+_MOST_NAMES = 500
+_DEAD_LETTERS_SAMPLED = 200
+
+
+def _names_in(found: Any) -> list[str]:
+    if isinstance(found, QuerySet):
+        return list(found.values_list("name", flat=True)[:_MOST_NAMES])
+    return [each.name for each in found]
+
+
+class AlertRule(NamedTuple):
+    causes: Callable[[list[str]], list[str]]  # The lines of the message about these names.
+    names: Callable[[Any], list[str]] = _names_in  # The alert is raised again for each new name.
+    total: Callable[[list[str]], stats.Count] = lambda names: stats.Count(len(names))
+    subject: str = ""  # If set, the signal's `subjects` has this in place of the names.
+    is_gradual: bool = False  # Names tend to come seconds apart, so even the first mail waits.
+
+
+def _dead_letter_names(letters: QuerySet[Job]) -> list[str]:
+    return sorted(set(letters.reverse().values_list("name", flat=True)[: stats.MOST_COUNTED]))
+
+
+def _commonest_errors(names: list[str]) -> list[str]:
+    newest = stats.unresolved_dead_letters().filter(name__in=names[: stats.MOST_NAMED]).reverse()
+    rows = newest.values_list("name", "error_type", "id", "last_error")
+    sample = list(rows[:_DEAD_LETTERS_SAMPLED])
+    examples = {row[:2]: row[2:] for row in reversed(sample)}
+    commonest = dict(Counter(row[:2] for row in sample).most_common(stats.MOST_NAMED))
+    lines = ["{} #{}: {}".format(cause[0], *examples[cause]) for cause in commonest]
+    return lines + _list_the_rest(names, told={name for name, _ in commonest})
+
+
+def _why_late(names: list[str]) -> list[str]:
+    wanted = set(names)
+    first = late_schedules.first_few(
+        [each for each in late_schedules.late() if each.name in wanted]
+    )
+    lines = [f"{each.schedule.name}: {each}" for each in first]
+    return lines + _list_the_rest(names, told={each.schedule.name for each in first})
+
+
+def _list_the_rest(names: list[str], told: set[str]) -> list[str]:
+    rest = [name for name in names if name not in told][:_MOST_NAMES]
+    return [f"Also: {', '.join(rest[at : at + 10])}" for at in range(0, len(rest), 10)]
+
+
+def _why_broken(names: list[str]) -> list[str]:
+    named = JobSchedule.objects.filter(name__in=names[: stats.MOST_NAMED])
+    return [f"{name}: {error}" for name, error in named.values_list("name", "last_error")]
+
+
+def _why_stalled(names: list[str]) -> list[str]:
+    named = Worker.objects.filter(name__in=names[: stats.MOST_NAMED]).only("name", "stall")
+    return [f"{worker.name}: {worker.get_stall_display()}" for worker in named]
+
+
+def _last_heartbeats(names: list[str]) -> list[str]:
+    named = Worker.objects.filter(name__in=names[: stats.MOST_NAMED])
+    return [
+        f"{name}: no heartbeat since {heartbeat_at:%Y-%m-%d %H:%M:%S} UTC"
+        for name, heartbeat_at in named.values_list("name", "heartbeat_at")
+    ]
+
+
+DEAD_LETTERS = AlertRule(
+    _commonest_errors,
+    names=_dead_letter_names,
+    total=lambda names: stats.count(stats.unresolved_dead_letters()),
+    subject="dead letter queue",
+)
+LATE_SCHEDULES = AlertRule(_why_late, is_gradual=True)
+BROKEN_SCHEDULES = AlertRule(_why_broken)
+STALLED_WORKERS = AlertRule(_why_stalled)
+LOST_WORKERS = AlertRule(_last_heartbeats)

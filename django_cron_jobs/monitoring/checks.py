@@ -1,0 +1,266 @@
+"""The one table of what can be wrong. Health, alerts and the dashboard's notices all read it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext_lazy
+
+from ..db import pending
+from ..db.dialects import dialect_of
+from ..models import DeadLetter, Job, JobSchedule, QueuePause, Worker
+from ..models.job import jobs_db
+from ..models.schedule import IS_ACTIVE
+from ..util import conf
+from . import alert_rules, backlogs, late_schedules, schedule_states, stats
+from .alert_rules import AlertRule
+
+# What a check has found: the rows, queues or job names that are affected, or just whether it fails.
+Found = QuerySet[Any] | Sequence[Any] | bool
+
+
+class Health(StrEnum):
+    OK = "ok"
+    DEGRADED = "degraded"
+    DOWN = "down"
+
+
+class Kind(StrEnum):
+    """The codes that health gives as its reasons."""
+
+    DATABASE_UNREACHABLE = "database_unreachable"
+    NO_WORKER = "no_worker"
+    OVERDUE_SCHEDULES = "overdue_schedules"
+    DEAD_LETTERS = "dead_letters"
+    BROKEN_SCHEDULES = "broken_schedules"
+    UNSERVED_QUEUES = "unserved_queues"
+    STALLED_WORKERS = "stalled_workers"
+    LATE_SCHEDULES = "late_schedules"
+    UNKNOWN_JOBS = "unknown_jobs"
+    LAGGING_QUEUES = "lagging_queues"
+    DRAINING = "draining"
+
+
+class Fleet:
+    """The reads that several checks share. Each is made at most once."""
+
+    @cached_property
+    def workers(self) -> list[Worker]:
+        return stats.live_workers()
+
+    @cached_property
+    def queues(self) -> list[backlogs.Queue]:
+        return backlogs.queues(self.workers)
+
+    @property
+    def running(self) -> list[Worker]:
+        return [worker for worker in self.workers if worker.state == Worker.State.RUNNING]
+
+    @property
+    def can_work(self) -> bool:
+        return any(not worker.stall for worker in self.workers)
+
+
+@dataclass(frozen=True)
+class Check:
+    kind: str
+    find: Callable[[Fleet], Found]
+    headline: Any  # It may have %(count)s. It becomes a mail's subject, so it names nothing.
+    advice: Any = ""  # Backticks mark code.
+    health: Health = Health.DEGRADED  # OK for a check that health leaves out.
+    is_down_if: Callable[[Fleet], bool] = lambda fleet: False
+    has_notice: bool = True  # Whether the dashboard shows it.
+    model: type[Any] | None = None  # If set, only a user who may view this model sees the notice.
+    detail: Callable[[Any], str] = lambda item: ""  # Follows each name in a message.
+    alert: AlertRule | None = None
+
+    def status(self, fleet: Fleet) -> Health:
+        return Health.DOWN if self.is_down_if(fleet) else self.health
+
+    def headline_for(self, count: stats.Count) -> str:
+        return str(self.headline % {"count": count, "number": count.value})
+
+
+def has_found(found: Found) -> bool:
+    # Not exists(), which drops the ordering that holds the planner to an index.
+    return bool(found.values("pk")[:1] if isinstance(found, QuerySet) else found)
+
+
+def _too_many_dead_letters(fleet: Fleet) -> Found:
+    tolerated, letters = conf.settings().dlq_alert_threshold, stats.unresolved_dead_letters()
+    is_over = letters.values("pk")[tolerated : tolerated + 1]
+    return letters.defer(*Job.LARGE_COLUMNS) if is_over else False
+
+
+def _unserved_queues(fleet: Fleet) -> Found:
+    if not fleet.workers or any(not worker.queues for worker in fleet.running):
+        return False
+    return [queue for queue in fleet.queues if not queue.served]
+
+
+def _unknown_job_names(fleet: Fleet) -> Found:
+    if not (workers := fleet.workers):
+        return False
+    dialect = dialect_of(jobs_db())
+    in_use = dialect.distinct(JobSchedule._meta.db_table, "job_name")
+    missing = [name for name in in_use if not any(each.has_handler(name) for each in workers)]
+    scheduled = JobSchedule.objects.filter(IS_ACTIVE, job_name__in=missing, finished=False)
+    # Where nobody serves the queue, any worker's handler counts: that is an unserved queue instead.
+    unrunnable = [
+        (queue, name)
+        for queue, name in pending.partitions(dialect)
+        if not any(
+            worker.has_handler(name)
+            for worker in [each for each in workers if each.serves(queue)] or workers
+        )
+    ]
+    paused = pending.PausedQueues.read(dialect) if unrunnable else pending.PausedQueues()
+    waiting = {name for queue, name in unrunnable if not paused.covers(queue)}
+    return sorted({*scheduled.values_list("job_name", flat=True), *waiting})
+
+
+def _lagging_queues(fleet: Fleet) -> Found:
+    tolerated = conf.settings().max_queue_lag
+    if not (fleet.workers and tolerated and backlogs.longest_wait() > tolerated):
+        return False
+    return [queue for queue in fleet.queues if queue.lag > tolerated]
+
+
+def _counted(one: str, many: str) -> Any:
+    return ngettext_lazy(one, many, "number")
+
+
+DATABASE_UNREACHABLE = Check(
+    Kind.DATABASE_UNREACHABLE,
+    lambda fleet: False,  # It shows as an error from the other checks.
+    _("The database cannot be used"),
+    health=Health.DOWN,
+)
+NO_WORKER = Check(
+    Kind.NO_WORKER,
+    lambda fleet: not fleet.workers,
+    _("No worker is running"),
+    _("Nothing fires or runs until you start one: `python manage.py runjobs`"),
+    health=Health.DOWN,
+)
+
+# The checks that can make health `down` come first, so that a probe can stop at the first problem.
+CHECKS = (
+    NO_WORKER,
+    Check(
+        Kind.OVERDUE_SCHEDULES,
+        # With no working worker, overdue schedules would only repeat that problem.
+        lambda fleet: fleet.can_work and schedule_states.overdue(),
+        _counted("%(count)s schedule is overdue", "%(count)s schedules are overdue"),
+        _("Look in the workers' logs, and for a transaction that has been left open."),
+        health=Health.DOWN,
+        model=JobSchedule,
+    ),
+    Check(
+        Kind.STALLED_WORKERS,
+        lambda fleet: [worker for worker in fleet.workers if worker.stall],
+        _counted("%(count)s worker is stalled", "%(count)s workers are stalled"),
+        _("The worker's log says more. To see who is working: `python manage.py jobs health`"),
+        is_down_if=lambda fleet: not fleet.can_work,
+        detail=lambda worker: str(worker.get_stall_display()),
+        alert=alert_rules.STALLED_WORKERS,
+    ),
+    Check(
+        "paused_queues",
+        lambda fleet: list(QueuePause.objects.in_force()),
+        _counted("%(count)s pause is in force", "%(count)s pauses are in force"),
+        health=Health.OK,
+        model=Job,
+    ),
+    Check(
+        Kind.LATE_SCHEDULES,
+        lambda fleet: late_schedules.late(),
+        _counted("%(count)s schedule is late", "%(count)s schedules are late"),
+        _("To see why, run `python manage.py jobs show NAME`."),
+        model=JobSchedule,
+        alert=alert_rules.LATE_SCHEDULES,
+    ),
+    Check(
+        Kind.DEAD_LETTERS,
+        _too_many_dead_letters,
+        _counted("%(count)s dead letter is unresolved", "%(count)s dead letters are unresolved"),
+        _("Replay or resolve them in the admin, or start from `python manage.py jobs dlq`."),
+        has_notice=False,  # The dashboard has the next check, which ignores the threshold.
+        alert=alert_rules.DEAD_LETTERS,
+    ),
+    Check(
+        Kind.BROKEN_SCHEDULES,
+        lambda fleet: schedule_states.broken(),
+        _counted("%(count)s schedule is broken", "%(count)s schedules are broken"),
+        _("Each stays off until it is corrected. `python manage.py jobs list` shows them all."),
+        model=JobSchedule,
+        alert=alert_rules.BROKEN_SCHEDULES,
+    ),
+    Check(
+        "failing_schedules",
+        lambda fleet: schedule_states.keep_failing(),
+        _counted("%(count)s schedule keeps failing", "%(count)s schedules keep failing"),
+        health=Health.OK,
+        model=JobSchedule,
+        detail=lambda schedule: _("%d in a row") % schedule.consecutive_failures,
+    ),
+    Check(
+        Kind.DRAINING,
+        lambda fleet: bool(fleet.workers) and not fleet.running,
+        _("Every worker is stopping"),
+        _("Unless a deploy is under way, start one: `python manage.py runjobs`"),
+    ),
+    Check(
+        Kind.UNSERVED_QUEUES,
+        _unserved_queues,
+        _counted(
+            "Jobs are waiting in %(count)s queue that no worker serves",
+            "Jobs are waiting in %(count)s queues that no worker serves",
+        ),
+        _("A worker that is started without `--queue` serves every queue."),
+        model=Job,
+    ),
+    Check(
+        Kind.UNKNOWN_JOBS,
+        _unknown_job_names,
+        _counted(
+            "No live worker has a handler for %(count)s job name",
+            "No live worker has a handler for %(count)s job names",
+        ),
+        _("Restart the workers if it is new, or correct the name if it has changed."),
+        model=Job,
+    ),
+    Check(
+        Kind.LAGGING_QUEUES,
+        _lagging_queues,
+        _counted(
+            "Jobs have waited too long in %(count)s queue",
+            "Jobs have waited too long in %(count)s queues",
+        ),
+        _("Add workers, or raise their `--concurrency`."),
+        model=Job,
+    ),
+    Check(
+        "unresolved_dead_letters",
+        lambda fleet: stats.unresolved_dead_letters().defer(*Job.LARGE_COLUMNS),
+        _counted("%(count)s dead letter is unresolved", "%(count)s dead letters are unresolved"),
+        health=Health.OK,
+        model=DeadLetter,
+    ),
+    Check(
+        "lost_workers",
+        lambda fleet: Worker.objects.filter(state=Worker.State.LOST).order_by("-pk"),
+        _counted("%(count)s worker was found dead", "%(count)s workers were found dead"),
+        _(
+            "Their jobs were rescued. Look in the host's logs for a kill, a lack of memory or a "
+            "lost network. To see who is left: `python manage.py jobs health`"
+        ),
+        health=Health.OK,
+        has_notice=False,
+        alert=alert_rules.LOST_WORKERS,
+    ),
+)

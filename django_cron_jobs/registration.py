@@ -1,0 +1,110 @@
+"""`@job` and `register_command`, and the enqueue methods that they put on a handler."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
+
+from asgiref.sync import sync_to_async
+
+from .exceptions import InvalidInputError
+from .handlers import options, registry
+from .handlers.commands import command_handler
+from .handlers.options import OPTIONS, EnqueueOptions, HandlerOptions
+from .handlers.payloads import Payload
+from .util import values
+
+if TYPE_CHECKING:
+    from .models import Job
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Enqueuer(Generic[P]):
+    """Enqueues one handler's jobs with a fixed set of options."""
+
+    handler: registry.Handler
+    options: EnqueueOptions = field(default_factory=EnqueueOptions)
+
+    def using(self, **options: Unpack[EnqueueOptions]) -> Enqueuer[P]:
+        return replace(self, options=self.options | options)
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        from .models import Job  # This module is imported before the models can be.
+
+        return Job.objects.enqueue(self.handler.name, self._payload(args, kwargs), **self.options)
+
+    def enqueue_many(self, payloads: Iterable[Payload]) -> list[Job]:
+        from .models import Job
+
+        return Job.objects.enqueue_many(self.handler.name, payloads, **self.options)
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        return await sync_to_async(lambda: self.enqueue(*args, **kwargs))()
+
+    async def aenqueue_many(self, payloads: Iterable[Payload]) -> list[Job]:
+        return await sync_to_async(self.enqueue_many)(payloads)
+
+    def _payload(self, args: tuple[Any, ...], kwargs: Payload) -> Payload:
+        if not args:
+            return kwargs
+        named = inspect.signature(self.handler.function).bind_partial(*args).arguments
+        for name in named.keys() & kwargs.keys():
+            raise TypeError(f"{self.handler.name} got multiple values for argument {name!r}")
+        return named | kwargs
+
+
+class JobFunction(Protocol[P, R_co]):
+    """A handler as `@job` returns it: the function itself, with the methods that enqueue it."""
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job: ...
+    def enqueue_many(self, payloads: Iterable[Payload]) -> list[Job]: ...
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job: ...
+    async def aenqueue_many(self, payloads: Iterable[Payload]) -> list[Job]: ...
+    def using(self, **options: Unpack[EnqueueOptions]) -> Enqueuer[P]: ...
+
+
+@overload
+def job(name: Callable[P, R_co], /) -> JobFunction[P, R_co]: ...
+@overload
+def job(
+    name: str | None = None, **given: Unpack[HandlerOptions]
+) -> Callable[[Callable[P, R_co]], JobFunction[P, R_co]]: ...
+def job(name: Any = None, **given: Unpack[HandlerOptions]) -> Any:
+    """Register a function as a handler, under `name` or else under its dotted path."""
+    if callable(name):
+        return job(None, **given)(name)
+
+    def decorate(function: Callable[P, R_co]) -> JobFunction[P, R_co]:
+        path = f"{function.__module__}.{function.__qualname__}"
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidInputError(
+                "handler", f"{path} is a generator, so a call would run nothing."
+            )
+        job_name = values.name("name", path if name is None else name)
+        register(registry.Handler(job_name, function, options.clean(given, OPTIONS)))
+        return cast(JobFunction[P, R_co], function)
+
+    return decorate
+
+
+def register_command(name: str, **given: Unpack[HandlerOptions]) -> JobFunction[..., None]:
+    """Register a management command as the handler of that name.
+
+    Its payload is `{"args": [...]}`: what would follow the name on a command line.
+    """
+    return register(command_handler(values.name("name", name), options.clean(given, OPTIONS)))
+
+
+def register(handler: registry.Handler) -> JobFunction[..., Any]:
+    """Register a handler, and give its function the methods that enqueue it."""
+    registry.register(handler)
+    enqueuer: Enqueuer[...] = Enqueuer(handler)
+    for method in "enqueue", "enqueue_many", "aenqueue", "aenqueue_many", "using":
+        setattr(handler.function, method, getattr(enqueuer, method))
+    return cast("JobFunction[..., Any]", handler.function)

@@ -1,0 +1,137 @@
+"""Loggers, and a console for projects that have not set one up."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from django.utils.log import AdminEmailHandler
+
+from . import background
+from .text import clip, one_line
+
+_LEVELS = {0: logging.WARNING, 1: logging.INFO}
+_LONGEST_RECORD = 64_000
+_loggers: set[logging.Logger] = set()
+
+
+def get_logger(topic: str) -> logging.Logger:
+    """A logger under `django_cron_jobs` whose messages stay on one line, whatever they quote."""
+    logger = logging.getLogger(f"django_cron_jobs.{topic}")
+    logger.addFilter(_keep_to_one_line)
+    logger.addFilter(_hand_to_console_thread)
+    _loggers.add(logger)
+    return logger
+
+
+def _keep_to_one_line(record: logging.LogRecord) -> bool:
+    # Escape the arguments and leave the template alone, because error trackers group by it.
+    if isinstance(record.args, tuple):
+        record.args = tuple(_as_one_line(argument) for argument in record.args)
+    return True
+
+
+def _hand_to_console_thread(record: logging.LogRecord) -> bool:
+    """In a worker, emit on another thread, so that a slow log handler cannot block the loop."""
+    if not background.console.would_defer:
+        return True
+    background.console.call(partial(logging.getLogger(record.name).callHandlers, record))
+    return False
+
+
+def _as_one_line(argument: object) -> object:
+    return argument if isinstance(argument, int | float) else one_line(str(argument))
+
+
+class _IndentingFormatter(logging.Formatter):
+    """Indents continuation lines, so that text in a traceback cannot imitate a log record."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        lines = clip(super().format(record), _LONGEST_RECORD).expandtabs().splitlines()
+        return "\n    ".join(map(one_line, lines))
+
+
+def _console() -> logging.Handler:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_IndentingFormatter("%(asctime)s %(levelname)s %(message)s"))
+    return handler
+
+
+def _all_handlers(record: logging.LogRecord) -> Iterator[logging.Handler]:
+    logger: logging.Logger | None = logging.getLogger(record.name)
+    while logger:
+        yield from logger.handlers
+        logger = logger.parent
+
+
+def _printed_by_another(console: logging.Handler, record: logging.LogRecord) -> bool:
+    return any(
+        handler is not console
+        and isinstance(handler, logging.StreamHandler)
+        and handler.stream in (sys.stdout, sys.stderr)
+        and record.levelno >= handler.level
+        and handler.filter(record)
+        for handler in _all_handlers(record)
+    )
+
+
+@contextmanager
+def worker_console(verbosity: int) -> Iterator[None]:
+    """Show the worker's own records, unless the project has decided where they go."""
+    logger = logging.getLogger("django_cron_jobs")
+    configured = logger.hasHandlers()
+    follow_verbosity = verbosity != 1 or not (configured or logger.level)
+    level = _LEVELS.get(verbosity, logging.DEBUG) if follow_verbosity else logger.level
+    handler = logging.NullHandler() if configured else _console()
+    with _configured(logger, level, handler), _no_mail_for_each_record():
+        yield
+
+
+@contextmanager
+def job_console() -> Iterator[None]:
+    """Print what handlers log, so that it becomes part of each job's output."""
+    root = logging.getLogger()
+    untouched = not root.handlers and root.level == logging.WARNING
+    console = _console()
+    console.addFilter(lambda record: not _printed_by_another(console, record))
+    for logger in _loggers:
+        # A child creates these before Django is set up, so disable_existing_loggers disabled them.
+        logger.disabled = False
+    level = logging.INFO if untouched else root.level
+    with _configured(root, level, console), _no_mail_for_each_record():
+        yield
+
+
+@contextmanager
+def _no_mail_for_each_record() -> Iterator[None]:
+    """Keep records of jobs and tasks from the `mail_admins` handler that all loggers share.
+
+    It would send a mail for every failure, where alerts send one.
+    """
+    with ExitStack() as stack:
+        for handler in *logging.root.handlers, *logging.getLogger("django").handlers:
+            if isinstance(handler, AdminEmailHandler):
+                wanted = partial(_is_meant_for, handler)
+                handler.addFilter(wanted)
+                stack.callback(handler.removeFilter, wanted)
+        yield
+
+
+def _is_meant_for(handler: logging.Handler, record: logging.LogRecord) -> bool:
+    if not record.name.startswith(("django_cron_jobs.", "django.tasks")):
+        return True
+    closer = record.name, "django_cron_jobs" if "cron_jobs" in record.name else "django.tasks"
+    return any(handler in logging.getLogger(name).handlers for name in closer)
+
+
+@contextmanager
+def _configured(logger: logging.Logger, level: int, handler: logging.Handler) -> Iterator[None]:
+    previous_level = logger.level
+    logger.setLevel(level)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(previous_level)
