@@ -1,18 +1,19 @@
 """When a schedule fires: at each time of its timetable, and later by its jitter."""
 
 import hashlib
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ..exceptions import InvalidInputError, InvalidScheduleError
-from ..util import clock, durations, values
+from ..util import durations, values
 from . import Timetable, instants
 from .timetable import TICK
 
 _GAPS_CHECKED = 100
+_CHECKED_FROM = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 class Timing(NamedTuple):
@@ -55,23 +56,26 @@ class Timing(NamedTuple):
             return run_at
 
     def check_jitter(self) -> None:
-        """Refuse a jitter longer than the gap between runs. Gaps vary, so check only on writes."""
-        if self.jitter and (first := self.timetable.next_after(clock.now())):
-            gap = _shortest_gap(self.timetable, first)
-            if gap and self.jitter > gap:
-                raise InvalidScheduleError(
-                    "jitter",
-                    f"{durations.spell(self.jitter)} is more than the {durations.spell(gap)} "
-                    f"between two times of {self.cron!r}.",
-                )
+        """Refuse a jitter that is longer than the gaps between runs."""
+        if not self.jitter:
+            return
+        # Neither today's date nor a clock change may count, or code that is valid today could
+        # stop the project from loading next month.
+        gap = _shortest_gap(Timetable.parse(self.cron, "UTC", self.starts_at, self.ends_at))
+        if gap and self.jitter > gap:
+            raise InvalidScheduleError(
+                "jitter",
+                f"{durations.spell(self.jitter)} is more than the {durations.spell(gap)} "
+                f"between two times of {self.cron!r}.",
+            )
 
 
 _columns = attrgetter(*Timing._fields)
 
 
 @lru_cache(maxsize=256)
-def _shortest_gap(timetable: Timetable, first: datetime) -> float | None:
-    times = [first, *timetable.upcoming(first, _GAPS_CHECKED)]
+def _shortest_gap(timetable: Timetable) -> float | None:
+    times = timetable.upcoming(_CHECKED_FROM, _GAPS_CHECKED + 1)
     return min(
         ((later - earlier).total_seconds() for earlier, later in pairwise(times)), default=None
     )

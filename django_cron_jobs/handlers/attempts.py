@@ -147,7 +147,7 @@ class Report:
     def in_ascii(self) -> Report:
         """A copy that a database of any encoding can store."""
         failure = self.failure and self.failure.in_ascii()
-        result = None if self.result is None else clip(ascii(self.result), MAX_SUMMARY_LENGTH)
+        result = _escaped(self.result)
         return replace(
             self, result=result, failure=failure, output=to_ascii(self.output), progress=None
         )
@@ -186,3 +186,12 @@ class LiveOutput(NamedTuple):
 
     output: str
     progress: dict[str, Any] | None
+
+
+def _escaped(value: Any) -> Any:
+    """A JSON value in which each string has backslash escapes for what is not ASCII."""
+    if isinstance(value, dict):
+        return {to_ascii(key): _escaped(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_escaped, value))
+    return to_ascii(value) if isinstance(value, str) else value

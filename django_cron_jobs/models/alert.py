@@ -1,10 +1,10 @@
 from django.db import models
 
 from ..db.fields import ExactJSONField, UTCDateTimeField
-from ..db.transactions import PrimaryManager
+from .base import Bookkeeping
 
 
-class Alert(models.Model):
+class Alert(Bookkeeping):
     """What has already been announced about one kind of problem, so that it is said only once."""
 
     kind = models.CharField(max_length=32, primary_key=True)
@@ -14,11 +14,3 @@ class Alert(models.Model):
     # Stays set until the mail has gone, so that any worker can retry a failed delivery.
     mail_again_at = UTCDateTimeField(null=True)
     version = models.PositiveBigIntegerField(default=0)
-
-    objects = PrimaryManager()
-
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"Alert about {self.kind}"

@@ -1,12 +1,23 @@
-"""What the job and schedule models have in common."""
+"""The abstract models."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from django.db import models
 from django.db.models.base import ModelState
 
+from ..db.transactions import PrimaryManager
 from ..handlers.options import OPTIONS, OVERRIDABLE
+
+
+class Bookkeeping(models.Model):
+    """A table that only the engine writes, so it has no permissions."""
+
+    objects: ClassVar[PrimaryManager[Self]] = PrimaryManager()
+
+    class Meta:
+        abstract = True
+        default_permissions = ()
 
 
 def option_column(name: str) -> Any:
@@ -44,7 +55,7 @@ class TracksEdits(models.Model):
     @classmethod
     def from_db(cls, *args: Any, **kwargs: Any) -> Self:
         instance = super().from_db(*args, **kwargs)
-        instance.mark_unedited()
+        instance.mark_unchanged()
         return instance
 
     @classmethod
@@ -63,16 +74,16 @@ class TracksEdits(models.Model):
         self, using: str | None = None, fields: Any = None, from_queryset: Any = None
     ) -> None:
         super().refresh_from_db(using, fields, from_queryset)
-        self.mark_unedited(fields)
+        self.mark_unchanged(fields)
 
-    def mark_unedited(self, names: Collection[str] | None = None) -> None:
+    def mark_unchanged(self, names: Collection[str] | None = None) -> None:
         """Take the current values of these fields, or of all, as the stored ones."""
         now = self.__dict__
         loaded = {name: now[name] for name in names if name in now} if names else now.copy()
         loaded.pop("_as_loaded", None)
         self._as_loaded = self._as_loaded | _with_fingerprints(loaded)
 
-    def edited_fields(self, since: "TracksEdits | None" = None) -> set[str]:
+    def changed_fields(self, since: "TracksEdits | None" = None) -> set[str]:
         before, now = (since or self)._as_loaded, self.__dict__
         columns = (field for field in self._meta.concrete_fields if not field.generated)
         return {

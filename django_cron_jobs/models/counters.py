@@ -3,12 +3,12 @@
 from django.db import models
 
 from ..db.fields import NameField, UTCDateTimeField
-from ..db.transactions import PrimaryManager
 from ..states import Status
 from ..util.values import MAX_NAME_LENGTH
+from .base import Bookkeeping
 
 
-class ScheduleStats(models.Model):
+class ScheduleStats(Bookkeeping):
     """A schedule's counters. They live apart so that a finishing job never locks the schedule."""
 
     # No cascade, which could deadlock with a finishing job. Pruning deletes the orphans.
@@ -30,17 +30,11 @@ class ScheduleStats(models.Model):
     fail_count = models.PositiveBigIntegerField(default=0)
     consecutive_failures = models.PositiveBigIntegerField(default=0)
 
-    objects = PrimaryManager()
-
-    class Meta:
-        default_permissions = ()
+    class Meta(Bookkeeping.Meta):
         indexes = [models.Index(fields=["consecutive_failures"], name="cron_jobs_stats_failing")]
 
-    def __str__(self) -> str:
-        return f"Counters of schedule {self.pk}"
 
-
-class HourlyTally(models.Model):
+class HourlyTally(Bookkeeping):
     """How attempts ended in one hour. Each worker has its own row, so none waits for another."""
 
     hour = UTCDateTimeField()
@@ -49,11 +43,5 @@ class HourlyTally(models.Model):
     retried = models.PositiveBigIntegerField(default=0)
     failed = models.PositiveBigIntegerField(default=0)
 
-    objects = PrimaryManager()
-
-    class Meta:
-        default_permissions = ()
+    class Meta(Bookkeeping.Meta):
         indexes = [models.Index(fields=["hour", "worker"], name="cron_jobs_tally_hour")]
-
-    def __str__(self) -> str:
-        return f"Tally of {self.worker} at {self.hour}"

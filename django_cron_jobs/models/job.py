@@ -221,9 +221,9 @@ class Job(OptionColumns, TracksEdits):
             self._state.db,
         )
         if is_same_row and not kwargs.get("force_insert") and kwargs.get("update_fields") is None:
-            kwargs["update_fields"] = self.edited_fields()
+            kwargs["update_fields"] = self.changed_fields()
         super().save(**kwargs)
-        self.mark_unedited(kwargs.get("update_fields"))
+        self.mark_unchanged(kwargs.get("update_fields"))
 
     @classmethod
     def check(cls, **kwargs: Any) -> list[CheckMessage]:

@@ -4,26 +4,18 @@ from django.db import models
 
 from ..db.fields import NameField, UTCDateTimeField
 from ..db.limits import GROUP_INDEX
-from ..db.transactions import PrimaryManager
 from ..util.values import MAX_NAME_LENGTH
+from .base import Bookkeeping
 
 
-class LimitLock(models.Model):
+class LimitLock(Bookkeeping):
     """A single row. A claim locks it before it starts limited jobs, so only one does at a time."""
 
     id = models.IntegerField(primary_key=True)
     version = models.BigIntegerField(default=0)  # Each holder of the lock adds one.
 
-    objects = PrimaryManager()
 
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"Limit lock at version {self.version}"
-
-
-class RateLimitEvent(models.Model):
+class RateLimitEvent(Bookkeeping):
     """The start of one job under a rate limit, kept until it has left the rate's window."""
 
     limit = NameField(max_length=MAX_NAME_LENGTH)
@@ -31,20 +23,14 @@ class RateLimitEvent(models.Model):
     at = UTCDateTimeField()
     counts_until = UTCDateTimeField()
 
-    objects = PrimaryManager()
-
-    class Meta:
-        default_permissions = ()
+    class Meta(Bookkeeping.Meta):
         indexes = [
             models.Index(fields=["bucket", "at"], name="cron_jobs_rate_bucket"),
             models.Index(fields=["counts_until"], name="cron_jobs_rate_end"),
         ]
 
-    def __str__(self) -> str:
-        return f"Start under {self.limit} at {self.at}"
 
-
-class BlockedGroup(models.Model):
+class BlockedGroup(Bookkeeping):
     """Represents the jobs of one name and queue that are blocked on one bucket of a limit.
 
     This row is only a hint to check the bucket again. The limit is always counted afresh, so a
@@ -62,10 +48,7 @@ class BlockedGroup(models.Model):
     run_at = UTCDateTimeField()
     job_id = models.BigIntegerField()
 
-    objects = PrimaryManager()
-
-    class Meta:
-        default_permissions = ()
+    class Meta(Bookkeeping.Meta):
         indexes = [
             models.Index(
                 fields=["queue", "name", "opens_at", "-priority", "run_at", "job_id"],
@@ -73,6 +56,3 @@ class BlockedGroup(models.Model):
             ),
             models.Index(fields=["bucket"], name="cron_jobs_blocked_bucket"),
         ]
-
-    def __str__(self) -> str:
-        return f"Blocked jobs of {self.name} in {self.queue}"

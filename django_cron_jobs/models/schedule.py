@@ -128,6 +128,7 @@ class JobScheduleQuerySet(PrimaryQuerySet["JobSchedule"]):
         """Stop a backfill or, if there is none, skip what waits under run-all. Returns how many."""
         from ..engine.schedules.catch_up import stop
 
+        _refuse_while_loading("stop_catching_up")
         return stop(self, name)
 
     def fire_due(self, now: datetime | None = None) -> int:
@@ -228,7 +229,7 @@ class JobSchedule(OptionColumns, TracksEdits):
         from ..engine.schedules.define import validate_and_schedule
 
         alias = using or router.db_for_write(JobSchedule, instance=self)
-        edited = self.edited_fields()
+        edited = self.changed_fields()
         writing = (
             edited if update_fields is None else set(update_fields) - ({"next_run_at"} - edited)
         )
@@ -239,9 +240,9 @@ class JobSchedule(OptionColumns, TracksEdits):
                 setattr(self, name, getattr(stored, name))
             validate_and_schedule(self, stored, writing)
             if stored:  # Write only what differs: a value that SQL damaged may be unwritable.
-                kwargs["update_fields"] = self.edited_fields(since=stored) | {"last_error"}
+                kwargs["update_fields"] = self.changed_fields(since=stored) | {"last_error"}
             super().save(using=alias, **kwargs)
-        self.mark_unedited()
+        self.mark_unchanged()
         self.__dict__.update(held_back)
 
     @property

@@ -27,8 +27,8 @@ from .maintainer import Maintainer
 from .pinger import Pinger
 from .pool.dispatcher import Dispatcher
 from .pool.start_method import Launcher
-from .scheduler import Scheduler
 from .stalls import Stalls
+from .upkeep_runner import UpkeepRunner
 from .wakeup import StopRequests, Waker, listening
 
 logger = logs.get_logger("worker")
@@ -61,7 +61,7 @@ class Supervisor:
         may_give_up = self.maintainer.may_give_up_on_handlers
         tasks = upkeep.tasks(self.worker, self.lease.renew_if_due, may_give_up)
         # Follow deploys before firing, or a schedule that has just left the code could fire again.
-        self.scheduler = Scheduler(tasks, self.maintainer.follow_deploys, once=once)
+        self.upkeep = UpkeepRunner(tasks, self.maintainer.follow_deploys, once=once)
         self.live_output, self.stalls = LiveOutputWriter(self.pool), Stalls()
         self.pinger = Pinger(self.lease, self.pool)
         self.found_no_work = self.is_refused_claims = False
@@ -106,7 +106,7 @@ class Supervisor:
             if self.once and self.has_nothing_left():
                 return
             if not (self.database.is_failing or background.is_behind()):
-                next_due = self.scheduler.seconds_to_next_due()
+                next_due = self.upkeep.seconds_to_next_due()
                 pause = min(pause, next_due, self.claimer.seconds_to_next_try())
             self.waker.sleep(pause)
 
@@ -118,10 +118,10 @@ class Supervisor:
             self.completer.record,
             self.claimer.audit,
             self.maintainer.review,
-            self.scheduler.poll,
-            *self.scheduler.steps_before_claim,
+            self.upkeep.poll,
+            *self.upkeep.steps_before_claim,
             self.claim,
-            *self.scheduler.steps_after_claim,
+            *self.upkeep.steps_after_claim,
             self.live_output.write,
             self.pinger.ping,
             self.maintainer.prune,
@@ -134,12 +134,12 @@ class Supervisor:
         self.completer.reports += reports
 
     def claim(self) -> None:
-        scheduler = self.scheduler
-        if scheduler.last_poll.has_paused_queues:
+        poll = self.upkeep.last_poll
+        if poll.has_paused_queues:
             self.claimer.recall_paused()
-        may_find_work = scheduler.last_poll.has_pending_jobs or scheduler.has_made_work
-        self.is_refused_claims = True  # Unless the next line returns.
-        found_none = not may_find_work or self.claimer.fill(scheduler.due_by) == 0
+        may_find_work = poll.has_pending_jobs or self.upkeep.has_made_work
+        self.is_refused_claims = True  # This stays true if `fill` raises.
+        found_none = not may_find_work or self.claimer.fill(self.upkeep.due_by) == 0
         self.is_refused_claims = False
         self.found_no_work = found_none and not self.claimer.has_more_limited_jobs
 
@@ -224,9 +224,7 @@ class Supervisor:
 
     def has_nothing_left(self) -> bool:
         is_busy = self.completer.held or self.maintainer.is_pruning or self.maintainer.suspects
-        is_behind = (
-            self.scheduler.has_made_work or background.is_behind() or self.database.is_failing
-        )
+        is_behind = self.upkeep.has_made_work or background.is_behind() or self.database.is_failing
         return self.found_no_work and not (is_busy or is_behind or self.pinger.has_yet_to_check)
 
     def on_new_work(self) -> None:

@@ -266,3 +266,9 @@ class TestUpsertMany:
                 JobSchedule.objects.upsert_many(
                     {"name": f"s{n}", "job_name": "echo", "every": every} for n in range(100)
                 )
+
+
+@pytest.mark.parametrize("today", ["2027-07-01", "2028-03-01"])
+def test_a_jitter_that_is_valid_stays_so_as_a_clock_change_nears(time_machine, today):
+    time_machine.move_to(today)
+    assert upsert(cron="0 3 * * *", timezone="America/New_York", jitter=86_400).jitter == 86_400

@@ -30,6 +30,8 @@ def _cancel_batch(active: QuerySet[Job], ids: Sequence[int]) -> int:
     with write_transaction(active.db):
         count = active.filter(id_in(ids)).update(cancel_requested=True)  # This also locks them.
         waiting = batch.filter(cancel_requested=True, status__in=WAITING)
-        verdicts = finish.decide(waiting, clock.now(), partial(Verdict, status=Status.CANCELLED))
+        verdicts = finish.apply_to_idle(
+            waiting, clock.now(), partial(Verdict, status=Status.CANCELLED)
+        )
     events.announce_verdicts(verdicts)
     return count

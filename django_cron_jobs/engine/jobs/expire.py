@@ -26,7 +26,7 @@ def expire_batch(now: datetime) -> int:
         return 0
     with write_transaction(unstarted.db):
         locked = unstarted.filter(id_in(ids)).select_for_update(skip_locked=True)
-        verdicts = finish.decide(locked, now, _skip_if_expired)
+        verdicts = finish.apply_to_idle(locked, now, _skip_if_expired)
     return len(events.announce_verdicts(verdicts))
 
 

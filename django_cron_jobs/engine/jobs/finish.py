@@ -35,10 +35,10 @@ def finish(reports: Sequence[Report]) -> list[Verdict]:
     return verdicts
 
 
-def decide(
+def apply_to_idle(
     jobs: QuerySet[Job], now: datetime, verdict_for: Callable[[Report], Verdict | None]
 ) -> list[Verdict]:
-    """Apply a verdict to jobs that no worker holds. Lock them first, and announce it afterwards."""
+    """Give a verdict to jobs that are not running. The caller must lock them, and announce it."""
     found = rows.current_rows(jobs)
     reports = [Report(rows.as_claim(row), now, started_at=row["started_at"]) for row in found]
     return _apply(jobs.db, list(filter(None, map(verdict_for, reports))), schedule_ids={})

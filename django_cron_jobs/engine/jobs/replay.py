@@ -57,7 +57,7 @@ def _requeue(ended: QuerySet[Job], ids: Sequence[int], now: datetime) -> int:
             return 0
         locked = batch.filter(status__in=[Status.FAILED, Status.CANCELLED], run_at=now)
         verdict = partial(Verdict, status=Status.PENDING, is_replay=True)
-        return len(finish.decide(locked, now, verdict))
+        return len(finish.apply_to_idle(locked, now, verdict))
 
 
 def resolve(jobs: QuerySet[Job], now: datetime) -> int:

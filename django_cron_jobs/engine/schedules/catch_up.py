@@ -53,6 +53,10 @@ class WaitingTimes(NamedTuple):
     def of(cls, schedule: JobSchedule) -> WaitingTimes:
         return cls.from_columns(schedule.waiting_times, schedule.backfill_total)
 
+    @property
+    def is_catching_up(self) -> bool:
+        return bool(self.regular or self.backfill or self.backfill_total)
+
     def with_regular(
         self, times: Sequence[datetime], most: int
     ) -> tuple[WaitingTimes, list[datetime]]:
@@ -129,6 +133,6 @@ def store(schedule: JobSchedule, waiting: WaitingTimes, **more_columns: int | No
     JobSchedule.objects.using(schedule._state.db).filter(pk=schedule.pk).update(
         waiting_times=kinds if any(kinds) else None,
         backfill_total=waiting.backfill_total,
-        catch_up_guard=(guard_of(schedule) or "") if any(waiting) else None,
+        catch_up_guard=(guard_of(schedule) or "") if waiting.is_catching_up else None,
         **more_columns,
     )

@@ -1,4 +1,4 @@
-"""Creating, editing, pausing and removing schedules."""
+"""Creating, editing and pausing schedules."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
@@ -87,7 +87,7 @@ def _upsert_batch(db: str, batch: Sequence[Definition]) -> list[JobSchedule]:
             validate_and_schedule(row, before, columns, last_fired)
         except InvalidScheduleError as error:
             raise definitions.in_schedule(error, row.name) from None
-        if before and (edited := row.edited_fields()):
+        if before and (edited := row.changed_fields()):
             changes[row.pk] = {name: getattr(row, name) for name in edited}
         rows.append(row)
     bulk.update(table, changes)
@@ -97,7 +97,7 @@ def _upsert_batch(db: str, batch: Sequence[Definition]) -> list[JobSchedule]:
         for row in new:
             row.pk, row._state.db, row._state.adding = ids[row.name], db, False
     for row in rows:
-        row.mark_unedited()
+        row.mark_unchanged()
     return rows
 
 
@@ -154,7 +154,6 @@ def _set_next_run(
     schedule: JobSchedule, stored: JobSchedule | None, last_fired: LastFired | None
 ) -> None:
     timing = schedule.timing
-    # Checks that depend on the date skip what code declares, so that they never stop a deploy.
     if not (stored and stored.timing == timing) and _differs_from_code(schedule, Timing._fields):
         timing.check_jitter()
     is_retimed = not stored or any(
@@ -171,6 +170,7 @@ def _set_next_run(
     elif stored.jitter != schedule.jitter and stored.next_run_at:
         vars(schedule).update(armed(timing.run_at(stored.next_due)))
 
+    # This depends on the date, so it spares what code declares, or it could stop a deploy.
     has_new_cron = not (stored and stored.cron == schedule.cron)
     if schedule.finished and has_new_cron and _differs_from_code(schedule, ["cron"]):
         if timing.timetable.without_window().next_after(clock.now()):

@@ -78,8 +78,8 @@ def _plan(
         timing, skips = schedule.timing, schedule.missed_run_policy == MissedRunPolicy.SKIP
         grace = conf.settings().missed_run_grace if skips else None
         first, most = timing.due_for(schedule.next_run_at), _most_waiting(schedule)
-        times = compute(timetable, first, now - timing.offset, grace, most)
-        firings.append(Firing(schedule, times))
+        planned = compute(timetable, first, now - timing.offset, grace, most)
+        firings.append(Firing(schedule, planned))
     return firings
 
 
@@ -103,21 +103,27 @@ def _swap(db: str, firings: Sequence[Firing]) -> list[Firing]:
     locked = batch.select_for_update(skip_locked=True).values_list("pk", *catch_up.COLUMNS)
     waiting = {pk: WaitingTimes.from_columns(*columns) for pk, *columns in locked}
     groups = defaultdict(list)  # Schedules with the same times share one UPDATE.
-    for schedule, times, _ in firings:
+    for schedule, planned, _ in firings:
         if schedule.pk in waiting:
-            old, new = schedule.next_run_at, schedule.timing.run_at(times.next_due)
-            unmet = lateness.Lateness(schedule.timing, None, old, None, schedule.retimed_at)
-            first = unmet.first_unmet()
-            groups[old, new, None if first == times.next_due else first].append(schedule.pk)
+            new = schedule.timing.run_at(planned.next_due)
+            groups[schedule.next_run_at, new, _first_fired(schedule, planned)].append(schedule.pk)
 
     token, swapped = secrets.token_hex(16), 0
-    for (old, new, first), ids in groups.items():
+    for (old, new, fired), ids in groups.items():
         swapped += table.filter(IS_ACTIVE, id_in(ids), next_run_at=old).update(
-            **arm.armed(new), firing_token=token, unmet_since=lateness.unless_already_unmet(first)
+            **arm.armed(new), firing_token=token, unmet_since=lateness.unless_already_unmet(fired)
         )
     ours = batch.filter(firing_token=token).values_list("pk", flat=True)
     won = waiting.keys() if swapped == len(waiting) else set(ours)
-    return [Firing(row, times, waiting[row.pk]) for row, times, _ in firings if row.pk in won]
+    return [Firing(row, planned, waiting[row.pk]) for row, planned, _ in firings if row.pk in won]
+
+
+def _first_fired(schedule: JobSchedule, planned: Occurrence) -> datetime | None:
+    """The first due time of this firing that needs a success, or None if there is none."""
+    first = lateness.Lateness(
+        schedule.timing, next_run_at=schedule.next_run_at, retimed_at=schedule.retimed_at
+    ).first_unmet()
+    return None if first == planned.next_due else first
 
 
 def _rows_for(
@@ -134,7 +140,8 @@ def _rows_for(
     for (schedule, (times, missed, _), waiting), guard in zip(firings, guards, strict=True):
         obstacle, most = obstacles.get(guard), _most_waiting(schedule)
         cause = "no worker fired it in time"
-        if times and (any(waiting) or len(times) > 1 or (obstacle and most > 1)):
+        runs_all = schedule.missed_run_policy == MissedRunPolicy.RUN_ALL
+        if times and (waiting.is_catching_up or len(times) > 1 or (obstacle and runs_all)):
             new_waiting[schedule], dropped = waiting.with_regular(times, most)
             if dropped:
                 missed = dropped[0], (missed or dropped)[-1]
@@ -146,7 +153,7 @@ def _rows_for(
         if times and obstacle:
             rows.append(skip_row(schedule, now, times[0], times[0], f"{OVERLAP}: {obstacle}."))
         elif times:
-            run_at = now if most > 1 else times[0] + schedule.timing.offset
+            run_at = now if runs_all else times[0] + schedule.timing.offset
             rows.append(run_row(schedule, guard, now, times[0], run_at))
             if guard:
                 obstacles[guard] = f"schedule {schedule.name} had just fired with the same key"

@@ -31,10 +31,10 @@ class Lateness(NamedTuple):
     """The values that decide whether one schedule is late."""
 
     timing: Timing
-    succeed_within: float | None
-    next_run_at: datetime | None
-    unmet_since: datetime | None
-    retimed_at: datetime | None
+    succeed_within: float | None = None
+    next_run_at: datetime | None = None
+    unmet_since: datetime | None = None
+    retimed_at: datetime | None = None
     covered_until: datetime | None = None
 
     @classmethod

@@ -17,7 +17,7 @@ _SHORTEST_BACKOFF = 0.02
 _REST_PER_SEARCH = 20  # A periodic task rests this many times as long as its search took.
 
 
-class Scheduler:
+class UpkeepRunner:
     def __init__(
         self, tasks: Sequence[Task], before_firing: Callable[[], None], *, once: bool
     ) -> None:
