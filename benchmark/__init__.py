@@ -1,0 +1,1 @@
+"""Compares django-cron-jobs with its peers: `python -m benchmark --help`."""

@@ -1,0 +1,30 @@
+"""Switches off the special case on the hot path that the setting WITHOUT names."""
+
+import time
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from django.conf import settings
+
+from django_cron_jobs.engine.jobs.claim import claim
+from django_cron_jobs.worker import claimer, prefetch
+
+refill = claimer.Claimer.refill
+
+
+def refill_only_when_notified(self):
+    if self.was_notified:
+        refill(self)
+
+
+PATCHES = {
+    "the one-statement claim": patch.object(claimer, "claim_in_one_statement", claim),
+    "the head start": patch.object(
+        claimer, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda seconds: None)
+    ),
+    "prefetching": patch.object(prefetch, "QUICK_SECONDS", -1),
+    "the early refill": patch.object(claimer.Claimer, "refill", refill_only_when_notified),
+}
+
+if shortcut := getattr(settings, "WITHOUT", None):
+    PATCHES[shortcut].start()

@@ -1,0 +1,68 @@
+"""The drill's handler. Its payload says how it behaves."""
+
+import os
+import secrets
+import threading
+import time
+from contextlib import suppress
+
+from django.db import Error, transaction
+from django.dispatch import receiver
+from django.utils import translation
+
+from django_cron_jobs import Limit, Snooze, current_job, job, signals
+from tests.sandbox import ledger
+
+from .evidence import MOST_RUNNING, MOST_STARTS_A_SECOND
+
+# Noted by the first process to load the project, so forked and spawned children both inherit it.
+SUPERVISOR = int(os.environ.setdefault("CHAOS_SUPERVISOR", str(os.getpid())))
+
+LEFTOVERS = {
+    "language": lambda: translation.activate("fr"),
+    "environment": lambda: os.environ.update(LEFTOVER="1"),
+    "directory": lambda: os.chdir("/"),
+    "transaction": lambda: _open_a_transaction(),
+    "thread": lambda: threading.Timer(0.5, print, ["from a leftover thread"]).start(),
+}
+
+
+def _open_a_transaction():
+    with suppress(Error):  # The database may be down.
+        transaction.atomic().__enter__()
+
+
+@receiver([signals.job_succeeded, signals.schedule_fired])
+def wait_while_slowed(**kwargs):
+    while (ledger.folder() / f"slow-receivers-{SUPERVISOR}").exists():
+        time.sleep(0.05)
+
+
+@job("chaos")
+def chaos(
+    serial=None, seconds=0, failures=0, padding="", leftover=None, account=None, snoozes=False
+):
+    execution = secrets.token_hex(8)
+    ledger.write("started", execution=execution, supervisor=SUPERVISOR)
+    if translation.get_language() != "en-us" or "LEFTOVER" in os.environ or os.getcwd() == "/":
+        ledger.write("unclean start", execution=execution)
+    if leftover:
+        LEFTOVERS[leftover]()
+    time.sleep(seconds)
+    if snoozes and not (mark := ledger.folder() / f"snoozed-{serial}").exists():
+        mark.touch()
+        ledger.write("snoozed", execution=execution)
+        raise Snooze(0.2)
+    if current_job().attempt <= failures:
+        ledger.write("raised", execution=execution)
+        raise ConnectionError("the other end is down")
+    ledger.write("returned", execution=execution)
+    return f"{execution} {padding}".strip()  # So that a result names the execution that it is from.
+
+
+LIMIT = Limit("chaos", running=MOST_RUNNING, rate=f"{MOST_STARTS_A_SECOND}/s", per="account")
+
+
+@job("chaos.limited", limit=LIMIT)
+def limited(**payload):
+    return chaos(**payload)

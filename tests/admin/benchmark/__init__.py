@@ -1,1 +1,0 @@
-"""Times the admin's pages on large tables. docs/admin.md has the command and the figures."""

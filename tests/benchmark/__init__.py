@@ -1,1 +1,0 @@
-"""Compares django-cron-jobs with its peers: `python -m tests.benchmark --help`."""
