@@ -10,19 +10,16 @@ from tests.proxy import Proxy
 from tests.servers import server_class
 
 
-@pytest.fixture(params=["fork", pytest.param("spawn", marks=pytest.mark.any_database)])
-def fleet(fleet, request):
-    """The worker's tests run both ways."""
-    fleet.cron_jobs["START_METHOD"] = request.param
-    return fleet
+@pytest.fixture
+def start_method():
+    """The default, which forks on Linux. `support.both_start_methods` overrides it."""
+    return "auto"
 
 
 @pytest.fixture
-def once_for_both(fleet):
-    """For a test to which the start method makes no difference, or that chooses its own."""
-    if fleet.cron_jobs["START_METHOD"] != "fork":
-        pytest.skip("It has run with forks")
-    fleet.cron_jobs["START_METHOD"] = "auto"
+def fleet(fleet, start_method):
+    fleet.cron_jobs["START_METHOD"] = start_method
+    return fleet
 
 
 @pytest.fixture

@@ -23,6 +23,10 @@ def only_on(*vendors):
     return pytest.mark.skipif(connection.vendor not in vendors, reason=f"Only on {vendors}")
 
 
+# For what depends on how a child starts: what it inherits, its signals, its streams and its exit.
+both_start_methods = pytest.mark.parametrize(
+    "start_method", ["fork", pytest.param("spawn", marks=pytest.mark.any_database)]
+)
 on_a_server = only_on("postgresql", "mysql")
 is_psycopg2 = dialect_of(connection).is_psycopg2
 with_psycopg3 = pytest.mark.skipif(

@@ -4,7 +4,6 @@ from collections import Counter
 from datetime import date, timedelta
 from operator import sub
 
-import pytest
 from django.db import connection
 
 from django_cron_jobs import queues
@@ -15,7 +14,6 @@ from tests.fleet import wait_for_status, wait_until
 from tests.sandbox import ledger
 from tests.worker.support import SHORT_LEASE, outcomes, with_options
 
-pytestmark = pytest.mark.usefixtures("once_for_both")
 LIMITED = {"SANDBOX_IMPORTS": ["tests.worker.limited"]}
 
 

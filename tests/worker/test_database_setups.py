@@ -10,6 +10,7 @@ from .support import (
     EVERY_SECOND,
     HANDLERS,
     SHORT_LEASE,
+    both_start_methods,
     only_on,
     outcomes,
     started,
@@ -49,6 +50,7 @@ def test_pgbouncer_in_transaction_mode(fleet, database_url):
 
 
 @with_psycopg3
+@both_start_methods
 def test_djangos_own_pool(fleet):
     does_a_days_work(fleet, database=with_options(pool={"min_size": 1, "max_size": 1}))
 

@@ -166,7 +166,6 @@ def test_a_row_that_somebody_keeps_locked_delays_its_result_and_nothing_else(fle
 
 
 @on_a_server
-@pytest.mark.usefixtures("once_for_both")
 @pytest.mark.parametrize("needs", ["arming", "a deploy"])
 def test_a_locked_schedule_holds_up_no_other(fleet, needs):
     locked = {"name": "locked", "job_name": "echo", "cron": "@yearly"}
@@ -203,7 +202,6 @@ def test_noting_that_jobs_have_begun_passes_over_a_locked_one(fleet):
 
 
 @on_a_server
-@pytest.mark.usefixtures("once_for_both")
 def test_a_result_is_stored_whole_although_several_writes_lose_their_connection(fleet):
     job = Job.objects.enqueue("be_long", {"result": 5000})
 
@@ -214,7 +212,6 @@ def test_a_result_is_stored_whole_although_several_writes_lose_their_connection(
 
 
 @only_on("postgresql")
-@pytest.mark.usefixtures("once_for_both")
 def test_a_connection_that_goes_silent_while_django_sets_it_up_is_replaced(fleet, proxy):
     proxy.freezes_at = b"Asia/Tokyo"
     database = through(proxy) | {"TIME_ZONE": "Asia/Tokyo"}

@@ -16,8 +16,6 @@ from tests.shop import APPS_WITH_SHOP
 
 from .support import HANDLERS, LEASE, SHORT_LEASE, keep_beating, outcomes, row_of
 
-pytestmark = pytest.mark.usefixtures("once_for_both")
-
 SLOW = {
     "SANDBOX_IMPORTS": ["tests.worker.quirks.slow_listeners", *HANDLERS],
     "cron_jobs": SHORT_LEASE,

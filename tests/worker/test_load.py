@@ -30,8 +30,6 @@ from .support import (
 )
 from .test_listeners import due_schedules
 
-pytestmark = pytest.mark.usefixtures("once_for_both")
-
 
 def completed():
     return Job.objects.filter(status="completed").count()

@@ -7,7 +7,7 @@ from django_cron_jobs.models import DeadLetter, Job, JobAttempt, JobSchedule, Wo
 from tests.fleet import database_settings, is_running, wait_for_status, wait_until
 from tests.sandbox import ledger
 
-from .support import EVERY_SECOND, with_psycopg3
+from .support import EVERY_SECOND, both_start_methods, with_psycopg3
 
 NEVER_POLLING = {"POLL_INTERVAL": 900, "WORKER_TIMEOUT": 9000}
 
@@ -37,6 +37,7 @@ def test_start_up_names_the_database_the_handlers_and_the_next_times(fleet):
     assert "no handler gone here" in output
 
 
+@both_start_methods
 def test_results_errors_and_output_are_kept_and_shown(fleet):
     total = Job.objects.enqueue("add", {"a": 2, "b": 3})
     awaited = Job.objects.enqueue("echo_async", {"word": "hi"})

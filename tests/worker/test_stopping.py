@@ -13,7 +13,16 @@ from django_cron_jobs.models import Job, Worker
 from tests.fleet import is_running, wait_for_status, wait_until
 from tests.sandbox import ledger
 
-from .support import HANDLERS, LEASE, SHORT_LEASE, keep_beating, outcomes, row_of, started
+from .support import (
+    HANDLERS,
+    LEASE,
+    SHORT_LEASE,
+    both_start_methods,
+    keep_beating,
+    outcomes,
+    row_of,
+    started,
+)
 
 
 def test_a_stopping_worker_keeps_its_lease_until_its_job_ends_and_takes_no_other(fleet):
@@ -51,6 +60,7 @@ def test_after_the_grace_a_job_is_handed_back_unless_it_may_run_only_once(fleet)
     assert outcomes(repeatable) == outcomes(only_once) == ["interrupted"]
 
 
+@both_start_methods
 def test_a_second_signal_ends_the_wait(fleet):
     job = Job.objects.enqueue("hold_gil", {"seconds": 600})
     worker = fleet.start(cron_jobs={"SHUTDOWN_GRACE": 600})
@@ -86,7 +96,15 @@ def has_run_a_job(process):
 
 
 @pytest.mark.skipif(not Path("/proc").exists(), reason="Reads /proc")
-@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["process", "group"])
+@pytest.mark.parametrize(
+    ("start_method", "send"),
+    [
+        ("fork", os.kill),
+        ("fork", os.killpg),
+        # A signal to the group can also reach a child that is still starting.
+        pytest.param("spawn", os.killpg, marks=pytest.mark.any_database),
+    ],
+)
 @pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "SIGINT"])
 def test_a_signal_at_any_moment_gives_a_clean_exit(fleet, signum, send):
     Job.objects.enqueue_many("note", [{}] * 1000)

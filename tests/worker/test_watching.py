@@ -35,7 +35,7 @@ def test_output_and_progress_are_written_when_they_change_and_only_then(fleet):
 
 
 @on_a_server
-def test_output_that_met_a_locked_row_is_written_afterwards(fleet, once_for_both):
+def test_output_that_met_a_locked_row_is_written_afterwards(fleet):
     row = Job.objects.enqueue("narrate")
     worker = fleet.start(SANDBOX_IMPORTS=HANDLERS, cron_jobs=SHORT_LEASE)
     wait_for_step(row, 0)
@@ -48,7 +48,7 @@ def test_output_that_met_a_locked_row_is_written_afterwards(fleet, once_for_both
     wait_for_step(row, 1)
 
 
-def test_what_was_printed_survives_a_killed_worker(fleet, once_for_both):
+def test_what_was_printed_survives_a_killed_worker(fleet):
     row = Job.objects.enqueue("narrate", max_attempts=1)
     worker = fleet.start(SANDBOX_IMPORTS=HANDLERS, cron_jobs=SHORT_LEASE)
     wait_for_step(row, 0)

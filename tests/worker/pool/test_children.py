@@ -12,7 +12,14 @@ from django.contrib.auth.models import Group
 from django_cron_jobs.models import Job
 from tests.fleet import ROOT, Process, database_settings, is_running, wait_for_status, wait_until
 from tests.sandbox import ledger
-from tests.worker.support import HANDLERS, only_on, outcomes, started, with_options
+from tests.worker.support import (
+    HANDLERS,
+    both_start_methods,
+    only_on,
+    outcomes,
+    started,
+    with_options,
+)
 
 
 def test_a_job_that_kills_its_process_is_a_dead_letter_and_harms_no_other(fleet):
@@ -27,6 +34,7 @@ def test_a_job_that_kills_its_process_is_a_dead_letter_and_harms_no_other(fleet)
 
 
 @pytest.mark.any_database
+@both_start_methods
 def test_each_way_of_dying_is_named(fleet):
     causes = {
         "segfault": "killed by SIGSEGV",
@@ -46,6 +54,7 @@ def test_each_way_of_dying_is_named(fleet):
 
 
 @pytest.mark.any_database
+@both_start_methods
 def test_a_timeout_records_the_stack_and_leaves_no_process_behind(fleet):
     job = Job.objects.enqueue("stubborn", timeout=2, max_attempts=1)
     fleet.start(SANDBOX_IMPORTS=HANDLERS)
@@ -70,6 +79,7 @@ def test_a_timeout_records_what_an_async_handler_was_awaiting(fleet):
 
 
 @pytest.mark.any_database
+@both_start_methods
 def test_a_handler_may_have_subprocesses_and_pools_of_its_own(fleet):
     job = Job.objects.enqueue("delegate", max_attempts=1)
 
@@ -81,6 +91,7 @@ def test_a_handler_may_have_subprocesses_and_pools_of_its_own(fleet):
 
 
 @pytest.mark.any_database
+@both_start_methods
 def test_a_process_that_a_handler_has_only_just_forked_can_be_terminated(fleet):
     job = Job.objects.enqueue("terminate_at_once", max_attempts=1)
 
@@ -116,7 +127,7 @@ def test_a_transaction_left_open_is_rolled_back_and_the_next_job_starts_clean(fl
 
 
 @pytest.mark.any_database
-def test_the_supervisor_does_not_grow_over_ten_thousand_jobs_with_debug_on(fleet, once_for_both):
+def test_the_supervisor_does_not_grow_over_ten_thousand_jobs_with_debug_on(fleet):
     worker = fleet.start(DEBUG=True, ALLOWED_HOSTS=[], cron_jobs={"RECYCLE_AFTER_JOBS": 20_000})
 
     def megabytes_after(count):
@@ -148,6 +159,7 @@ def test_awkward_errors_and_results_are_recorded(fleet, charset):
 
 
 @pytest.mark.any_database
+@both_start_methods
 def test_children_have_the_settings_environment_and_directory_of_the_command(fleet, tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/own_settings.py").write_text(
@@ -174,6 +186,7 @@ def test_children_have_the_settings_environment_and_directory_of_the_command(fle
 
 
 @pytest.mark.any_database
+@both_start_methods
 def test_a_worker_whose_children_cannot_start_says_why_and_claims_nothing(fleet):
     job = Job.objects.enqueue("echo")
 

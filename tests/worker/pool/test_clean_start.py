@@ -7,7 +7,7 @@ from django_cron_jobs import InvalidInputError
 from django_cron_jobs.models import Job
 from tests.fleet import database_settings, wait_for_status, wait_until
 from tests.sandbox import ledger
-from tests.worker.support import outcomes
+from tests.worker.support import both_start_methods, outcomes
 
 MESSY = ["tests.worker.pool.handlers"]
 RESTORED = ["language", "zone", "context variable", "decimal context", "alarm", "replaced stream"]
@@ -30,7 +30,10 @@ def run(fleet, *jobs, **options):
 
 
 @pytest.mark.any_database
-@pytest.mark.parametrize(("ways", "processes"), [(RESTORED, 1), (RETIRING, 1 + len(RETIRING))])
+@pytest.mark.parametrize(
+    ("start_method", "ways", "processes"),
+    [("fork", RESTORED, 1), ("spawn", RESTORED, 1), ("fork", RETIRING, 1 + len(RETIRING))],
+)
 def test_nothing_that_a_job_changes_reaches_the_next(fleet, ways, processes):
     look = "look_around", {}
     steps = [look, *(step for way in ways for step in [("meddle", {"way": way}), look])]
@@ -102,6 +105,7 @@ def test_a_transaction_that_an_async_job_leaves_open_does_not_reach_the_next(fle
 
 
 @pytest.mark.any_database
+@both_start_methods
 def test_a_fresh_process_has_run_nothing_and_exits_normally(fleet):
     once = "only_once_per_process", {}
 

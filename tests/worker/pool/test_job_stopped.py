@@ -5,7 +5,7 @@ import pytest
 from django_cron_jobs.models import Job
 from tests.fleet import is_running, wait_for_status
 from tests.sandbox import ledger
-from tests.worker.support import outcomes, started
+from tests.worker.support import both_start_methods, outcomes, started
 
 from .test_clean_start import MESSY
 
@@ -16,6 +16,7 @@ def events(job):
     return [entry.get("reason", entry["event"]) for entry in ledger.read(job=job)]
 
 
+@both_start_methods
 def test_finally_runs_on_a_timeout_a_cancel_and_a_shutdown(fleet):
     timed = Job.objects.enqueue("hold_lock", timeout=0.5, max_attempts=1)
     unwanted, interrupted = Job.objects.enqueue_many("hold_lock", [{}] * 2)

@@ -11,7 +11,7 @@ import pytest
 from django_cron_jobs.models import Job
 from tests.fleet import ROOT, is_running, wait_for_status, wait_until
 from tests.sandbox import ledger
-from tests.worker.support import HANDLERS, outcomes, row_of, started
+from tests.worker.support import HANDLERS, both_start_methods, outcomes, row_of, started
 
 from .test_clean_start import MESSY
 
@@ -21,9 +21,10 @@ IMPATIENT = "tests.worker.quirks.impatient_pool"
 
 
 def slots(worker, fleet):
-    return len(worker.children) - (fleet.cron_jobs["START_METHOD"] == "fork")
+    return len(worker.children) - (fleet.cron_jobs["START_METHOD"] != "spawn")
 
 
+@both_start_methods
 def test_children_appear_as_work_needs_them_and_all_but_one_leave(fleet):
     worker = fleet.start(concurrency=50, SANDBOX_IMPORTS=[IMPATIENT])
     wait_for_status(Job.objects.enqueue("echo"), "completed")
@@ -38,6 +39,7 @@ def test_children_appear_as_work_needs_them_and_all_but_one_leave(fleet):
     wait_for_status(Job.objects.enqueue("echo"), "completed")
 
 
+@both_start_methods
 def test_a_child_that_hangs_while_loading_is_replaced(fleet):
     job = Job.objects.enqueue("echo")
 
@@ -68,7 +70,7 @@ def test_a_child_that_stops_reading_is_replaced_and_the_others_go_on(fleet):
     wait_until(lambda: not is_running(frozen.pid))
 
 
-def test_when_the_template_dies_its_jobs_finish_and_the_worker_exits_1(fleet, once_for_both):
+def test_when_the_template_dies_its_jobs_finish_and_the_worker_exits_1(fleet):
     job = Job.objects.enqueue("gated")
     worker = fleet.start(concurrency=2)
 
@@ -82,6 +84,7 @@ def test_when_the_template_dies_its_jobs_finish_and_the_worker_exits_1(fleet, on
     assert (Job.objects.get(pk=untouched.pk).worker, row_of(worker).state) == ("", "stopped")
 
 
+@both_start_methods
 def test_no_process_outlives_a_killed_worker(fleet):
     job = Job.objects.enqueue("stubborn")
     worker = fleet.start(concurrency=2, SANDBOX_IMPORTS=HANDLERS)
@@ -102,9 +105,7 @@ def test_no_process_outlives_a_killed_worker(fleet):
         ("logging thread", "spawned, because loading the project left a thread running"),
     ],
 )
-def test_what_loading_leaves_behind_decides_how_children_start(
-    fleet, once_for_both, leaves, banner
-):
+def test_what_loading_leaves_behind_decides_how_children_start(fleet, leaves, banner):
     jobs = Job.objects.enqueue_many("use_what_was_left", [{}] * 2)
 
     worker = fleet.run_once(SANDBOX_IMPORTS=["tests.worker.quirks.leaves_behind"], LEAVES=leaves)
@@ -133,6 +134,7 @@ finally:
 """
 
 
+@both_start_methods
 def test_what_manage_py_sets_up_in_memory_holds_for_jobs(fleet, tmp_path):
     script = tmp_path / "manage.py"
     script.write_text(ENTRY_SCRIPT.format(start="management.execute_from_command_line()"))
@@ -144,6 +146,7 @@ def test_what_manage_py_sets_up_in_memory_holds_for_jobs(fleet, tmp_path):
     assert worker.output.count("After the worker") == 1
 
 
+@both_start_methods
 def test_under_call_command_the_callers_program_runs_once(fleet, tmp_path):
     start = "__import__('django').setup(); management.call_command('runjobs', '--once')"
     (tmp_path / "program.py").write_text(ENTRY_SCRIPT.format(start=start))
@@ -156,6 +159,7 @@ def test_under_call_command_the_callers_program_runs_once(fleet, tmp_path):
 
 
 @pytest.mark.skipif(os.geteuid() or not shutil.which("unshare"), reason="Needs root and unshare")
+@both_start_methods
 def test_as_a_containers_first_process_it_reaps_what_jobs_leave(fleet):
     jobs = Job.objects.enqueue_many("orphan", [{}] * 2, max_attempts=1)
     container = ["unshare", "--pid", "--kill-child", "--mount-proc", sys.executable]
@@ -167,6 +171,7 @@ def test_as_a_containers_first_process_it_reaps_what_jobs_leave(fleet):
     assert all(is_running(each.pid) for each in worker.children)
 
 
+@both_start_methods
 def test_it_needs_no_temporary_folder(fleet):
     job = Job.objects.enqueue("echo")
 
