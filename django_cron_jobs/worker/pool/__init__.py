@@ -1,1 +1,1 @@
-"""The child processes in which handlers run, and the thread that tends them."""
+"""The child processes in which handlers run, and the thread that manages them."""

@@ -1,17 +1,23 @@
-"""Messages between the supervisor and a child."""
+"""The messages between the supervisor and a child, and the socket that carries them."""
 
 import os
 import pickle
 import struct
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
+from ...handlers.context import JobContext
+
 _LENGTH = struct.Struct("!Q")
-_READ_SIZE = 65_536
+READ_SIZE = 65_536
+_PROGRESS_INTERVAL = 0.25
 
 
 class Ended(NamedTuple):
-    """The handler has returned or raised, and nobody had stopped it."""
+    """The handler returned or raised without being stopped. Holds `Report.ending()`."""
 
     ending: tuple[Any, ...]
 
@@ -21,14 +27,14 @@ class Progressed(NamedTuple):
 
 
 class Ready(NamedTuple):
-    """The child has loaded the project, or cleared up after a job."""
+    """The child has loaded the project, or has cleaned up after a job."""
 
-    is_spent: bool = False  # It wants no more jobs.
-    changed: str = ""  # What the job did to the process that cannot be undone.
+    needs_replacing: bool = False  # The child must be replaced instead of getting another job.
+    changed: str = ""  # The process state that the job changed and the child cannot restore.
 
 
 class Channel:
-    """Works on a descriptor that does not block too, so a frozen child holds up nothing else."""
+    """Pickled messages on a socket. The supervisor's end never blocks, even on a frozen child."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -39,14 +45,18 @@ class Channel:
         data = pickle.dumps(message)
         self.unsent += _LENGTH.pack(len(data)) + data
 
+    def send(self, message: object) -> None:
+        self.add(message)
+        self.flush()
+
     def flush(self) -> None:
         with suppress(BlockingIOError):
             while self.unsent:
                 del self.unsent[: os.write(self.descriptor, self.unsent)]
 
     def read(self) -> list[Any]:
-        """The messages that one read completes. Raises EOFError once the other end has closed."""
-        data = os.read(self.descriptor, _READ_SIZE)
+        """Read once, and return any whole messages. Raises EOFError if the other end has closed."""
+        data = os.read(self.descriptor, READ_SIZE)
         if not data:
             raise EOFError
         self._received += data
@@ -58,3 +68,43 @@ class Channel:
             messages.append(pickle.loads(self._received[_LENGTH.size : end]))
             del self._received[:end]
         return messages
+
+
+class ProgressRelay:
+    """Sends a job's progress to the supervisor from a thread, so that the handler never waits.
+
+    The thread starts at the job's first `progress()`, and owns the channel until the job ends.
+    """
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._thread: threading.Thread | None = None
+        self._has_ended = threading.Event()
+
+    @contextmanager
+    def relaying(self, job: JobContext) -> Iterator[None]:
+        job.on_first_progress = partial(self._start, job)
+        yield
+        # A thread left over from the job must not restart the relay.
+        job.on_first_progress = lambda: None
+        if self._thread:
+            self._has_ended.set()
+            self._thread.join()
+            self._thread = None
+            self._has_ended.clear()
+
+    def _start(self, job: JobContext) -> None:
+        if self._thread is None and self._channel.descriptor != -1:
+            thread = threading.Thread(
+                target=self._relay, args=[job], name="cron-jobs-progress", daemon=True
+            )
+            thread.start()
+            self._thread = thread
+
+    def _relay(self, job: JobContext) -> None:
+        sent = None
+        while True:
+            if (latest := job.progress) != sent:
+                self._channel.send(Progressed(sent := latest))
+            if self._has_ended.wait(_PROGRESS_INTERVAL):
+                return

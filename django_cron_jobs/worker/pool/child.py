@@ -27,13 +27,12 @@ from ...handlers.attempts import Report
 from ...handlers.context import JobContext
 from ...util import clock, conf, logs
 from . import lifeline, stacks
-from .channel import Channel, Ended, Ready
+from .channel import Channel, Ended, ProgressRelay, Ready
 from .event_loop import EventLoop
 from .process_reset import ProcessReset
-from .progress_relay import ProgressRelay
 from .streams import Streams, to_console
 
-# Has a child write down where it is, and raise JobStopped with the reason that it was sent.
+# On this signal a child dumps its stacks, and raises JobStopped in the running handler.
 STOP_JOB = signal.SIGUSR2
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _forking = threading.local()
@@ -41,73 +40,74 @@ _forking = threading.local()
 
 class Descriptors(NamedTuple):
     channel: int
-    reasons: int  # For a stop. Apart from the channel, because a signal handler reads it.
+    reasons: int  # Carries a stop's reason. A signal handler cannot safely read the channel.
     stacks: int
     output: int
     console: int
     lifeline_read: int
-    lifeline_write: int  # Only to be tied. The child must not keep it.
+    # Passed for `lifeline.tie`. If the child kept it, the pipe would never close.
+    lifeline_write: int
 
 
-def main(ends: Descriptors, load: Callable[[], None]) -> NoReturn:
+def main(fds: Descriptors, load: Callable[[], None]) -> NoReturn:
     try:
-        child = Child(ends)
+        child = Child(fds)
         load()
         child.serve()
     except BaseException:
         with suppress(Exception):
             traceback.print_exc()
-        os._exit(1)  # An orderly exit would wait for whatever threads a handler has left.
-    # A normal exit, with atexit. sys.exit() would also unwind the program that started the worker.
+        os._exit(1)  # A normal exit would wait for any threads that a handler left running.
+    # Py_Exit runs atexit hooks. sys.exit() would also unwind the caller that started the worker.
     ctypes.pythonapi.Py_Exit(0)
     raise AssertionError("Py_Exit does not return")
 
 
 def ignore_stop_signals() -> None:
-    """systemd signals every process of a service, but only the supervisor may end a job."""
+    """Ignore SIGTERM and SIGINT, which systemd sends to every process, so jobs can finish."""
     for signum in STOP_SIGNALS:
-        signal.signal(signum, lambda *_: None)  # Not SIG_IGN, which subprocesses would inherit.
+        signal.signal(signum, lambda *_: None)  # Subprocesses would inherit SIG_IGN.
 
 
 def warm_up() -> None:
-    # Cache clients live in a context variable. Made before the jobs, they are shared by them.
+    # Cache clients live in a context variable. Create them now, or every job would make its own.
     with suppress(Exception):
         caches.all()
 
 
 class Child:
-    def __init__(self, ends: Descriptors) -> None:
-        self._ends, self._channel = ends, Channel(ends.channel)
+    def __init__(self, fds: Descriptors) -> None:
+        self._fds, self._channel = fds, Channel(fds.channel)
         self._relay = ProgressRelay(self._channel)
         self._loop, self._until_exit = EventLoop(), ExitStack()
         self._job: JobContext | None = None
-        self._stop_reason = ""  # Kept here too, since a stop can come before its job is read.
-        lifeline.watch(ends.lifeline_read)
-        for descriptor in ends.channel, ends.reasons, ends.stacks, ends.console, ends.lifeline_read:
+        self._stop_reason = ""  # A stop can arrive before the child has read its job.
+        lifeline.watch(fds.lifeline_read)
+        for descriptor in fds.channel, fds.reasons, fds.stacks, fds.console, fds.lifeline_read:
             os.set_inheritable(descriptor, False)
-        self._streams = Streams(ends.output, ends.console)
+        self._streams = Streams(fds.output, fds.console)
         ignore_stop_signals()
 
     def serve(self) -> None:
         os.register_at_fork(
-            before=_hold_stop_signals,
-            after_in_parent=_release_stop_signals,
-            after_in_child=self._become_ordinary,
+            before=_block_stop_signals,
+            after_in_parent=_unblock_stop_signals,
+            after_in_child=self._after_handler_forks,
         )
         signal.signal(STOP_JOB, self._on_stop)
-        faulthandler.register(STOP_JOB, self._ends.stacks, chain=True)
-        faulthandler.enable(self._ends.stacks)
-        self._streams.note_first_threads()
+        faulthandler.register(STOP_JOB, self._fds.stacks, chain=True)
+        faulthandler.enable(self._fds.stacks)
+        self._streams.note_startup_threads()
         warm_up()
-        gc.freeze()  # Or each full collection pauses a job to walk all of Django.
+        gc.freeze()  # Keep Django's objects out of garbage collections, which would pause jobs.
         atexit.register(_flush_open_files)
-        self._until_exit.enter_context(logs.job_console())  # What runs at exit may log too.
+        self._until_exit.enter_context(logs.job_console())  # Exit hooks may log too.
         with suppress(EOFError):
             self._serve(ProcessReset())
 
     def _serve(self, reset: ProcessReset) -> None:
         settings, memory_at_start = conf.settings(), _peak_memory_mb()
-        self._send(Ready())
+        self._channel.send(Ready())
         for jobs_done in range(1, settings.recycle_after_jobs + 1):
             while not (assignments := self._channel.read()):
                 pass
@@ -122,22 +122,19 @@ class Child:
                 self._channel.add(Ended(report.ending()))
             is_last = claim.options.fresh_process or self._stop_reason
             if is_last or self._loop.was_used or reset.may_be_slow_to_restore:
-                self._channel.flush()  # Now nothing that follows can make the job run again.
+                # Send the report first, so that a hang in clean-up cannot make the job run again.
+                self._channel.flush()
             changed = "" if self._loop.cancel_leftovers() else "the event loop"
             changed = reset.restore() or changed
             if is_last:
                 return
             has_grown = _peak_memory_mb() - memory_at_start > settings.recycle_after_mb
-            is_spent = bool(changed) or has_grown or jobs_done == settings.recycle_after_jobs
-            self._send(Ready(is_spent, changed))
-
-    def _send(self, message: Ready) -> None:
-        self._channel.add(message)
-        self._channel.flush()
+            needs_replacing = bool(changed) or has_grown or jobs_done == settings.recycle_after_jobs
+            self._channel.send(Ready(needs_replacing, changed))
 
     def _on_stop(self, signum: int, frame: FrameType | None) -> None:
-        with suppress(BlockingIOError):  # Somebody else has sent this signal.
-            self._stop_reason = os.read(self._ends.reasons, 100).decode()
+        with suppress(BlockingIOError):  # No reason was sent, so the signal is not the worker's.
+            self._stop_reason = os.read(self._fds.reasons, 100).decode()
         if not ((job := self._job) and self._stop_reason):
             return
         job.stop_reason = self._stop_reason
@@ -146,47 +143,49 @@ class Child:
         job.was_stopped = True
         if awaitable := self._loop.awaitable:
             with suppress(BlockingIOError):
-                os.write(self._ends.stacks, stacks.of_awaitable(awaitable))
-        # An async handler is cancelled. What it has passed to `sync_to_async` runs in this thread.
+                os.write(self._fds.stacks, stacks.of_awaitable(awaitable))
+        # Cancel an async handler. Raise in a sync one, and in code called through `sync_to_async`
+        # (asgiref's `thread_handler`), which runs in this thread and cannot be cancelled.
         callers = {each.f_code.co_name for each, _ in traceback.walk_stack(frame)}
         if not self._loop.cancel_handler() or "thread_handler" in callers:
             for connection in connections.all(initialized_only=True):
                 dialect_of(connection).abandon_statement()
             raise JobStopped(job.stop_reason)
 
-    def _become_ordinary(self) -> None:
-        """In a process that a handler has forked, for instance for a pool."""
+    def _after_handler_forks(self) -> None:
+        """Give a process that a handler forked the default signal handlers, and no channel."""
         if self._channel.descriptor != -1:
             os.close(self._channel.descriptor)
             self._channel.descriptor = -1
         for signum in STOP_SIGNALS:
             signal.signal(signum, signal.SIG_DFL)
-        _release_stop_signals()
+        _unblock_stop_signals()
 
 
-def _hold_stop_signals() -> None:
-    """Or a fork that is terminated at once would still ignore that, and be waited for for ever."""
+def _block_stop_signals() -> None:
+    """Block stop signals during a fork, so that the new process cannot miss an early SIGTERM."""
     _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
 
-def _release_stop_signals() -> None:
+def _unblock_stop_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
 
 
 def _execute(job: JobContext) -> Report:
     report, error = execution.execute(job)
     if error and not job.was_stopped:
-        with to_console(), suppress(Exception):  # The report already has the traceback.
+        to_console.set(True)  # The job's context is discarded next, so this needs no reset.
+        with suppress(Exception):  # A broken log handler must not lose the report.
             execution.log_exception(job.claim, error)
     return report
 
 
 def _flush_open_files() -> None:
-    """An exit frees nothing that frozen objects hold. Thawing them would take far longer."""
+    """Flush files left open, which an exit skips for the objects that `gc.freeze` has frozen."""
     for each in gc.get_objects():
         if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
             with suppress(AttributeError, OSError, ValueError):
-                # Not a socket or a compressor, which another thread may be in the middle of.
+                # Skip sockets and compressors, which another thread may be writing to.
                 if isinstance(getattr(each, "buffer", each).raw, io.FileIO) and each.writable():
                     each.flush()
 

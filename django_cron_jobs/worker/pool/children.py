@@ -1,4 +1,4 @@
-"""How many children there are: they start as work needs them, and leave when it does not."""
+"""The set of child processes: starting them for work, and retiring them when idle."""
 
 import os
 import time
@@ -16,14 +16,14 @@ from .start_method import Launcher
 logger = logs.get_logger("worker")
 
 LONGEST_IDLE = 20
-_TIDY_INTERVAL = 0.5
+_SWEEP_INTERVAL = 0.5
 _EXIT_POLL_INTERVAL = 0.002
 _TRIES_TO_START = 3
 _LONGEST_PAUSE_AFTER_A_FAILED_START = 30
 
 
 class Children:
-    """Belongs to the dispatcher's thread, and registers its descriptors with that selector."""
+    """Used by the dispatcher's thread, whose selector watches the children's descriptors."""
 
     def __init__(
         self,
@@ -35,38 +35,35 @@ class Children:
         wake: Callable[[], None],
     ) -> None:
         self.slots: list[Slot] = []
-        self.fatal_error = ""  # Why no child can be started any more, if none can.
+        self.fatal_error = ""  # Set once no child can be started any more.
         self._size, self._launcher, self._selector = size, launcher, selector
         self._echo, self._report, self._wake = echo, report, wake
-        self._dying: set[Slot] = set()
-        self._wanted = 0  # Children to start for jobs that are not claimed yet.
-        self.failed_starts = 0  # In a row.
-        self._start_at = self._tidy_at = 0.0
-        self._have_changed_a_process: set[str] = set()
+        self._killed: set[Slot] = set()
+        self.wanted = 0  # Children to start for jobs that are not claimed yet.
+        self.failed_starts = 0  # Consecutive failures only.
+        self._start_at = self._sweep_at = 0.0
+        self._warned_about: set[str] = set()
         if isinstance(launcher, Template):
             selector.register(
-                launcher.descriptor, EVENT_READ, partial(self._hear_template, launcher)
+                launcher.descriptor, EVENT_READ, partial(self._on_template_event, launcher)
             )
 
     def idle(self) -> list[Slot]:
-        """The warmest first, so that the others can leave, and an unused one stays so."""
+        """The idle children, last used first, so that the rest can retire or stay unused."""
         idle = [slot for slot in self.slots if slot.is_idle]
         return sorted(idle, key=lambda slot: (slot.is_used, slot.idle_since), reverse=True)
 
-    def want(self, count: int) -> None:
-        self._wanted = count
-
     def adjust(self, waiting_jobs: int) -> None:
-        """Start a child for each job that has none, and one to stand ready."""
-        staying = [slot for slot in self.slots if slot.claim or not slot.is_leaving]
+        """Start a child for each job that has none, and one spare."""
+        staying = [slot for slot in self.slots if slot.claim or not slot.is_exiting]
         if len(staying) < self._size and time.monotonic() >= self._start_at:
             free = sum(not slot.claim for slot in staying)
             booting = sum(not slot.has_booted for slot in staying)
-            needed = waiting_jobs + max(1, self._wanted) - free
+            needed = waiting_jobs + max(1, self.wanted) - free
             room = min(self._size - len(staying), self._launcher.starts_at_once - booting)
             for _ in range(min(needed, room)):
                 self._start_child()
-        self._wanted = 0  # Each child that boots leads to a claim, which asks again.
+        self.wanted = 0  # The claim that follows each child's boot sets this again.
 
     def start_job(self, slot: Slot, claim: Claim) -> None:
         slot.start(claim)
@@ -74,39 +71,43 @@ class Children:
             self._watch(slot, EVENT_READ | EVENT_WRITE)
 
     def next_deadline(self) -> float:
-        if self._dying:
+        if self._killed:
             return time.monotonic() + _EXIT_POLL_INTERVAL
-        return min([self._tidy_at, *(slot.deadline for slot in self.slots)])
+        return min([self._sweep_at, *(slot.deadline for slot in self.slots)])
 
     def enforce_deadlines(self, now: float) -> None:
         for slot in self.slots:
             if now >= slot.deadline:
                 slot.on_deadline()
-            if now >= slot.bury_by:
-                self._hang_up(slot)
-        for slot in [each for each in self._dying if each.is_gone]:
-            self._bury(slot)
-        if now >= self._tidy_at:
-            self._tidy_at = now + _TIDY_INTERVAL
-            self._dismiss_the_idle(now)
+            if now >= slot.reap_by:
+                self._kill(slot)
+        for slot in [each for each in self._killed if each.has_exited]:
+            self._reap(slot)
+        if now >= self._sweep_at:
+            self._sweep_at = now + _SWEEP_INTERVAL
+            self._retire_idle(now)
             if os.getpid() == 1:
                 self._reap_orphans()
 
     def _start_child(self) -> None:
         try:
-            # A child that was too slow to load may only have needed longer.
-            slot = Slot(self._launcher, self._echo, slowness=1 + self.failed_starts)
+            # Allow more time after each failed start, in case the project is slow to load.
+            slot = Slot(self._launcher, self._echo, boot_time_factor=1 + self.failed_starts)
         except OSError as error:  # Out of memory, processes or file descriptors.
             self._note_failed_start(f"met {error}")
             return
         self.slots.append(slot)
-        self._selector.register(slot.channel.descriptor, EVENT_READ, partial(self._hear, slot))
-        self._selector.register(slot.printed, EVENT_READ, partial(self._read, slot))
+        self._selector.register(
+            slot.channel.descriptor, EVENT_READ, partial(self._on_channel_event, slot)
+        )
+        self._selector.register(slot.output_pipe, EVENT_READ, partial(self._on_output, slot))
 
     def _watch(self, slot: Slot, events: int) -> None:
-        self._selector.modify(slot.channel.descriptor, events, partial(self._hear, slot))
+        self._selector.modify(
+            slot.channel.descriptor, events, partial(self._on_channel_event, slot)
+        )
 
-    def _hear(self, slot: Slot, events: int) -> None:
+    def _on_channel_event(self, slot: Slot, events: int) -> None:
         if events & EVENT_WRITE:
             slot.send_more()
             if not slot.channel.unsent:
@@ -117,7 +118,7 @@ class Children:
         try:
             report = slot.receive()
         except (EOFError, OSError):
-            self._hang_up(slot)
+            self._kill(slot)
             return
         if report:
             self._note_change(report.claim.name, slot.changed)
@@ -126,54 +127,54 @@ class Children:
             self.failed_starts, self._start_at = 0, 0
             self._wake()
 
-    def _read(self, slot: Slot, events: int) -> None:
+    def _on_output(self, slot: Slot, events: int) -> None:
         if not slot.read_output():
-            self._selector.unregister(slot.printed)
+            self._selector.unregister(slot.output_pipe)
 
-    def _hear_template(self, template: Template, events: int) -> None:
-        template.hear()
+    def _on_template_event(self, template: Template, events: int) -> None:
+        template.read_answers()
         if template.has_died:
             self._selector.unregister(template.descriptor)
-            self._give_up("The process from which children are forked has died.")
+            self._fail("The process from which children are forked has died.")
 
-    def _hang_up(self, slot: Slot) -> None:
-        if slot not in self._dying:
-            self._dying.add(slot)
+    def _kill(self, slot: Slot) -> None:
+        if slot not in self._killed:
+            self._killed.add(slot)
             self._selector.unregister(slot.channel.descriptor)
             slot.kill()
 
-    def _bury(self, slot: Slot) -> None:
-        self._dying.remove(slot)
+    def _reap(self, slot: Slot) -> None:
+        self._killed.remove(slot)
         with suppress(KeyError):
-            self._selector.unregister(slot.printed)
-        ending, report = slot.bury()
+            self._selector.unregister(slot.output_pipe)
+        ending, report = slot.reap()
         self.slots.remove(slot)
         if report:
             self._report(report)
-        if not (slot.has_booted or slot.was_dismissed):
+        if not (slot.has_booted or slot.was_retired):
             self._note_failed_start(ending)
 
-    def _dismiss_the_idle(self, now: float) -> None:
+    def _retire_idle(self, now: float) -> None:
         idle = self.idle()
-        stays_ready = next((slot for slot in idle if not slot.is_tainted), None)
+        spare = next((slot for slot in idle if not slot.has_raised), None)
         for slot in idle:
-            longest = _TIDY_INTERVAL if slot.is_tainted else LONGEST_IDLE
-            if slot is not stays_ready and now - slot.idle_since > longest:
-                slot.dismiss()
+            longest = _SWEEP_INTERVAL if slot.has_raised else LONGEST_IDLE
+            if slot is not spare and now - slot.idle_since > longest:
+                slot.retire()
 
     def _reap_orphans(self) -> None:
-        """As a container's first process, we inherit whatever a job has left behind."""
+        """Reap the processes that jobs leave behind, which PID 1 inherits in a container."""
         ours = {slot.process.pid for slot in self.slots}
         with suppress(ChildProcessError, ProcessLookupError):
             while zombie := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                # One in our own session was started by a receiver, which is about to wait for it.
+                # A signal receiver started any zombie in our session, and will wait for it.
                 if zombie.si_pid in ours or os.getsid(zombie.si_pid) == os.getsid(0):
                     return
                 os.waitpid(zombie.si_pid, 0)
 
     def _note_change(self, handler: str, changed: str) -> None:
-        if changed and handler not in self._have_changed_a_process:
-            self._have_changed_a_process.add(handler)
+        if changed and handler not in self._warned_about:
+            self._warned_about.add(handler)
             logger.warning(
                 "Job %s changed %s, so its process is replaced after each run", handler, changed
             )
@@ -184,8 +185,8 @@ class Children:
         pause = min(self.failed_starts, _LONGEST_PAUSE_AFTER_A_FAILED_START)
         self._start_at = time.monotonic() + pause
         if self.failed_starts >= _TRIES_TO_START and not self.slots:
-            self._give_up("No child process can start. Their output is above.")
+            self._fail("No child process can start. Their output is above.")
 
-    def _give_up(self, fatal_error: str) -> None:
+    def _fail(self, fatal_error: str) -> None:
         self.fatal_error = self.fatal_error or fatal_error
         self._wake()

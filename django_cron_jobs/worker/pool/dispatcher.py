@@ -5,6 +5,7 @@ import os
 import selectors
 import threading
 import time
+from bisect import insort
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
@@ -17,19 +18,53 @@ from django.core.management import CommandError
 from ...handlers.attempts import Claim, ClaimKey, LiveOutput, Report
 from ...states import Outcome
 from ...util import clock
-from .backlog import Backlog
 from .children import Children
 from .slot import Slot, Stop
 from .start_method import Launcher
 
-# A job that has found no slot by then goes back, so that another worker can take it.
+# A job that waits this long for a slot is handed back, so that another worker can take it.
 LONGEST_WAIT_FOR_A_SLOT = 0.5
 _QUICK_JOB = timedelta(seconds=0.5)
 _SHUTDOWN = Stop("shutdown", Outcome.INTERRUPTED, "Interrupted", "its worker was shutting down")
 
 
+class Backlog(list[tuple[Claim, float]]):
+    """Claimed jobs that have no child yet, each with the monotonic time by which it must start.
+
+    The list is sorted by priority first, so that an urgent job overtakes earlier claims.
+    """
+
+    deadline = math.inf  # No job in the list is overdue before this time.
+
+    def add(self, claims: Iterable[Claim], start_by: float) -> None:
+        for claim in claims:
+            insort(self, (claim, start_by), key=_claim_order)
+            self.deadline = min(self.deadline, start_by)
+
+    @property
+    def first(self) -> Claim:
+        return self[0][0]
+
+    def take(self) -> Claim:
+        return self.pop(0)[0]
+
+    def remove_due_by(self, now: float) -> list[Claim]:
+        return self.remove_if(lambda _, start_by: start_by <= now) if now >= self.deadline else []
+
+    def remove_if(self, is_chosen: Callable[[Claim, float], bool]) -> list[Claim]:
+        removed = [claim for claim, start_by in self if is_chosen(claim, start_by)]
+        self[:] = [entry for entry in self if not is_chosen(*entry)]
+        self.deadline = min((start_by for _, start_by in self), default=math.inf)
+        return removed
+
+
+def _claim_order(entry: tuple[Claim, float]) -> tuple[int, datetime, int]:
+    claim = entry[0]
+    return -claim.options.priority, claim.run_at, claim.job_id
+
+
 class Dispatcher:
-    """Public methods only read the thread's state, or leave it an order, so they need no lock."""
+    """Public methods need no lock: they only read the thread's state, or queue a command for it."""
 
     def __init__(
         self, size: int, launcher: Launcher, echo: Callable[[str], None], wake: Callable[[], None]
@@ -43,11 +78,11 @@ class Dispatcher:
         self._wake = wake
         self._stop_at = self._lease_ends_at = math.inf
         self._is_quitting = False
-        self._orders: deque[Callable[[], None]] = deque()
-        self._orders_signal, self._orders_trigger = os.pipe()
-        os.set_blocking(self._orders_trigger, False)
+        self._commands: deque[Callable[[], None]] = deque()
+        self._commands_read, self._commands_write = os.pipe()
+        os.set_blocking(self._commands_write, False)
         self._selector = selectors.DefaultSelector()
-        self._selector.register(self._orders_signal, selectors.EVENT_READ, self._run_orders)
+        self._selector.register(self._commands_read, selectors.EVENT_READ, self._run_commands)
         self._children = Children(size, launcher, self._selector, echo, self._report, wake)
 
     def __enter__(self) -> None:
@@ -58,18 +93,18 @@ class Dispatcher:
         self.wind_down(time.monotonic())
         self._thread.join()
         self._selector.close()
-        os.close(self._orders_signal)
-        os.close(self._orders_trigger)
+        os.close(self._commands_read)
+        os.close(self._commands_write)
 
     @property
     def capacity(self) -> int:
-        """How many jobs there are children for. Nothing is claimed for one that is yet to boot."""
+        """How many jobs the booted children can run at once."""
         serving = sum(bool(slot.claim) or slot.is_idle for slot in list(self._children.slots))
         return min(self.size, serving + len(self._awaiting_new_children))
 
     @property
     def load(self) -> int:
-        """The jobs that are running or waiting here."""
+        """How many jobs are running, or waiting for a slot."""
         return self._submitted - self._reported
 
     @property
@@ -94,21 +129,21 @@ class Dispatcher:
             raise CommandError("The thread that tends the child processes has failed.")
 
     def submit(self, claims: Sequence[Claim], lease_ends_at: float) -> None:
-        """Run these jobs. Any that finds no slot in time is reported unstarted."""
-        # Past the lease, somebody else may have been given the same jobs.
+        """Run these jobs. A job that finds no slot in time is reported as unstarted."""
+        # No job may start after the lease ends, because another worker may then have claimed it.
         self._lease_ends_at = lease_ends_at
         if claims:
             self._submitted += len(claims)
             start_by = min(time.monotonic() + LONGEST_WAIT_FOR_A_SLOT, lease_ends_at)
-            self._order(self._backlog.add, claims, start_by)
+            self._enqueue_command(self._backlog.add, claims, start_by)
 
     def expect(self, jobs: int) -> None:
-        """Start children for jobs that are pending, and will be claimed as each has booted."""
+        """Start children for pending jobs, which the worker claims as each child boots."""
         if jobs:
-            self._order(self._children.want, jobs)
+            self._enqueue_command(setattr, self._children, "wanted", jobs)
 
     def take_live_output(self) -> dict[ClaimKey, LiveOutput]:
-        """Of the jobs that have run for a while. A torn reading is mended by the next."""
+        """The new output of slow jobs. It is read without a lock; the next call corrects a race."""
         since = clock.now() - _QUICK_JOB
         busy = [(slot, slot.claim, slot.started_at) for slot in list(self._children.slots)]
         latest = [
@@ -122,29 +157,29 @@ class Dispatcher:
         return [self._reports.popleft() for _ in range(len(self._reports))]
 
     def cancel(self, keys: Collection[ClaimKey], why: str) -> None:
-        self._order(self._cancel, keys, why)
+        self._enqueue_command(self._cancel, keys, why)
 
     def recall(self, is_chosen: Callable[[Claim], bool]) -> None:
-        """Report these unstarted, if they are still waiting for a slot."""
-        self._order(self._recall, is_chosen)
+        """Report the chosen jobs as unstarted, if they are still waiting for a slot."""
+        self._enqueue_command(self._recall, is_chosen)
 
     def wind_down(self, deadline: float) -> None:
         """Start nothing more, and interrupt what still runs at `deadline`."""
         self._stop_at = min(self._stop_at, deadline)
-        if self._thread.is_alive():  # Otherwise its pipe may be closed.
-            self._order(lambda: None)
+        if self._thread.is_alive():  # After the thread has ended, the command pipe may be closed.
+            self._enqueue_command(lambda: None)
 
-    def _order(self, method: Callable[..., None], *arguments: Any) -> None:
+    def _enqueue_command(self, method: Callable[..., None], *arguments: Any) -> None:
         """Have the thread call `method`. Safe from any other thread, and in a signal handler."""
-        self._orders.append(partial(method, *arguments))
+        self._commands.append(partial(method, *arguments))
         with suppress(BlockingIOError):
-            os.write(self._orders_trigger, b".")
+            os.write(self._commands_write, b".")
 
-    # The thread.
+    # The methods below run in the dispatcher's thread.
 
     def _run(self) -> None:
         try:
-            # Even with no child left: a claim that was under way at a stop must be handed back.
+            # Run until told to quit, even with no children, so that a late claim is handed back.
             while self._children.slots or not self._is_quitting:
                 if not self._is_stopping:
                     self._children.adjust(len(self._backlog) + len(self._awaiting_new_children))
@@ -172,10 +207,10 @@ class Dispatcher:
         for key, events in self._selector.select(max(0, deadline - now)):
             key.data(events)
 
-    def _run_orders(self, events: int) -> None:
-        os.read(self._orders_signal, 4096)
-        while self._orders:
-            self._orders.popleft()()
+    def _run_commands(self, events: int) -> None:
+        os.read(self._commands_read, 4096)
+        while self._commands:
+            self._commands.popleft()()
 
     def _enforce_deadlines(self) -> None:
         now = time.monotonic()
@@ -184,7 +219,7 @@ class Dispatcher:
         if self._is_stopping:
             for slot in self._children.slots:
                 if not slot.claim:
-                    slot.dismiss()
+                    slot.retire()
                 elif now >= self._stop_at:
                     slot.stop(_SHUTDOWN)
         self._children.enforce_deadlines(now)
@@ -198,22 +233,22 @@ class Dispatcher:
                 pass
             while self._backlog and idle:
                 if not self._start_first(self._backlog, idle):
-                    idle.pop().dismiss()  # Which makes room for a new one.
+                    idle.pop().retire()  # Make room for a new child.
                     self._awaiting_new_children.add([self._backlog.take()], self._lease_ends_at)
-        # While there is work in hand, reports pile up, to be written together.
+        # Wake the supervisor only when the backlog is empty, so that it writes reports in batches.
         if self._announced < self._reported and not self._backlog:
             self._announced = self._reported
             self._wake()
 
     def _start_first(self, queue: Backlog, idle: list[Slot]) -> bool:
-        """Returns False if the job has to go on waiting, as none of the idle children suits it."""
+        """Start the queue's first job, or drop it if expired. False if no idle child suits it."""
         if queue.first.expires_at and queue.first.has_expired(clock.now()):
             self._hand_back([queue.take()])
             return True
         slot = next((each for each in idle if each.suits(queue.first)), None)
         if slot:
             idle.remove(slot)
-            with suppress(OSError):  # It has died, so the job tries the next.
+            with suppress(OSError):  # If the child has died, the job stays queued for the next.
                 self._children.start_job(slot, queue.first)
                 queue.take()
         return slot is not None

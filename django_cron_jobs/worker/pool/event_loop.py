@@ -14,9 +14,9 @@ _SECONDS_FOR_LEFTOVERS = 1
 
 
 class EventLoop:
-    """It has a thread of its own, which leaves the main one to run what `sync_to_async` is given.
+    """Runs async handlers in a loop thread, while the main thread serves `sync_to_async`.
 
-    So a handler's database connections are the same ones, sync or async, that the child resets.
+    Sync and async handlers therefore use the same database connections, which the child resets.
     """
 
     def __init__(self) -> None:
@@ -33,12 +33,13 @@ class EventLoop:
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
             threading.Thread(
-                target=_spin, args=[self._loop], name="event-loop", daemon=True
+                target=_run_forever, args=[self._loop], name="event-loop", daemon=True
             ).start()
-        # New threads for each job, or `to_thread` would meet the last one's connections.
+        # Use new threads for each job, so that `to_thread` cannot reuse an earlier job's
+        # connections.
         self._executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
         self._loop.set_default_executor(self._executor)
-        # How `sync_to_async` tells a nested `async_to_sync` which loop to use.
+        # Make `async_to_sync` use our loop, through the thread-local that `sync_to_async` sets.
         hint = vars(SyncToAsync.threadlocal)
         hint.update(main_event_loop=self._loop, main_event_loop_pid=os.getpid())
         try:
@@ -60,7 +61,7 @@ class EventLoop:
         return task is not None
 
     def cancel_leftovers(self) -> bool:
-        """End the tasks that a job has left behind. Returns whether they all went."""
+        """Cancel the tasks that a job left running. Returns whether they all ended in time."""
         if not (self._loop and self._executor):
             return True
         cancelling = asyncio.run_coroutine_threadsafe(_cancel_other_tasks(), self._loop)
@@ -73,9 +74,9 @@ class EventLoop:
         return True
 
 
-def _spin(loop: asyncio.AbstractEventLoop) -> NoReturn:
+def _run_forever(loop: asyncio.AbstractEventLoop) -> NoReturn:
     while True:
-        # asyncio lets these two out of the loop, besides giving them to whoever awaits the task.
+        # A task that raises one of these also stops the loop, so start the loop again.
         with suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
 

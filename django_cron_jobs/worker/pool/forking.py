@@ -1,5 +1,7 @@
-"""Starting a child as a fork of a template: a copy of `runjobs` from before its threads and
-connections exist, which does nothing but fork."""
+"""Starting children by forking a template process.
+
+The template is a copy of `runjobs` from before it has threads or connections, and only forks.
+"""
 
 import gc
 import os
@@ -19,14 +21,14 @@ from typing import Any, NoReturn
 from . import child, lifeline
 from .child import Descriptors
 
-# A request is FORK, with the child's descriptors, or the id of a child to wait for. Each has one
-# answer: the new id (or minus errno), or the exit status.
+# A request to the template is _FORK with the child's descriptors, or the id of a child to wait for.
+# The answer is the new child's id (-1 on failure), or the exit status.
 _NUMBER = struct.Struct("i")
 _FORK = 0
 
 
 class Forked:
-    """As much of Popen as a slot needs. Nothing here waits for the template, which may be stuck."""
+    """The part of Popen that a slot needs. It never waits for the template, which may be stuck."""
 
     def __init__(self, template: "Template") -> None:
         self.pid: int | None = None
@@ -56,27 +58,27 @@ class Template:
         self._socket, theirs = socket.socketpair()
         for stream in sys.stdout, sys.stderr, sys.__stdout__:
             if stream:
-                stream.flush()  # Or the copy would print it again.
+                stream.flush()  # The template would otherwise print the buffered text again.
         self.pid = os.fork()
         if self.pid == 0:
             self._socket.close()
             if not keeps_streams:
                 sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
-            _be_the_template(theirs)
+            _run_template(theirs)
         theirs.close()
         self._socket.setblocking(False)
         self.descriptor = self._socket.fileno()
 
-    def start(self, ends: Descriptors) -> Forked:
+    def start(self, fds: Descriptors) -> Forked:
         process = Forked(self)
-        self.ask(_FORK, list(ends), process.on_forked)
+        self.ask(_FORK, list(fds), process.on_forked)
         return process
 
     def ask(self, request: int, descriptors: list[int], on_answer: Callable[[int], None]) -> None:
         socket.send_fds(self._socket, [_NUMBER.pack(request)], descriptors)
         self._awaited.append(on_answer)
 
-    def hear(self) -> None:
+    def read_answers(self) -> None:
         answers = b""
         with suppress(ConnectionError):
             answers = self._socket.recv(1024 * _NUMBER.size)
@@ -91,8 +93,8 @@ class Template:
             os.waitpid(self.pid, 0)
 
 
-def _be_the_template(supervisor: socket.socket) -> NoReturn:
-    """Never returns: the frames below belong to the program that started the worker."""
+def _run_template(supervisor: socket.socket) -> NoReturn:
+    """Serve requests, then exit. Returning would run the rest of `runjobs` a second time."""
     try:
         os.setsid()
         child.ignore_stop_signals()
@@ -116,34 +118,35 @@ def _be_the_template(supervisor: socket.socket) -> NoReturn:
     os._exit(0)
 
 
-def _fork(ends: Descriptors, supervisor: socket.socket, reseed: Callable[[], None]) -> int:
+def _fork(fds: Descriptors, supervisor: socket.socket, reseed: Callable[[], None]) -> int:
     try:
         pid = os.fork()
     except OSError as error:  # Out of memory or of processes.
-        os.write(ends.output, f"Cannot fork: {error}\n".encode())
+        os.write(fds.output, f"Cannot fork: {error}\n".encode())
         pid = -1
     if pid == 0:
         supervisor.close()
-        os.setsid()  # Killable as a group.
-        lifeline.tie((ends.lifeline_read, ends.lifeline_write), group=os.getpid())
-        os.close(ends.lifeline_write)
-        child.main(ends, reseed)
-    for descriptor in ends:
+        os.setsid()  # Lets the supervisor kill the child together with its subprocesses.
+        lifeline.tie((fds.lifeline_read, fds.lifeline_write), group=os.getpid())
+        os.close(fds.lifeline_write)
+        child.main(fds, reseed)
+    for descriptor in fds:
         os.close(descriptor)
     return pid
 
 
 def _prepare_for_forking() -> Callable[[], None]:
     """Returns a function that reseeds each random generator that the project has made."""
-    # What these would remove at a child's exit, such as a temporary folder, is the worker's.
+    # Keep a child's exit from running finalizers that delete the worker's files, such as temp
+    # folders.
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.atexit = False
     child.warm_up()
     kinds: Any = random.Random, getattr(sys.modules.get("numpy.random"), "BitGenerator", ())
     gc.unfreeze()
-    # Not isinstance(), which would evaluate lazy objects.
+    # isinstance() would evaluate lazy objects.
     generators = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
-    gc.freeze()  # A collection in a child would write to every page, and so copy it.
+    gc.freeze()  # A garbage collection in a child would otherwise copy every shared memory page.
 
     def reseed() -> None:
         for generator in generators:

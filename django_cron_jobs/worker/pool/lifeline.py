@@ -11,10 +11,10 @@ import threading
 
 
 def tie(ends: tuple[int, int], group: int) -> None:
-    """Have the kernel kill `group` as the supervisor's two ends close."""
+    """On Linux, have the kernel kill `group` when the supervisor's ends of the pipe close."""
     if sys.platform == "linux":
-        # Whichever end closes first, the other signals its owner. Unlike a thread, that needs no
-        # GIL. Unlike PR_SET_PDEATHSIG, it reaches the whole group, even if the child has gone.
+        # Whichever end closes first, the other sends SIGKILL. A watching thread would need the GIL,
+        # and PR_SET_PDEATHSIG would miss the child's subprocesses.
         for end in ends:
             fcntl.fcntl(end, fcntl.F_SETOWN, -group)
             fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
@@ -22,7 +22,7 @@ def tie(ends: tuple[int, int], group: int) -> None:
 
 
 def watch(read_end: int) -> None:
-    """In the child, where the kernel cannot do it: kill this process group as the pipe closes."""
+    """On other systems, start a thread in the child that kills its group when the pipe closes."""
     if sys.platform != "linux":
         threading.Thread(target=_die_when_closed, args=[read_end], daemon=True).start()
 

@@ -1,4 +1,4 @@
-"""The state in which a child's first job starts, and bringing it back for the next."""
+"""Restoring a child's process state between jobs, so that one job cannot affect the next."""
 
 import _signal  # type: ignore[import-not-found]
 import decimal
@@ -32,8 +32,8 @@ def _umask() -> int:
     return mask
 
 
-# What is never put back, because a module that the job imported may rely on the change. This is
-# read after every job, and the public ways to read the first two take ten times as long.
+# State that is compared but never restored, because a module that the job imported may rely on the
+# change. The first two use private APIs, as the public ones are ten times slower on every job.
 _UNRESTORABLE: dict[str, Callable[[], object]] = {
     "the environment": lambda: os.environ._data.copy(),  # type: ignore[attr-defined]
     "a signal handler": lambda: list(map(_signal.getsignal, _SIGNALS)),
@@ -56,7 +56,7 @@ _UNRESTORABLE: dict[str, Callable[[], object]] = {
 class ProcessReset:
     def __init__(self) -> None:
         for alias in db.connections.settings.values():
-            # Replaces a kept connection that has died meanwhile.
+            # Have Django replace a kept connection that died between jobs.
             alias["CONN_HEALTH_CHECKS"] = True
         _reset_connections()
         self._opened: dict[Any, threading.Thread] = {}
@@ -67,7 +67,7 @@ class ProcessReset:
         self._unrestorable = {what: read() for what, read in _UNRESTORABLE.items()}
 
     def run(self, job: Callable[[], T]) -> T:
-        """Call it with context variables of its own, which also hold the language and the zone."""
+        """Call `job` in a fresh context, so that its language and time zone do not outlast it."""
         return self._context.copy().run(_with_own_scopes, job)
 
     @property
@@ -75,7 +75,7 @@ class ProcessReset:
         return bool(self._opened) or any(each.connection for each in _connections())
 
     def restore(self) -> str:
-        """Returns what the job has changed for good, if anything."""
+        """Restore the process. Returns the name of any state that cannot be restored."""
         signal.setitimer(signal.ITIMER_REAL, 0)
         sys.stdin, sys.stdout, sys.stderr = self._streams
         what = "a database connection"
@@ -86,7 +86,7 @@ class ProcessReset:
             for what, read in _UNRESTORABLE.items():
                 if read() != self._unrestorable[what]:
                     return what
-        except Exception:  # Such as a directory that is deleted, or a stream that is closed.
+        except Exception:  # The job may have deleted the working directory, or closed a stream.
             return what
         return ""
 
@@ -96,7 +96,7 @@ class ProcessReset:
             self._opened[connection] = threading.current_thread()
 
     def _close_for_ended_threads(self) -> None:
-        """Such a connection would keep its transaction and its locks until it was collected."""
+        """Close the connections of ended threads, which would otherwise keep their locks."""
         for connection, thread in list(self._opened.items()):
             if not thread.is_alive():
                 del self._opened[connection]
@@ -104,17 +104,18 @@ class ProcessReset:
                 connection.close()
 
     def _restore_tenants(self) -> None:
-        """django-tenants keeps the tenant on the connection object, which outlives a close()."""
+        """Reset django-tenants, whose tenant stays on a connection object even after close()."""
         for connection in _connections():
             if hasattr(connection, "set_schema_to_public"):
                 connection.set_schema_to_public()
-        for alias, tenant in self._tenants.items():  # Its connection may have been replaced.
+        # Look each connection up by alias, as it may have been replaced.
+        for alias, tenant in self._tenants.items():
             if tenant:
                 db.connections[alias].set_tenant(tenant)  # type: ignore[attr-defined]
 
 
 def _with_own_scopes(job: Callable[[], T]) -> T:
-    """These two keep a mutable object in their variable, which a copied context would share."""
+    """Give the job its own Sentry scope and decimal context, which a copied context would share."""
     sentry_scope = getattr(sys.modules.get("sentry_sdk"), "isolation_scope", nullcontext)
     with sentry_scope(), decimal.localcontext():
         return job()
@@ -127,12 +128,13 @@ def _connections() -> Any:
 def _reset_connections() -> None:
     """Do what Django does between requests, and end any transaction that was left open."""
     for connection in _connections():
-        if connection.in_atomic_block or _has_left_autocommit(connection):
+        has_left_autocommit = connection.autocommit != connection.settings_dict["AUTOCOMMIT"]
+        if connection.in_atomic_block or (has_left_autocommit and connection.connection):
             logger.warning(
                 "The job left a transaction open on %s; it is rolled back", connection.alias
             )
             connection.close()
-            del db.connections[connection.alias]  # It would remember being inside atomic().
+            del db.connections[connection.alias]  # The wrapper would stay inside atomic().
         elif connection.connection:
             try:
                 connection.rollback()  # Django knows nothing of a BEGIN sent through a cursor.
@@ -140,8 +142,3 @@ def _reset_connections() -> None:
             except db.Error:
                 connection.close()
         connection.queries_log.clear()
-
-
-def _has_left_autocommit(connection: Any) -> bool:
-    is_open = connection.connection is not None
-    return is_open and connection.autocommit != connection.settings_dict["AUTOCOMMIT"]

@@ -13,44 +13,44 @@ from django.db import connections
 from . import child, lifeline
 from .child import Descriptors
 
-_ORDERS = "CRON_JOBS_CHILD"
+_CHILD_CONFIG = "CRON_JOBS_CHILD"
 _BOOTSTRAP = (
-    f"import json, os, sys; sys.path[:] = json.loads(os.environ['{_ORDERS}'])['path']; "
+    f"import json, os, sys; sys.path[:] = json.loads(os.environ['{_CHILD_CONFIG}'])['path']; "
     f"from {__name__} import become_child; become_child()"
 )
 
 
 class Spawner:
-    starts_at_once = max(2, os.cpu_count() or 1)  # More would only slow each other down.
+    starts_at_once = max(2, os.cpu_count() or 1)  # Loading a project is CPU-bound.
     has_died = False
 
     def __init__(self, *, through_entry_script: bool, why: str) -> None:
         self.description = f"spawned, because {why}"
         self._command = ["-P", "-c", _BOOTSTRAP]
-        if through_entry_script:  # So that whatever manage.py sets up holds for jobs too.
+        if through_entry_script:  # Rerun manage.py, so that its set-up applies to jobs too.
             main = sys.modules["__main__"]
             is_module = main.__spec__ and main.__spec__.parent
             entry = ["-m", main.__spec__.name] if is_module else [main.__file__]  # type: ignore[union-attr]
             self._command = [*entry, *sys.argv[1:]]
 
-    def start(self, ends: Descriptors) -> subprocess.Popen[bytes]:
-        orders = {
-            "descriptors": ends,
+    def start(self, fds: Descriptors) -> subprocess.Popen[bytes]:
+        config = {
+            "descriptors": fds,
             "path": [str(folder) for folder in sys.path],
             "argv": sys.argv,
-            # A test runner renames databases in memory only, and its jobs must use those too.
+            # Pass the names on, because a test runner renames databases only in memory.
             "databases": {alias: str(each["NAME"]) for alias, each in connections.settings.items()},
         }
         process = subprocess.Popen(
             [sys.executable, "-u", *self._command],
-            env=os.environ | {_ORDERS: json.dumps(orders)},
+            env=os.environ | {_CHILD_CONFIG: json.dumps(config)},
             stdin=subprocess.DEVNULL,
-            stdout=ends.output,
-            stderr=ends.output,
-            pass_fds=[each for each in ends if each != ends.lifeline_write],
-            start_new_session=True,  # Out of reach of Ctrl-C, and killable as a group.
+            stdout=fds.output,
+            stderr=fds.output,
+            pass_fds=[each for each in fds if each != fds.lifeline_write],
+            start_new_session=True,  # Keeps Ctrl-C from the child, and lets its group be killed.
         )
-        lifeline.tie((ends.lifeline_read, ends.lifeline_write), group=process.pid)
+        lifeline.tie((fds.lifeline_read, fds.lifeline_write), group=process.pid)
         return process
 
     def close(self) -> None:
@@ -58,17 +58,17 @@ class Spawner:
 
 
 def is_child() -> bool:
-    return _ORDERS in os.environ
+    return _CHILD_CONFIG in os.environ
 
 
 def become_child() -> NoReturn:
-    orders = json.loads(os.environ.pop(_ORDERS))
+    config = json.loads(os.environ.pop(_CHILD_CONFIG))
 
     def load() -> None:
-        sys.argv = orders["argv"]
-        for alias, name in orders["databases"].items():
+        sys.argv = config["argv"]
+        for alias, name in config["databases"].items():
             connections.settings[alias]["NAME"] = name
         if not apps.ready:
             django.setup()
 
-    child.main(Descriptors(*orders["descriptors"]), load)
+    child.main(Descriptors(*config["descriptors"]), load)

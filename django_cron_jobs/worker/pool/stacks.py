@@ -3,6 +3,7 @@
 The child writes it in faulthandler's format, which works even while a C call holds the GIL.
 """
 
+import os
 import re
 import traceback
 from collections.abc import Iterator
@@ -10,13 +11,14 @@ from typing import Any
 
 from ...handlers.execution import OWN_FOLDER
 from ...util.text import to_ascii
+from .channel import READ_SIZE
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _HEADING = re.compile(r"^(\w.*?)(?: 0x\w+.*)? \(most recent call first\):$", re.MULTILINE)
 
 
 def of_awaitable(awaitable: Any) -> bytes:
-    """A suspended handler's frames are on no thread's stack."""
+    """Dump a suspended async handler's frames, which faulthandler finds on no thread's stack."""
     lines = []
     while frame := getattr(awaitable, "cr_frame", None):
         code = frame.f_code
@@ -25,8 +27,12 @@ def of_awaitable(awaitable: Any) -> bytes:
     return to_ascii("".join(["\nAwaiting (most recent call first):\n", *reversed(lines)])).encode()
 
 
-def as_tracebacks(dump: str) -> str:
-    """Each stack the usual way round, with its source lines, and without the worker's frames."""
+def read(pipe: int) -> str:
+    """Read a child's stack dumps as ordinary tracebacks, without the worker's own frames."""
+    try:
+        dump = os.read(pipe, READ_SIZE).decode(errors="replace")
+    except OSError:
+        return ""
     preface, *parts = _HEADING.split(dump)
     stacks = [preface.strip()]
     for heading, body in zip(parts[::2], parts[1::2], strict=True):
@@ -41,5 +47,5 @@ def _users_frames(body: str) -> Iterator[traceback.FrameSummary]:
     for path, line, name in _FRAME.findall(body):
         if not path.startswith(to_ascii(OWN_FOLDER)):
             yield traceback.FrameSummary(path, int(line), name)
-        elif name in ("execute", "_serve"):  # What called this is the worker, down to manage.py.
+        elif name in ("execute", "_serve"):  # The remaining frames are the worker's.
             return

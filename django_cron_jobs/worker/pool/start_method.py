@@ -29,11 +29,9 @@ def choose(concurrency: int, *, from_command_line: bool) -> Launcher:
     _reserve_files(concurrency)
     method = conf.settings().start_method
     hazard = "START_METHOD says so" if method == "spawn" else _why_a_fork_is_unsafe()
-    if not hazard:
-        return Template("forked from a template", keeps_streams=from_command_line)
-    if method == "fork":
-        warning = f"forked, as START_METHOD says, although {hazard}"
-        return Template(warning, keeps_streams=from_command_line)
+    if not hazard or method == "fork":
+        how = f", as START_METHOD says, although {hazard}" if hazard else " from a template"
+        return Template(f"forked{how}", keeps_streams=from_command_line)
     has_script = from_command_line and os.path.isfile(
         getattr(sys.modules["__main__"], "__file__", "")
     )
@@ -43,7 +41,7 @@ def choose(concurrency: int, *, from_command_line: bool) -> Launcher:
 
 
 def _why_a_fork_is_unsafe() -> str:
-    """A fork loses its parent's threads, and shares its sockets and its places in files."""
+    """Why forking is unsafe, if it is. A fork loses threads, and shares sockets and offsets."""
     for connection in connections.all(initialized_only=True):
         if not connection.in_atomic_block:
             dialect_of(connection).close_for_good()
@@ -55,14 +53,14 @@ def _why_a_fork_is_unsafe() -> str:
     if _has_native_threads():
         return "loading the project left a native thread running, as NumPy does"
     for descriptor in map(int, os.listdir("/proc/self/fd")):
-        with suppress(OSError):  # One of them was the listing's own.
+        with suppress(OSError):  # The descriptor that listdir() used is closed by now.
             if descriptor > 2 and not _may_be_shared(descriptor):
                 return f"loading the project left {os.readlink(f'/proc/self/fd/{descriptor}')} open"
     return ""
 
 
 def _has_native_threads() -> bool:
-    """A thread that has just been joined, such as a pool's, is listed until it has quite exited."""
+    """Whether other threads exist. Retries, because /proc briefly lists a thread after its join."""
     for _ in range(50):
         if len(os.listdir("/proc/self/task")) == 1:
             return False
@@ -71,10 +69,10 @@ def _has_native_threads() -> bool:
 
 
 def _may_be_shared(descriptor: int) -> bool:
-    """A log file, a device such as /dev/urandom, or what the shell passed down, such as a lock."""
+    """Whether forks can share this file: a log, a device, or one inherited from the shell."""
     kind, flags = os.fstat(descriptor).st_mode, fcntl.fcntl(descriptor, fcntl.F_GETFL)
     is_log = stat.S_ISREG(kind) and (flags & os.O_APPEND or flags & os.O_ACCMODE == os.O_WRONLY)
-    # Python opens nothing as inheritable, but a driver that is written in C may so open a socket.
+    # Python opens nothing as inheritable, but a C driver may open its sockets that way.
     was_passed_down = os.get_inheritable(descriptor) and not stat.S_ISSOCK(kind)
     return bool(is_log or stat.S_ISCHR(kind) or was_passed_down)
 
