@@ -1,4 +1,4 @@
-"""Writing a plan's schedules, without ever changing one that somebody else wrote."""
+"""Writing a plan's schedules to the database. An existing schedule is never overwritten."""
 
 from ..db.transactions import write_transaction
 from ..engine.schedules.definitions import Definition, fields_of
@@ -8,7 +8,7 @@ from .plan import CannotMove, Entry, Plan
 
 
 def apply(plan: Plan, *, enable: bool) -> dict[str, str]:
-    """What became of each schedule, by name. One whose name is taken moves to `plan.left`."""
+    """Returns the outcome of each schedule, by name. A name conflict moves it to `plan.left`."""
     outcomes = {}
     with write_transaction(JobSchedule.objects.db):
         names = [entry.name for entry in plan.entries]

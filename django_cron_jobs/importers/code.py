@@ -1,5 +1,7 @@
-"""A plan as lines of Python, laid out as a formatter would leave them."""
+"""Printing a plan as Python code that declares its schedules."""
 
+import json
+import re
 from collections.abc import Iterator
 
 from ..util.text import one_line
@@ -7,6 +9,8 @@ from .plan import Plan
 
 _WIDTH = 88
 _INDENT = "    "
+_CONSTANTS = {"true": "True", "false": "False", "null": "None"}
+_STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*+"|true|false|null')
 
 
 def module(plan: Plan) -> Iterator[str]:
@@ -21,7 +25,7 @@ def module(plan: Plan) -> Iterator[str]:
     for entry in plan.entries:
         yield "JobSchedule.objects.upsert("
         for key, value in entry.arguments.items():
-            yield from _item("" if key == "name" else f"{key}=", value, _INDENT)
+            yield from _argument("" if key == "name" else f"{key}=", value)
         yield ")"
 
 
@@ -30,28 +34,15 @@ def comments_on_what_is_left(plan: Plan) -> Iterator[str]:
         yield from ("", f"# Left: {one_line(source)}", f"# {one_line(reason)}")
 
 
-def _item(label: str, value: object, indent: str) -> Iterator[str]:
-    line = f"{indent}{label}{_literal(value)},"
-    if len(line) <= _WIDTH or not (value and isinstance(value, dict | list)):
-        yield line
-        return
-    opening, closing = "{}" if isinstance(value, dict) else "[]"
-    yield f"{indent}{label}{opening}"
-    for each in _labelled(value):
-        yield from _item(*each, indent + _INDENT)
-    yield f"{indent}{closing},"
+def _argument(label: str, value: object) -> list[str]:
+    """The lines of one argument: a single line if it fits, and otherwise one for each item."""
+    line = f"{_INDENT}{label}{_literal(value)},"
+    if len(line) <= _WIDTH:
+        return [line]
+    return [_INDENT + each for each in f"{label}{_literal(value, _INDENT)},".split("\n")]
 
 
-def _literal(value: object) -> str:
-    if isinstance(value, dict | list):
-        items = ", ".join(label + _literal(each) for label, each in _labelled(value))
-        return f"{{{items}}}" if isinstance(value, dict) else f"[{items}]"
-    if isinstance(value, str) and '"' not in value:
-        return f'"{repr(value)[1:-1]}"'
-    return repr(value)
-
-
-def _labelled(container: dict[str, object] | list[object]) -> list[tuple[str, object]]:
-    if isinstance(container, dict):
-        return [(f"{_literal(key)}: ", value) for key, value in container.items()]
-    return [("", value) for value in container]
+def _literal(value: object, indent: str | None = None) -> str:
+    """JSON is Python, except for its constants. Unlike `repr`, it has a formatter's quotes."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent, default=str)
+    return _STRING_OR_CONSTANT.sub(lambda match: one_line(_CONSTANTS.get(match[0], match[0])), text)

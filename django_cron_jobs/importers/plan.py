@@ -1,4 +1,4 @@
-"""What an import found: the schedules that can move, the entries that cannot, and notes."""
+"""The result of an import: the schedules to create, the entries left behind, and notes."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from ..util.masking import mask
 
 
 class CannotMove(Exception):
-    """Why an entry is left, in a sentence."""
+    """An entry cannot be imported. The message is a sentence that says why."""
 
 
 class Registrar(NamedTuple):
@@ -19,32 +19,29 @@ class Registrar(NamedTuple):
 
     module: str
     function: str
-    makes: type[registry.Handler]
+    handler_class: type[registry.Handler]
 
 
 class Entry(NamedTuple):
     source: str
-    arguments: dict[str, Any]  # Those of `upsert`, as JSON.
+    arguments: dict[str, Any]  # The arguments for `upsert`, as JSON values.
 
     @property
     def name(self) -> str:
         return str(self.arguments["name"])
 
 
-class Left(NamedTuple):
-    source: str
-    reason: str
-
-
 @dataclass
 class Plan:
     registrar: Registrar
     entries: list[Entry] = field(default_factory=list)
-    left: list[Left] = field(default_factory=list)
+    left: list[tuple[str, str]] = field(
+        default_factory=list
+    )  # Each entry's source, and the reason.
     notes: list[str] = field(default_factory=list)
 
     def add(self, source: str, **arguments: Any) -> None:
-        """Take a schedule, without its empty arguments. Raises CannotMove if `upsert` would."""
+        """Add a schedule, without its empty arguments. Raises CannotMove if it is invalid."""
         given = {key: value for key, value in arguments.items() if value not in (None, "", {})}
         schedule = JobSchedule(**given)
         try:
@@ -52,14 +49,14 @@ class Plan:
         except InvalidInputError as error:
             raise CannotMove(str(error)) from None
         holder = registry.handlers.get(schedule.job_name)
-        if holder and not isinstance(holder, self.registrar.makes):
+        if holder and not isinstance(holder, self.registrar.handler_class):
             raise CannotMove(f"The job name {schedule.job_name!r} is taken by {holder.origin}.")
         given |= {key: getattr(schedule, key) for key in given.keys() & {"timezone", "payload"}}
         self.entries.append(Entry(source, given))
         self._note_any_secret(schedule.name, [schedule.payload, schedule.description])
 
     def leave(self, source: str, reason: object) -> None:
-        self.left.append(Left(source, str(reason)))
+        self.left.append((source, str(reason)))
         self._note_any_secret(f"The entry that was left, {mask(source)},", source)
 
     def _note_any_secret(self, subject: str, content: object) -> None:
@@ -73,6 +70,6 @@ class Plan:
     def document(self) -> dict[str, Any]:
         return {
             "schedules": [entry.arguments for entry in self.entries],
-            "left": [each._asdict() for each in self.left],
+            "left": [{"source": source, "reason": reason} for source, reason in self.left],
             "notes": self.notes,
         }

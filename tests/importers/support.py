@@ -6,7 +6,7 @@ def read(*lines, **options):
 
 
 def moved(*lines, **options):
-    """The one schedule that these lines come to."""
+    """Import these crontab lines, and return the only schedule."""
     found = read(*lines, **options)
     assert found["left"] == []
     (schedule,) = found["schedules"]
@@ -14,7 +14,7 @@ def moved(*lines, **options):
 
 
 def reason(*lines, **options):
-    """Why the one entry in these lines is left."""
+    """Import these crontab lines, and return the reason why the only entry was left."""
     found = read(*lines, **options)
     assert found["schedules"] == []
     (left,) = found["left"]

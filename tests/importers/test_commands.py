@@ -191,7 +191,7 @@ def test_arguments_that_move_are_those_that_a_real_shell_passes(shell, tmp_path)
         for schedule in read(*variables, f"@daily {command}")["schedules"]:
             commands.append(command.strip(" \t"))
             expected.append(["manage.py", *words(schedule)])
-    # To a file, whatever the command does with its output.
+    # A fake python logs its arguments to a file, since the command may redirect its output.
     (tmp_path / "python").write_text("#!/bin/sh\n{ printf '%s\\0' \"$@\"; echo; } >> passed")
     (tmp_path / "python").chmod(0o755)
 

@@ -1,4 +1,4 @@
-"""Crontabs: `lines` reads what cron reads, and the rest what cron hands to the shell."""
+"""Importing a crontab. `lines` parses the file, and the other modules parse each shell command."""
 
 from .lines import MAX_LENGTH, read
 

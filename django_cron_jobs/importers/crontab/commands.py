@@ -1,4 +1,4 @@
-"""Follows a command line to the one management command that it runs, without running anything."""
+"""Finding the management command that a shell command line runs, without running anything."""
 
 import re
 import shlex
@@ -12,15 +12,14 @@ from ...util.masking import mask
 from ...util.text import abridged
 from ..plan import CannotMove
 from . import launchers
-from .syntax import Step, steps
-from .words import ASSIGNMENT, UNKNOWN, Variables, shown
+from .shell import ASSIGNMENT, UNKNOWN, Step, Variables, steps, unmark
 
 _MAX_LAUNCHERS = 20
 
 _SETTING_UP = {"pushd", "popd", "umask", "ulimit", "set", "deactivate"}
 _PREPARING = re.compile(
     r"exec$|(\.|source) (.*/)?activate( |$)|workon |(conda|pyenv) activate "
-    # How a package asks whether it is still installed.
+    # The test with which a system package's cron entry checks that it is still installed.
     r"|(command -v|(test|\[) -[efx]) (\S*/)?(django-admin|manage\.py|python[0-9.]*)( \])?$"
 )
 _LOADING = {".", "source", "unset"}
@@ -35,14 +34,14 @@ _DATA = re.compile(r"\.(jsonl?|[ct]sv|xml|ya?ml|sql|dump|html?|ics|rss|pdf|prom|
 class Call:
     command: str = ""
     args: list[str] = field(default_factory=list)
-    folder: PurePosixPath = field(default_factory=PurePosixPath)  # The project's, if it says.
+    folder: PurePosixPath = field(default_factory=PurePosixPath)  # The project's folder, if known.
     timeouts: list[float] = field(default_factory=list)
     locks: list[str] = field(default_factory=list)
-    dropped: list[str] = field(default_factory=list)  # How the line set it up, and logged it.
+    dropped: list[str] = field(default_factory=list)  # Set-up and logging that the job omits.
 
     @property
     def timeout(self) -> float | None:
-        """The shortest. To `timeout` too, 0 is no limit."""
+        """The shortest timeout on the line. As in the `timeout` program, 0 means no limit."""
         if not self.timeouts:
             return None
         seconds = min(filter(None, self.timeouts), default=0)
@@ -65,95 +64,101 @@ class _Reader:
 
     def read(self, script: str) -> None:
         for step in filter(None, steps(script)):
-            if step.ends_group or step.joint in ("&", "|"):  # What came before was in a subshell.
-                self.variables.doubt_assignments()
+            # Earlier steps ran in a subshell.
+            if step.ends_group or step.operator in ("&", "|"):
+                self.variables.mark_assignments_unknown()
             redirections = [(how, self.variables.text(where)) for how, where in step.redirections]
-            self._take(step)
+            self._read_step(step)
             for how, where in redirections:
-                _require_log(how, shown(where))
-                self.call.dropped += [] if how.endswith("&") else [f"{how} {shown(where)}"]
+                _require_log(how, unmark(where))
+                self.call.dropped += [] if how.endswith("&") else [f"{how} {unmark(where)}"]
 
-    def _take(self, step: Step) -> None:
+    def _read_step(self, step: Step) -> None:
         assignments = list(takewhile(ASSIGNMENT.match, step.words))
         typed = step.words[len(assignments) :]
         words = [each for word in typed for each in self.variables.fields(word)]
         for assignment in assignments:
             self.variables.assign(assignment)
         self.call.dropped += map(_masked, assignments)
-        if assignments and (words or step.joint in ("|", "||")):  # They may not last.
-            self.variables.doubt_assignments()
+        # Later steps may not see them.
+        if assignments and (words or step.operator in ("|", "||")):
+            self.variables.mark_assignments_unknown()
         if not words:
             return
         name, text = launchers.program(words[0]) or words[0], " ".join(map(_masked, words))
 
-        if step.joint == "|":
+        if step.operator == "|":
             _require_logger(name, words)
-        elif name in _REPORTING or (name == "exit" and (self.call.command or step.joint == "||")):
+        elif name in _REPORTING or (
+            name == "exit" and (self.call.command or step.operator == "||")
+        ):
             pass
-        elif step.joint == "||":
+        elif step.operator == "||":
             raise CannotMove(f"It runs {abridged(text, 60)} after a failure.")
         elif name == "export":
             self.variables.export(typed[1:])
         elif name == "cd":
-            self.call.folder /= shown(words[-1])
+            self.call.folder /= unmark(words[-1])
         elif name in _SETTING_UP or _PREPARING.match(text):
             pass
         elif name in _LOADING:
-            self.variables.in_doubt = True
+            self.variables.are_unknown = True
         else:
             self._launch(words)
             return
-        self.call.dropped.append(f"| {text}" if step.joint == "|" else text)
+        self.call.dropped.append(f"| {text}" if step.operator == "|" else text)
 
     def _launch(self, words: list[str]) -> None:
-        """Pass through each launcher, as far as a script or the command itself."""
+        """Skip launchers such as `flock` and `nice`, until a shell script or manage.py is found."""
         rest = words
         while not _is_django(rest[0], before=words[: -len(rest)]):
             launch = launchers.launch(rest)
             if launch is None:
-                raise self._stranger(rest)
-            self._absorb(launch)
+                raise self._unknown_program(rest)
+            self._record_launcher(launch)
             if launch.script is not None:
                 self.call.dropped.append(_join(each for each in words if each != launch.script))
-                self.variables.doubt_assignments()
+                self.variables.mark_assignments_unknown()
                 self.read(launch.script)
-                self.variables.doubt_assignments()
+                self.variables.mark_assignments_unknown()
                 return
             assignments = list(takewhile(ASSIGNMENT.match, launch.command[:-1]))
             rest = launch.command[len(assignments) :]
         if (start := _join(words[: -len(rest)])) not in ("", "python", "python3"):
             self.call.dropped.append(start.removesuffix(" -m"))
         if launchers.program(rest[0]) == "manage.py":
-            self.call.folder = (self.call.folder / shown(rest[0])).parent
-        self._found(rest[1:])
+            self.call.folder = (self.call.folder / unmark(rest[0])).parent
+        self._record_command(rest[1:])
 
-    def _absorb(self, launch: launchers.Launch) -> None:
+    def _record_launcher(self, launch: launchers.Launch) -> None:
         self.launchers += 1
         if self.launchers > _MAX_LAUNCHERS:
             raise CannotMove(f"Its command is inside more than {_MAX_LAUNCHERS} others.")
-        self.variables.in_doubt |= launch.sets_environment
+        self.variables.are_unknown |= launch.sets_environment
         if lock := launch.operands.get("LOCK"):
-            self.call.locks.append(shown(lock))
+            self.call.locks.append(unmark(lock))
         if (duration := launch.operands.get("DURATION")) is not None:
             if not re.fullmatch(r"([0-9]{1,9}(\.[0-9]{0,9})?|\.[0-9]{1,9})[smhd]?", duration):
-                raise CannotMove(f"Its timeout, {abridged(shown(duration))}, is no fixed duration.")
+                raise CannotMove(
+                    f"Its timeout, {abridged(unmark(duration))}, is no fixed duration."
+                )
             self.call.timeouts.append(durations.parse("timeout", duration))
 
-    def _found(self, words: list[str]) -> None:
+    def _record_command(self, words: list[str]) -> None:
         if self.call.command:
             raise CannotMove("It runs a second command. Write a @job that calls both.")
         for word in words:
             if UNKNOWN in word:
                 raise CannotMove(
-                    f"Its argument {abridged(shown(word), 60)} is computed by the shell, or may "
+                    f"Its argument {abridged(unmark(word), 60)} is computed by the shell, or may "
                     "come from outside the file. Write a @job that works it out."
                 )
         if not (words and re.fullmatch(r"\w[\w-]*", words[0])):
             raise CannotMove("The name of a command does not follow manage.py.")
         self.call.command, *self.call.args = words
 
-    def _stranger(self, words: list[str]) -> CannotMove:
-        name = abridged(shown(words[0]), 60)
+    def _unknown_program(self, words: list[str]) -> CannotMove:
+        name = abridged(unmark(words[0]), 60)
         if self.call.command:
             return CannotMove(f"It runs a second command, {name}. Write a @job that does both.")
         return CannotMove(f"It runs {name}, which is not known to start a management command.")
@@ -161,21 +166,23 @@ class _Reader:
 
 def _is_django(word: str, before: list[str]) -> bool:
     name = launchers.program(word)
-    if name == "django":  # Alone, it is more likely the user in a system crontab.
+    if name == "django":  # A bare "django" is more likely the user column of a system crontab.
         return "/" in word or before[-1:] == ["-m"]
     return name in ("manage.py", "django-admin", "django-admin.py")
 
 
 def _require_logger(name: str, words: list[str]) -> None:
-    operands = [shown(word) for word in words[1:] if not word.startswith("-")]
+    operands = [unmark(word) for word in words[1:] if not word.startswith("-")]
     if name not in _LOGGING:
-        raise CannotMove(f"It pipes output into {abridged(shown(words[0]), 60)}, and a job cannot.")
+        raise CannotMove(
+            f"It pipes output into {abridged(unmark(words[0]), 60)}, and a job cannot."
+        )
     for path in operands if name == "tee" else ():
         _require_log(">>" if {"-a", "--append"} & set(words) else ">", path)
 
 
 def _require_log(how: str, path: str) -> None:
-    """A job keeps its output, which does for a log. It does not for a file that others read."""
+    """Refuse a redirection unless it writes a log. A job's stored output replaces only logs."""
     if "<" in how:
         if path != "/dev/null":
             raise CannotMove(f"It reads its input from {abridged(path, 60)}, and a job has none.")
@@ -193,6 +200,6 @@ def _join(words: Iterable[str]) -> str:
 
 
 def _masked(word: str) -> str:
-    """While it is still one word: in a line of them, nothing would say where a secret ends."""
-    name, _, value = shown(word).partition("=")
-    return f"{name}={mask({name: value})[name]}" if ASSIGNMENT.match(word) else shown(word)
+    """Mask the secret in a NAME=value word. After words are joined, its end could not be found."""
+    name, _, value = unmark(word).partition("=")
+    return f"{name}={mask({name: value})[name]}" if ASSIGNMENT.match(word) else unmark(word)

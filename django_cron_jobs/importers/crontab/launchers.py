@@ -1,8 +1,8 @@
-"""Programs that only start another one, and how to find that one among their arguments.
+"""Launchers: programs that only start another program, such as `flock` or `docker exec`.
 
 Each is described like a usage line. An option that ends in `=` takes a value, and one that ends in
-`=SCRIPT` a line for a shell. Other capitals are operands, and COMMAND is all the rest. An option
-that is not listed might change what runs, so it leaves the entry.
+`=SCRIPT` takes a shell command line. Other capitals are operands, and COMMAND is all the rest. An
+unlisted option might change what runs, so an entry that has one is not imported.
 """
 
 import getopt
@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from ..plan import CannotMove
-from .words import UNKNOWN, shown
+from .shell import UNKNOWN, unmark
 
 SHELLS = ("sh", "bash", "dash", "ash", "ksh")
 
@@ -94,7 +94,7 @@ _ALIASES = {
     "podman": "docker",
     "foreman": "honcho",
 }
-# These may fill in variables or fields of their own in the arguments that they pass on.
+# Launchers that may expand `$NAME` or `{field}` in the arguments that they pass on.
 _EXPANDING = {"sudo", "systemd-run", "pipenv run", "pdm run", "hatch run", "pixi run"}
 
 
@@ -106,12 +106,12 @@ class Launch(NamedTuple):
 
 
 def program(word: str) -> str:
-    name = PurePosixPath(shown(word)).name
+    name = PurePosixPath(unmark(word)).name
     return "python" if re.fullmatch(r"(python|pypy)[0-9.]*", name) else _ALIASES.get(name, name)
 
 
 def launch(words: list[str]) -> Launch | None:
-    """What these words start, if the first is a launcher's name."""
+    """Parse a launcher's arguments. Returns None if the words are not a known launcher's."""
     name, rest = program(words[0]), words[1:]
     while True:
         usage = _USAGES.get(name, "").split()
@@ -145,5 +145,5 @@ def _options(name: str, usage: list[str], words: list[str]) -> tuple[dict[str, s
         # To su and env, a lone dash asks for a clean environment.
         options, rest = getopt.getopt(words[1:] if words[:1] == ["-"] else words, short, long)
     except getopt.GetoptError as error:
-        raise CannotMove(f"What {name} would run is not clear: {shown(error.msg)}.") from None
+        raise CannotMove(f"What {name} would run is not clear: {unmark(error.msg)}.") from None
     return dict(options), rest

@@ -1,4 +1,4 @@
-"""A crontab's lines, as crontab(5) has them: variables, and entries of a time and a command."""
+"""Parsing a crontab's lines as crontab(5) defines them: variables, and timed commands."""
 
 import re
 from collections import Counter, defaultdict
@@ -14,16 +14,17 @@ from ...util.masking import mask
 from ..plan import CannotMove, Plan, Registrar
 from . import launchers
 from .commands import Call, follow
-from .words import MAX_LINE_LENGTH
+from .shell import MAX_LINE_LENGTH
 
 MAX_LENGTH = 1024 * 1024
 
 _ASSUMED_ZONE = "UTC"
 _VARIABLE = re.compile(r"""(["']?)([^\s="']++)\1[ \t]*+=[ \t]*+(?:(["'])(.*)\3|(.*))""")
-_ENTRY = re.compile(r"-?(@\S++|(?:\S++[ \t]++){4}\S++)[ \t]++(.+)")  # cronie logs no `-` entry.
+# In cronie, a leading `-` turns off logging.
+_ENTRY = re.compile(r"-?(@\S++|(?:\S++[ \t]++){4}\S++)[ \t]++(.+)")
 _PLAIN_WORD = re.compile(r"[a-z][a-z_-]{0,29}")
 _CHOOSES_A_PROJECT = re.compile("--(settings|pythonpath)(=|$)")
-_ALL_POWERFUL = {"shell", "shell_plus", "dbshell", "flush"}
+_DANGEROUS_COMMANDS = {"shell", "shell_plus", "dbshell", "flush"}
 
 
 def read(text: str, *, timezone: str | None = None, system: bool = False) -> Plan:
@@ -110,7 +111,7 @@ class _Crontab:
         return call
 
     def _name(self, call: Call) -> str:
-        """The command with any subcommand, and a number from the second such entry on."""
+        """A schedule name: the command, any subcommand, and a number if that name is taken."""
         name = stem = "-".join([call.command, *takewhile(_PLAIN_WORD.fullmatch, call.args[:1])])
         while self.names[name]:
             self.names[stem] += 1
@@ -148,7 +149,7 @@ class _Crontab:
             note("In place of MAILTO, set ADMINS. Failures are mailed, and output is in the admin.")
         if missing := sorted(commands - get_commands().keys()):
             note(f"This project has no command named {', '.join(missing)}. Take out its line.")
-        for command in sorted(commands & _ALL_POWERFUL):
+        for command in sorted(commands & _DANGEROUS_COMMANDS):
             note(f"Whoever may edit a schedule can give {command} any arguments. Prefer a @job.")
         if self.has_assumed_a_zone:
             note(f"The zone {_ASSUMED_ZONE} was assumed. If cron's is another, give --timezone.")
@@ -165,11 +166,10 @@ class _Crontab:
 
 
 def _refuse_backward_ranges(cron: str) -> None:
-    """Here `22-2` wraps around, where one cron refuses it and another never fires."""
+    """Refuse a range like `22-2`. This package wraps it, but crons reject it or never fire."""
     for field, text in zip(FIELDS[1:], cron.upper().split(), strict=False):
         for span in filter(None, map(SPAN.fullmatch, text.split(","))):
             with suppress(FieldError):  # The whole expression is checked later.
-                if span["last"] and field.read_value(span["first"]) > field.read_value(
-                    span["last"]
-                ):
+                first, last = span["first"], span["last"]
+                if last and field.read_value(first) > field.read_value(last):
                     raise CannotMove(f"Crons disagree on a range that runs backwards, {span[0]}.")
