@@ -9,6 +9,6 @@ if django.VERSION < (6, 0):
         f"Django {django.get_version()}. Upgrade Django, or use django_cron_jobs.job instead."
     )
 
-from .queue import CronJobsBackend, discover_tasks
+from .tasks import CronJobsBackend, discover_tasks
 
 __all__ = ["CronJobsBackend", "discover_tasks"]

@@ -1,4 +1,4 @@
-"""A failed attempt as Django's TaskError."""
+"""The exception classes of failed tasks, and a stored failure as Django's TaskError."""
 
 import inspect
 import sys
@@ -36,7 +36,7 @@ class UnstorableResult(PermanentError, TypeError):
     """The task returned something that is not JSON. Its work is done, so it is not retried."""
 
 
-# Endings for which the task itself raised nothing, by the `error_type` that the worker stores.
+# The `error_type` values that the worker stores when the task itself raised nothing.
 WORKER_CAUSES = {
     cause.__name__ for cause in (Timeout, Crash, WorkerLost, Interrupted, Cancelled, UnknownJob)
 }
@@ -51,10 +51,10 @@ class StoredError(TaskError):
 
     @property
     def exception_class(self) -> type[BaseException]:
-        """The class if this process has it, or else Exception.
+        """The exception's class if this process has imported it, and otherwise Exception.
 
-        Django would import the path, which is text from the database. It would
-        also fail to find a nested class, such as any model's DoesNotExist.
+        Django would import the path, which is untrusted text from the database. Django would also
+        fail to find a nested class, such as a model's DoesNotExist.
         """
         module, names = self.exception_class_path, list[str]()
         while module and module not in sys.modules:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from django.conf import settings
 from django.tasks import Task, TaskResult, TaskResultStatus
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     AnyTask = Task[..., Any]
     AnyResult = TaskResult[..., Any]
 
-# A payload is keyword arguments, as for any job. The others go under a key that is no parameter.
+T = TypeVar("T")
+
+# A payload holds keyword arguments. Positional ones go under this key, which no parameter can have.
 POSITIONAL = "*args"
 
 _STATUSES: dict[str, TaskResultStatus] = {
@@ -83,11 +85,11 @@ def for_job(job: Job, task: AnyTask, alias: str) -> AnyResult:
     return amend(result, _return_value=job.result)
 
 
-def amend(result: AnyResult, **changes: Any) -> AnyResult:
-    """Change a frozen result in place, as Django's own backends do."""
+def amend(frozen: T, **changes: Any) -> T:
+    """Change a frozen dataclass in place, as Django's own backends do."""
     for name, value in changes.items():
-        object.__setattr__(result, name, value)
-    return result
+        object.__setattr__(frozen, name, value)
+    return frozen
 
 
 def local(instant: datetime | None) -> datetime | None:
@@ -110,20 +112,14 @@ def _errors(job: Job, attempts: list[JobAttempt]) -> list[TaskError]:
     if job.status in (Status.CANCELLED, Status.SKIPPED):
         if not causes or causes[-1][0] != "Cancelled":
             why = job.last_error if job.status == Status.SKIPPED else ""
-            causes.append(
-                (
-                    "Cancelled",
-                    f"Cancelled: the job was {job.status} before it ran. {why}".strip(". "),
-                )
-            )
+            message = f"Cancelled: the job was {job.status} before it ran. {why}"
+            causes.append(("Cancelled", message.strip(". ")))
     elif job.status == Status.FAILED and job.error_type == "UnknownJob":
         causes.append((job.error_type, job.last_error))
     return [StoredError.of(*cause) for cause in causes]
 
 
 def _copy(task: AnyTask, **changes: Any) -> AnyTask:
-    """Like `using`, without its validation: a schedule may choose any queue and any priority."""
-    copy = object.__new__(type(task))
-    for field in fields(task):
-        object.__setattr__(copy, field.name, changes.get(field.name, getattr(task, field.name)))
-    return copy
+    """Like `Task.using`, but unvalidated, because a schedule may choose any queue and priority."""
+    current = {field.name: getattr(task, field.name) for field in fields(task)}
+    return amend(object.__new__(type(task)), **(current | changes))

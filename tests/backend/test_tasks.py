@@ -74,7 +74,7 @@ def job_of(result):
 
 
 def plain():
-    """For tests that apply `task` themselves."""
+    """An undecorated function, for tests that apply `task` themselves."""
 
 
 def test_a_task_goes_from_ready_to_successful(tasks, django_assert_num_queries):
