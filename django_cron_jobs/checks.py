@@ -1,7 +1,6 @@
 """System checks. None of them queries the database."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import django
 from django.conf import settings
@@ -21,17 +20,23 @@ from .handlers.limits import Limit
 from .models import Job
 from .util import clock, conf
 
-_TAG = "cron_jobs"
 _BACKEND = "django_cron_jobs.backend.CronJobsBackend"
 
+Messages = Iterator[CheckMessage]
 
-@checks.register(_TAG)
-def check_settings(**kwargs: Any) -> list[CheckMessage]:
-    hint = "Correct the key or remove it. Every key is optional."
+
+def _check(find_problems: Callable[[], Messages]) -> Callable[..., list[CheckMessage]]:
+    """Register a generator as a system check, which Django requires to return a list."""
+    return checks.register(lambda **kwargs: list(find_problems()), "cron_jobs")
+
+
+@_check
+def check_settings() -> Messages:
     clean, problems = conf.read()
     if (path := clean.get("api_authenticator")) and (problem := _why_not_callable(path)):
         problems.append(f"CRON_JOBS['API_AUTHENTICATOR'] is {path!r}, which {problem}.")
-    return [Error(problem, hint=hint, id="django_cron_jobs.E001") for problem in problems]
+    hint = "Correct the key or remove it. Every key is optional."
+    return (Error(problem, hint=hint, id="django_cron_jobs.E001") for problem in problems)
 
 
 def _why_not_callable(path: str) -> str | None:
@@ -41,12 +46,13 @@ def _why_not_callable(path: str) -> str | None:
         return f"cannot be imported: {error}"
 
 
-@checks.register(_TAG)
-def check_declarations(**kwargs: Any) -> list[CheckMessage]:
-    return [message for each in list(definitions.declared.values()) for message in _review(each)]
+@_check
+def check_declarations() -> Messages:
+    for schedule in list(definitions.declared.values()):
+        yield from _check_schedule(schedule)
 
 
-def _review(schedule: Definition) -> Iterator[CheckMessage]:
+def _check_schedule(schedule: Definition) -> Messages:
     if schedule.name in definitions.declared_twice:
         yield Error(
             f"Schedule {schedule.name!r} is declared twice, differently.",
@@ -55,7 +61,7 @@ def _review(schedule: Definition) -> Iterator[CheckMessage]:
         )
     handler = discovery.find_handler(schedule.job_name)
     if handler is None:
-        # No error: the workers of another deployment may have it.
+        # Only a warning, because another deployment's workers may have the handler.
         yield Warning(
             f"Schedule {schedule.name!r} runs {schedule.job_name!r}, and no handler has that name.",
             hint=_where_to_register(schedule.job_name),
@@ -84,131 +90,95 @@ def _where_to_register(name: str) -> str:
     )
 
 
-@checks.register(_TAG)
-def check_commands(**kwargs: Any) -> list[CheckMessage]:
-    return [
-        Error(
-            f"register_command({name!r}) names no management command.",
-            hint="Give the name alone, as `manage.py help` lists it, and install its app."
-            + did_you_mean(name, get_commands()),
-            id="django_cron_jobs.E004",
-        )
-        for name, handler in registry.handlers.items()
-        if isinstance(handler, CommandHandler) and name not in get_commands()
-    ]
-
-
-@checks.register(_TAG)
-def check_decorators(**kwargs: Any) -> list[CheckMessage]:
-    return [
-        Warning(
-            f"{handler.origin} has a decorator above @job, which its jobs run without.",
-            hint="Make @job the topmost decorator.",
-            id="django_cron_jobs.W006",
-        )
-        for handler in list(registry.handlers.values())
-        if type(handler) is registry.Handler
-        and discovery.is_wrapped_in_its_module(handler.function)
-    ]
-
-
-@checks.register(_TAG)
-def check_limits(**kwargs: Any) -> list[CheckMessage]:
-    messages: list[CheckMessage] = []
-    first_users: dict[str, tuple[str, Limit]] = {}
-    for name, limit in registry.limits().items():
-        first_user, first = first_users.setdefault(limit.name, (name, limit))
-        if limit != first:
-            messages.append(
-                Error(
-                    f"The limit {limit.name!r} is defined twice: as {first} for {first_user}, "
-                    f"and as {limit} for {name}.",
-                    hint="Define it once and import it, or give each its own name.",
-                    id="django_cron_jobs.E007",
-                )
+@_check
+def check_handlers() -> Messages:
+    for name, handler in list(registry.handlers.items()):
+        if isinstance(handler, CommandHandler) and name not in get_commands():
+            yield Error(
+                f"register_command({name!r}) names no management command.",
+                hint="Give the name alone, as `manage.py help` lists it, and install its app."
+                + did_you_mean(name, get_commands()),
+                id="django_cron_jobs.E004",
             )
-        parameters = registry.handlers[name].signature.parameters
-        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-        if limit.per and limit.per not in parameters and not takes_any:
-            messages.append(
-                Warning(
-                    f"The limit {limit.name!r} is per {limit.per!r}, which {name} does not take.",
-                    hint="All such jobs share one key." + did_you_mean(limit.per, parameters),
-                    id="django_cron_jobs.W007",
-                )
+        if type(handler) is registry.Handler and discovery.is_wrapped_in_its_module(
+            handler.function
+        ):
+            yield Warning(
+                f"{handler.origin} has a decorator above @job, which its jobs run without.",
+                hint="Make @job the topmost decorator.",
+                id="django_cron_jobs.W006",
             )
-    return messages
-
-
-@checks.register(_TAG)
-def check_tasks_backend(**kwargs: Any) -> list[CheckMessage]:
-    return [
-        Error(
-            f"TASKS[{alias!r}] needs Django 6.0 or later, and this is {django.get_version()}.",
-            hint="Upgrade Django, or remove the entry and use django_cron_jobs.job instead.",
-            id="django_cron_jobs.E005",
-        )
-        for alias, params in getattr(settings, "TASKS", {}).items()
-        if django.VERSION < (6, 0) and params.get("BACKEND") == _BACKEND
-    ]
-
-
-@checks.register(_TAG)
-def check_database(**kwargs: Any) -> list[CheckMessage]:
-    connection = connections[router.db_for_write(Job)]
-    if not dialect_of(connection).is_in_memory:
-        return []
-    return [
-        Warning(
-            f"Jobs are kept in {connection.alias!r}, an in-memory SQLite database.",
-            hint="No worker can see it. Set its NAME to a file, or use a database server.",
-            id="django_cron_jobs.W003",
-        )
-    ]
-
-
-@checks.register(_TAG)
-def check_driver(**kwargs: Any) -> list[CheckMessage]:
-    connection = connections[router.db_for_write(Job)]
-    if not dialect_of(connection).is_psycopg2 or connection.timezone_name == "UTC":
-        return []
-    return [
-        Error(
-            f"psycopg2 reads times in {connection.timezone_name}, and cannot tell the two passes "
-            "of a repeated hour apart.",
-            hint="Install psycopg 3, which Django then prefers: pip install 'psycopg>=3.2'.",
-            id="django_cron_jobs.E006",
-        )
-    ]
-
-
-@checks.register(_TAG)
-def check_runjobs_is_ours(**kwargs: Any) -> list[CheckMessage]:
-    app = get_commands()["runjobs"]
-    if app == __package__ or _extends_ours(type(load_command_class(app, "runjobs"))):
-        return []
-    return [
-        Warning(
-            f"`manage.py runjobs` is the command of {app}, and starts no worker.",
-            hint="Start workers with `manage.py jobs run` and silence this check, "
-            f"or put 'django_cron_jobs' above {app!r} in INSTALLED_APPS.",
-            id="django_cron_jobs.W004",
-        )
-    ]
-
-
-def _extends_ours(command: type) -> bool:
-    return any(base.__module__.startswith(f"{__package__}.") for base in command.__mro__)
-
-
-@checks.register(_TAG)
-def check_discovery(**kwargs: Any) -> list[CheckMessage]:
-    return [
-        Warning(
+    for module, error in discovery.passed_over.items():
+        yield Warning(
             f"{module} was passed over in the search for handlers: {error}.",
             hint="If it belongs to another job library, silence this check. "
             "Otherwise install what it imports.",
             id="django_cron_jobs.W005",
         )
-        for module, error in discovery.passed_over.items()
-    ]
+
+
+@_check
+def check_limits() -> Messages:
+    first_users: dict[str, tuple[str, Limit]] = {}
+    for name, limit in registry.limits().items():
+        first_user, first = first_users.setdefault(limit.name, (name, limit))
+        if limit != first:
+            yield Error(
+                f"The limit {limit.name!r} is defined twice: as {first} for {first_user}, "
+                f"and as {limit} for {name}.",
+                hint="Define it once and import it, or give each its own name.",
+                id="django_cron_jobs.E007",
+            )
+        parameters = registry.handlers[name].signature.parameters
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        if limit.per and limit.per not in parameters and not takes_any:
+            yield Warning(
+                f"The limit {limit.name!r} is per {limit.per!r}, which {name} does not take.",
+                hint="All such jobs share one key." + did_you_mean(limit.per, parameters),
+                id="django_cron_jobs.W007",
+            )
+
+
+@_check
+def check_tasks_backend() -> Messages:
+    for alias, params in getattr(settings, "TASKS", {}).items():
+        if django.VERSION < (6, 0) and params.get("BACKEND") == _BACKEND:
+            yield Error(
+                f"TASKS[{alias!r}] needs Django 6.0 or later, and this is {django.get_version()}.",
+                hint="Upgrade Django, or remove the entry and use django_cron_jobs.job instead.",
+                id="django_cron_jobs.E005",
+            )
+
+
+@_check
+def check_database() -> Messages:
+    connection = connections[router.db_for_write(Job)]
+    if dialect_of(connection).is_in_memory:
+        yield Warning(
+            f"Jobs are kept in {connection.alias!r}, an in-memory SQLite database.",
+            hint="No worker can see it. Set its NAME to a file, or use a database server.",
+            id="django_cron_jobs.W003",
+        )
+    if dialect_of(connection).is_psycopg2 and connection.timezone_name != "UTC":
+        yield Error(
+            f"psycopg2 reads times in {connection.timezone_name}, and cannot tell the two passes "
+            "of a repeated hour apart.",
+            hint="Install psycopg 3, which Django then prefers: pip install 'psycopg>=3.2'.",
+            id="django_cron_jobs.E006",
+        )
+
+
+@_check
+def check_runjobs_is_ours() -> Messages:
+    app = get_commands()["runjobs"]
+    if app != __package__ and not _extends_ours(type(load_command_class(app, "runjobs"))):
+        yield Warning(
+            f"`manage.py runjobs` is the command of {app}, and starts no worker.",
+            hint="Start workers with `manage.py jobs run` and silence this check, "
+            f"or put 'django_cron_jobs' above {app!r} in INSTALLED_APPS.",
+            id="django_cron_jobs.W004",
+        )
+
+
+def _extends_ours(command: type) -> bool:
+    return any(base.__module__.startswith(f"{__package__}.") for base in command.__mro__)

@@ -148,6 +148,6 @@ def test_psycopg2_is_refused_only_where_it_reads_local_time(monkeypatch):
     monkeypatch.setattr(connections["default"], "Database", ModuleType("psycopg2"))
     assert not problems()
 
-    # What USE_TZ=False, or a TIME_ZONE in DATABASES, makes of it.
+    # USE_TZ=False, or a TIME_ZONE in DATABASES, gives a connection such a zone.
     monkeypatch.setattr(connections["default"], "timezone_name", "America/Chicago")
     assert "Install psycopg 3" in only("E006")
