@@ -18,7 +18,8 @@ from .util import values
 
 __all__ = ["register_task"]
 
-# Not all that apply_async takes: with `link`, whoever edits a schedule could run any task.
+# The allowed options of apply_async. `link` is left out, as it would let whoever edits a schedule
+# run any task.
 _ROUTING = (
     *("queue", "exchange", "routing_key", "priority", "headers", "delivery_mode", "countdown"),
     *("expires", "time_limit", "soft_time_limit", "ignore_result"),
@@ -29,8 +30,9 @@ def register_task(name: str, **given: Unpack[HandlerOptions]) -> JobFunction[...
     """Register a handler that publishes the Celery task of that name, and returns the task's id."""
 
     def publish(args: Any = (), kwargs: Payload | None = None, **routing: Any) -> str:
-        if (run := current_job()) and run.name == name:  # Not when another job calls this.
-            # The same for every attempt. A run started by hand has no due time.
+        # Another job may call this function directly.
+        if (run := current_job()) and run.name == name:
+            # Give every attempt the same task id. A manual run has no due time, so its id is used.
             firing = f"{run.schedule_name}@{run.scheduled_for or run.id}"
             routing["task_id"] = str(uuid5(NAMESPACE_URL, firing))
         return str(_loaded_app().signature(name, args, kwargs).apply_async(**routing).id)
@@ -67,7 +69,7 @@ def problem_with(payload: object) -> str | None:
 
 
 def project_app() -> Celery | None:
-    """Where no app was made, Celery makes one up, which would publish to a broker on localhost."""
+    """The project's app, or None if Celery made up a default that would publish to localhost."""
     app = current_app._get_current_object()
     return None if app.main == "default" and not app.conf.broker_url else app
 
@@ -81,8 +83,8 @@ def _loaded_app() -> Celery:
 
 @cache
 def load_tasks(app: Celery) -> None:
-    """As beat does: a task's module may choose its queue, and add to the schedule."""
-    # Celery sets Django up again for this, which would replace the handlers that keep a job's log.
+    """Import the task modules, as beat does. They may set a task's queue, or add schedules."""
+    # Celery calls django.setup() here, which would replace the log handlers that capture output.
     logging_config, settings.LOGGING_CONFIG = settings.LOGGING_CONFIG, None
     try:
         app.loader.import_default_modules()

@@ -8,10 +8,10 @@ from difflib import get_close_matches
 
 from croniter import CroniterBadDateError, croniter
 
-from django_cron_jobs.cron.fields import DAY_NAMES, FIELDS, FieldError
-from django_cron_jobs.cron.text import tidy
-from django_cron_jobs.cron.zones import is_zone_name
-from django_cron_jobs.exceptions import InvalidScheduleError, did_you_mean
+from ..exceptions import InvalidScheduleError, did_you_mean
+from .fields import DAY_NAMES, FIELDS, FieldError
+from .text import tidy
+from .zones import is_zone_name
 
 MAX_EXPRESSION_LENGTH = 200
 _EXAMPLES = {"weekday": "0 3 * * MON-FRI", "weekend": "0 3 * * SAT,SUN"}
@@ -40,7 +40,7 @@ class Expression:
 
     def next_match(self, wall: datetime) -> datetime | None:
         """The first naive time after `wall` that matches."""
-        matcher = copy(self._matcher)  # A croniter keeps its position, and threads share ours.
+        matcher = copy(self._matcher)  # A croniter is stateful, and threads share this one.
         while True:
             try:
                 match: datetime = matcher.get_next(datetime, start_time=wall)
@@ -107,7 +107,7 @@ def _expand_nickname(text: str) -> str:
 
 
 def _refuse_crontab_line(text: str) -> None:
-    """Name whatever was pasted along with the schedule: a zone, a command or a comment."""
+    """Raise an error that names any zone, command or comment pasted along with the schedule."""
     words = text.split()
     shortest = 1 if text.startswith("@") else 5
     if re.match(r"(CRON_)?TZ ?=", text, re.IGNORECASE) or (

@@ -7,14 +7,14 @@ errors do not name the field. So it only ever sees numbers, `l`, `15w`, `5#3` an
 import re
 from dataclasses import dataclass
 
-from django_cron_jobs.exceptions import did_you_mean
+from ..exceptions import did_you_mean
 
 _SETS_OF_DAYS = dict.fromkeys(["weekday", "workday"], "MON-FRI") | {"weekend": "SAT,SUN"}
 SPAN = re.compile(r"(?:\*|(?P<first>[^*/-]+)(?:-(?P<last>[^*/-]+))?)(?:/(?P<step>[0-9]+))?")
 
 
 class FieldError(ValueError):
-    """What is wrong with a field, as the end of a sentence that starts by naming it."""
+    """A problem with a field. The message completes a sentence that names the field."""
 
 
 @dataclass(frozen=True)

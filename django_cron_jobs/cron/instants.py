@@ -1,4 +1,4 @@
-"""Single points in time as people type them, for every form field, flag and request."""
+"""Parsing and formatting the dates and times that people type in forms, flags and requests."""
 
 import re
 from datetime import UTC, date, datetime, timedelta, tzinfo
@@ -17,25 +17,32 @@ _WITH_ABBREVIATION = re.compile(r"([^:]* [0-9]+:[0-9:]+) (?!UTC|GMT)([A-Z]{3,5})
 
 
 def parse(field: str, typed: object, zone: tzinfo | None, *, is_end: bool = False) -> datetime:
-    """In `zone`, unless it has an offset. A date alone is that day's start, or its last second."""
+    """Read a time in `zone`, unless it has an offset. A date means its first or last second."""
     if zone and (shown := _WITH_ABBREVIATION.fullmatch(_as_text(field, typed))):
         return _by_abbreviation(field, read(field, shown[1]), shown[2], zone)
     written = read(field, typed, is_end=is_end)
     if not (written.tzinfo or zone):
         raise InvalidInputError(field, f"{abridged(typed)} needs an offset, such as Z or +01:00.")
-    clock.to_utc(field, written.replace(tzinfo=written.tzinfo or UTC))  # Is it in the calendar?
-    return in_zone(written, zone or UTC)
+    # Rejects years out of range.
+    clock.to_utc(field, written.replace(tzinfo=written.tzinfo or UTC))
+    if written.tzinfo or not zone:
+        return written.astimezone(UTC)
+    # As with cron's fixed times, take the end of a skipped hour, or a repeated hour's first pass.
+    first_pass, second_pass = readings(written, zone)
+    if first_pass > second_pass:
+        return clock_change(second_pass, first_pass, zone)
+    return second_pass if written.fold else first_pass
 
 
 def clean(field: str, given: object, zone: tzinfo, *, is_end: bool = False) -> datetime:
-    """The same for a caller's argument, which may also be a date or a datetime."""
+    """Like `parse`, but also accepts a date or a datetime."""
     if isinstance(given, datetime):
         return clock.to_utc(field, given)
     return parse(field, str(given) if isinstance(given, date) else given, zone, is_end=is_end)
 
 
 def parse_deadline(field: str, typed: object, zone: tzinfo | None) -> datetime:
-    """The same, or a duration from now, such as 2h."""
+    """Like `parse`, but also accepts a duration from now, such as 2h."""
     text = tidy(values.text(field, typed, max_length=_LONGEST)).lower()
     if _DATE.match(text):
         return parse(field, text, zone)
@@ -51,7 +58,7 @@ def parse_deadline(field: str, typed: object, zone: tzinfo | None) -> datetime:
 
 
 def read(field: str, typed: object, *, is_end: bool = False) -> datetime:
-    """As it is written, so perhaps naive."""
+    """Parse text without applying a zone. The result is naive unless the text has an offset."""
     text = re.sub(r",? (AT )?(?=[0-9]{1,2}:)", " ", _as_text(field, typed))
     text = re.sub(r" ?(?:UTC|GMT)([+-][0-9:]+)?$", lambda match: match[1] or "Z", text)
     if is_date := bool(_DATE.fullmatch(text)):
@@ -64,17 +71,18 @@ def read(field: str, typed: object, *, is_end: bool = False) -> datetime:
         raise InvalidInputError(
             field, f"{abridged(typed)} is not a date and time such as 2027-01-15 09:30."
         )
-    return written.replace(fold=is_date and is_end)  # A day's last hour may come twice.
+    # If a day's last hour repeats, the day ends in the second pass.
+    return written.replace(fold=is_date and is_end)
 
 
 def _as_text(field: str, typed: object) -> str:
-    """Without the weekday that pages and commands put before a date."""
+    """Normalize typed text, and drop the weekday that pages and commands print before a date."""
     text = tidy(values.text(field, typed, max_length=_LONGEST)).upper()
     return re.sub(r"^(MON|TUE|WED|THU|FRI|SAT|SUN),? ", "", text)
 
 
 def _by_abbreviation(field: str, wall: datetime, abbreviation: str, zone: tzinfo) -> datetime:
-    """Only the zone's own, since many mean different things in different places."""
+    """Accept only the zone's own abbreviations, because many, such as CST, are ambiguous."""
     for fold in 0, 1:
         if (local := wall.replace(tzinfo=zone, fold=fold)).tzname() == abbreviation:
             return clock.to_utc(field, local)
@@ -83,18 +91,8 @@ def _by_abbreviation(field: str, wall: datetime, abbreviation: str, zone: tzinfo
     )
 
 
-def in_zone(written: datetime, zone: tzinfo) -> datetime:
-    """As with cron's fixed times: the first pass of a repeated hour, the end of a skipped one."""
-    if written.tzinfo:
-        return written.astimezone(UTC)
-    first_pass, second_pass = readings(written, zone)
-    if first_pass > second_pass:
-        return clock_change(second_pass, first_pass, zone)
-    return second_pass if written.fold else first_pass
-
-
 def spell(instant: datetime, zone: tzinfo) -> str:
-    """A form that `parse` reads back as exactly the same."""
+    """Format an instant so that `parse` reads back exactly the same one."""
     local = instant.astimezone(zone)
     return write(local if local.fold else local.replace(tzinfo=None))
 

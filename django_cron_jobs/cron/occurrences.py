@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from . import Timetable
-from .timetable import TICK
+from .timetable import TICK, Timetable
 
 
 class Occurrence(NamedTuple):
@@ -17,7 +16,7 @@ class Occurrence(NamedTuple):
 def occurrence(
     timetable: Timetable, due: datetime | None, now: datetime, grace: float | None, most: int = 1
 ) -> Occurrence:
-    """The newest `most` due times run, and none if the latest is over `grace` seconds old."""
+    """Run the newest `most` due times, or none if the last is over `grace` seconds old."""
     if due is None or due > now:
         return Occurrence((), None, due)
     times, upcoming = [due], timetable.next_after(due)

@@ -17,8 +17,9 @@ from .zones import SECOND, clock_change, readings, wall_time
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-# By this year every zone is on its standing rule, so what never fires from here on is a mistake.
-SETTLED_YEAR = 2100
+# By this year no zone has one-off changes left, so an expression that finds no time from here on
+# never fires.
+STABLE_RULES_YEAR = 2100
 
 # A search passes over about one skipped hour a year, and a year field spans at most 130.
 MAX_CLOCK_CHANGES = 150
@@ -41,7 +42,7 @@ def read_rule(typed: str, zone: ZoneInfo, origin: datetime | None) -> Rule:
 
 @dataclass(frozen=True)
 class Every:
-    """Elapsed time, on a grid that nothing moves."""
+    """An interval of elapsed time, counted from `origin`. Clock changes do not affect it."""
 
     text: str
     period: timedelta
@@ -102,7 +103,7 @@ class Cron:
     def read(cls, typed: str, zone: ZoneInfo) -> Cron:
         pattern = read_expression(typed)
         rule = cls(pattern.text, pattern, zone)
-        start = datetime(min(pattern.years, default=SETTLED_YEAR), 1, 1) - timedelta(days=1)
+        start = datetime(min(pattern.years, default=STABLE_RULES_YEAR), 1, 1) - timedelta(days=1)
         if rule.next_after(start.replace(tzinfo=UTC)):
             return rule
         if pattern.next_match(start):
@@ -117,7 +118,7 @@ class Cron:
         due = self._search(wall, after)
         if self.pattern.follows_clock:
             _, second_pass = readings(wall, self.zone)
-            if after < second_pass:  # The clocks are about to show earlier times again.
+            if after < second_pass:  # `after` is in the first pass of a repeated hour.
                 change = clock_change(after, second_pass, self.zone)
                 if due is None or due >= change:
                     return self._search(wall_time(change, self.zone) - SECOND, after)
@@ -139,7 +140,7 @@ class Cron:
                 return first_pass
             elif self.pattern.follows_clock:
                 return second_pass
-            else:  # A fixed time has had its turn: go on from the end of the repeated hour.
+            else:  # A fixed time fired in the first pass, so skip the rest of the repeated hour.
                 change = clock_change(first_pass, second_pass, self.zone)
                 wall = wall_time(change - SECOND, self.zone)
         return None

@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from django_cron_jobs.exceptions import InvalidScheduleError
+from ..exceptions import InvalidScheduleError
 
 QUOTES = "\"'`\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
 LOOKALIKES = {"\N{MINUS SIGN}": "-", "\N{ASTERISK OPERATOR}": "*"}

@@ -22,7 +22,7 @@ TICK = timedelta.resolution
 
 @dataclass(frozen=True)
 class Timetable:
-    """Make one with `parse`."""
+    """A parsed schedule. Create one with `parse`."""
 
     expression: str
     timezone: str
@@ -38,10 +38,7 @@ class Timetable:
         """Raises `InvalidScheduleError` for wrong input, or for what can never fire."""
         require_text("cron", expression, MAX_EXPRESSION_LENGTH, example="0 3 * * *")
         require_text("timezone", timezone, MAX_ZONE_LENGTH, example="Europe/Berlin")
-        if starts_at is None and ends_at is None:
-            return _parse(expression, timezone, None, None)
-        zone = read_zone(timezone)
-        start, end = _bound("starts_at", starts_at, zone), _bound("ends_at", ends_at, zone)
+        start, end = _bound("starts_at", starts_at, timezone), _bound("ends_at", ends_at, timezone)
         return _parse(expression, timezone, start, end)
 
     def window_in_words(self) -> str:
@@ -49,7 +46,7 @@ class Timetable:
         return " ".join(f"{word} {instants.spell(at, self.zone)}" for word, at in bounds if at)
 
     def without_window(self) -> Timetable:
-        """An interval keeps its grid."""
+        """A copy with no start or end. An interval still counts from the original start."""
         return replace(self, starts_at=None, ends_at=None)
 
     def next_after(self, instant: datetime) -> datetime | None:
@@ -64,13 +61,13 @@ class Timetable:
         return None if due and self.ends_at and due > self.ends_at else due
 
     def between(self, first: datetime, until: datetime) -> Iterator[datetime]:
-        """Both are included."""
+        """The due instants from `first` to `until`, both included."""
         due: datetime | None = first - TICK
         while due and (due := self.next_after(due)) and due <= until:
             yield due
 
     def newest_between(self, first: datetime, until: datetime, count: int) -> list[datetime]:
-        """The last `count` of those, oldest first, without walking through all the others."""
+        """The last `count` instants of `between`, oldest first, without visiting the others."""
         found: list[datetime] = []
         span = count * SECOND
         while len(found) < count and (latest := self.last_between(first, until)):
@@ -85,7 +82,8 @@ class Timetable:
     def last_between(self, first: datetime, until: datetime) -> datetime | None:
         """The latest due instant from `first` to `until`, both included.
 
-        It bisects with `next_after`, so the two cannot disagree.
+        It bisects with `next_after`, so that searching backwards cannot disagree with searching
+        forwards.
         """
         until = _in_utc(until)
 
@@ -96,7 +94,7 @@ class Timetable:
         latest = due_after(_in_utc(first) - TICK)
         ceiling = until  # Nothing later than this is due.
         while latest and (following := due_after(latest)):
-            # One period below the ceiling finds the end of a regular schedule at once.
+            # Try one period below the ceiling, which finds a regular schedule's last time at once.
             near_end = due_after(max(following, ceiling - (following - latest)))
             latest = near_end or following
             middle = latest + (ceiling - latest) / 2
@@ -124,11 +122,12 @@ def next_run(
     return due
 
 
-def _bound(name: str, given: object, zone: ZoneInfo) -> datetime | None:
+def _bound(name: str, given: object, timezone: str) -> datetime | None:
+    if given is None:
+        return None
+    zone = read_zone(timezone)
     try:
-        return (
-            None if given is None else instants.clean(name, given, zone, is_end=name == "ends_at")
-        )
+        return instants.clean(name, given, zone, is_end=name == "ends_at")
     except InvalidInputError as error:
         raise InvalidScheduleError(name, error.reason) from None
 
@@ -143,9 +142,9 @@ def _parse(
     if starts_at and ends_at and ends_at < starts_at:
         raise InvalidScheduleError("ends_at", "the end is before the start.")
     if (starts_at or ends_at) and not timetable.next_after(EPOCH):
-        culprit = "ends_at" if ends_at else "starts_at"
+        bound_name = "ends_at" if ends_at else "starts_at"
         raise InvalidScheduleError(
-            culprit, f"{rule.text!r} has no time {timetable.window_in_words()}."
+            bound_name, f"{rule.text!r} has no time {timetable.window_in_words()}."
         )
     return timetable
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from ..exceptions import InvalidInputError, InvalidScheduleError
 from ..util import durations, values
-from . import Timetable, instants
-from .timetable import TICK
+from . import instants
+from .timetable import TICK, Timetable
 
 _GAPS_CHECKED = 100
 _CHECKED_FROM = datetime(2026, 1, 1, tzinfo=UTC)
@@ -36,7 +36,7 @@ class Timing(NamedTuple):
 
     @property
     def offset(self) -> timedelta:
-        """This schedule's fixed share of its jitter. Stored times rely on the exact formula."""
+        """The schedule's fixed delay within its jitter. Stored times rely on this exact formula."""
         if not (self.jitter and values.is_seconds(self.jitter)):
             return timedelta(0)
         share = int.from_bytes(hashlib.sha256(self.name.encode()).digest()[:8])
@@ -50,7 +50,7 @@ class Timing(NamedTuple):
         if not (run_at and (self.jitter or self.starts_at or self.ends_at)):
             return run_at
         try:
-            # Not a subtraction, because SQL may have changed the jitter or the window since.
+            # Search instead of subtracting, because raw SQL may have changed the jitter or window.
             return self.timetable.next_after(run_at - self.offset - TICK)
         except InvalidScheduleError:
             return run_at

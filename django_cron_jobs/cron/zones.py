@@ -7,13 +7,13 @@ from difflib import get_close_matches
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
-from django_cron_jobs.cron.text import tidy
-from django_cron_jobs.exceptions import InvalidScheduleError, did_you_mean
+from ..exceptions import InvalidScheduleError, did_you_mean
+from .text import tidy
 
 MAX_ZONE_LENGTH = 100
 SECOND = timedelta(seconds=1)
 
-# Files beside the zones that mean something different on each host, or nothing at all.
+# Entries in the zone database whose meaning depends on the host, or that are not zones.
 NOT_ZONES = {"localtime", "posixrules", "factory", "local", "system"}
 OFFSET = re.compile(r"(?:utc|gmt)?_?([+-])_?(\d\d?)(?::?(\d\d))?", re.ASCII)
 

@@ -1,7 +1,7 @@
-"""`runjobs --reload`: a process that watches the code, and keeps a worker running beneath it.
+"""`runjobs --reload`: a parent process that restarts the worker when the code changes.
 
-Django's `run_with_reloader` would kill the worker without letting it hand its jobs back, and
-would end at the first syntax error. So only its file watcher is used.
+Only Django's file watcher is used. Its `run_with_reloader` would kill the worker before the worker
+could hand its jobs back, and would exit at the first syntax error.
 """
 
 import os
@@ -25,8 +25,8 @@ def is_watched() -> bool:
     return _WATCHED in os.environ
 
 
-def obey_watcher(stop_requests: StopRequests) -> None:
-    """Take each byte on stdin as a request to stop, and likewise its end: the watcher has died.
+def read_stop_requests(stop_requests: StopRequests) -> None:
+    """In the worker, stop for each byte on stdin, and when stdin closes because the watcher died.
 
     Unlike a signal, a byte waits until a worker that is still loading can act on it.
     """
@@ -51,12 +51,12 @@ class Watcher:
                 autoreload.get_child_arguments(),
                 env=os.environ | {_WATCHED: "1"},
                 stdin=subprocess.PIPE,
-                start_new_session=True,  # Or Ctrl-C would reach it twice, and count as two.
+                start_new_session=True,  # Keeps the worker from getting each Ctrl-C twice.
             ) as worker:
-                self._wait_for_a_reason_to_stop(worker)
+                self._wait_for_change_or_stop(worker)
                 self._stop(worker)
 
-    def _wait_for_a_reason_to_stop(self, worker: subprocess.Popen[bytes]) -> None:
+    def _wait_for_change_or_stop(self, worker: subprocess.Popen[bytes]) -> None:
         self._changed.clear()
         while not (self._changed or self._stop_requests.count):
             if worker.returncode is None and worker.poll() is not None:
@@ -77,10 +77,10 @@ class Watcher:
 
 def _reloader(on_change: Callable[[Path], None]) -> autoreload.BaseReloader:
     reloader = autoreload.get_reloader()
-    # For templates too, which runserver only drops from its cache: the children have their own.
+    # Restart for templates too. Django would clear only this process's cache, not the children's.
     reloader.notify_file_changed = on_change  # type: ignore[assignment,method-assign]
     autoreload.autoreload_started.send(sender=reloader)
-    # What only a job imports, such as a management command, is never loaded in this process.
+    # Watch whole apps, because this process never loads a module that only a job imports.
     for app in apps.get_app_configs():
         if discovery.is_the_projects_own(app):
             reloader.watch_dir(app.path, "**/*.py")

@@ -86,5 +86,5 @@ def charge(account_id: int, amount: Decimal) -> str:
     """Charge a trade customer. The gateway takes only so many calls for each account."""
     pretend_to_work()
     if random.random() < 0.2:
-        raise Snooze(20)  # It answered 429 all the same.
+        raise Snooze(20)  # Pretend that the gateway answered 429.
     return f"Charged {amount} EUR to account {account_id}"

@@ -16,7 +16,7 @@ DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": os.environ.get("DEMO_DATABASE", Path(__file__).parent.parent / "demo.sqlite3"),
-        # The site and the worker write side by side.
+        # These options let the site and the worker write concurrently.
         "OPTIONS": {"transaction_mode": "IMMEDIATE", "init_command": "PRAGMA journal_mode=WAL"},
     }
 }
@@ -53,7 +53,7 @@ TEMPLATES = [
     }
 ]
 
-# The console is for the worker; the dashboard's refreshes would drown it.
+# Hide request logs, or the dashboard's refreshes would bury the worker's output.
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

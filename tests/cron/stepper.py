@@ -52,7 +52,7 @@ class Cron:
     def step(self, zone, start, end):
         """Every due instant from `start` to `end`, which are whole minutes."""
         due = set()
-        instant = start - DAY  # Long enough to have seen any first pass.
+        instant = start - DAY  # Start early enough to see a repeated hour's first pass.
         furthest = instant.astimezone(zone).replace(tzinfo=None)
         while (instant := instant + MINUTE) < end:
             wall = instant.astimezone(zone).replace(tzinfo=None)

@@ -70,8 +70,8 @@ def test_an_interval_counts_from_its_start_which_is_itself_due():
     [
         ("2027-01-15 09:30", "2027-01-15 08:30"),
         ("2027-01-15 09:30-03:00", "2027-01-15 12:30"),
-        ("2027-03-28 02:30", "2027-03-28 01:00"),  # Skipped, so as the gap ends.
-        ("2027-10-31 02:30", "2027-10-31 00:30"),  # Repeated, so the first.
+        ("2027-03-28 02:30", "2027-03-28 01:00"),  # A skipped time fires as the gap ends.
+        ("2027-10-31 02:30", "2027-10-31 00:30"),  # A repeated time fires in the first pass.
     ],
 )
 def test_a_single_time_is_in_the_schedules_zone(written, instant):

@@ -15,7 +15,7 @@ from ...models import Job
 
 class Command(BaseCommand):
     help = "Look at schedules, jobs, dead letters and health, and act on them."
-    requires_system_checks = ()  # A probe must be quick, and a repair must always be possible.
+    requires_system_checks = ()  # Checks would slow a health probe, and could block a repair.
 
     def add_arguments(self, parser: CommandParser) -> None:
         grammar.add_subcommands(parser)
@@ -30,7 +30,7 @@ class Command(BaseCommand):
         _runjobs().run_from_argv([argv[0], "jobs run", *before, *options.runjobs_arguments])
 
     def handle(self, **options: Any) -> None:
-        if options["subcommand"] == "run":  # Through call_command.
+        if options["subcommand"] == "run":  # Reached only through call_command.
             shared = {key: options[key] for key in ("stdout", "stderr") if key in options}
             verbosity = f"--verbosity={options['verbosity']}"
             call_command(_runjobs(), verbosity, *options["runjobs_arguments"], **shared)
@@ -52,5 +52,5 @@ class Command(BaseCommand):
 
 
 def _runjobs() -> BaseCommand:
-    """Ours, whichever app has taken the name."""
+    """This package's `runjobs`, even if another app has a command of that name."""
     return load_command_class("django_cron_jobs", "runjobs")

@@ -48,7 +48,7 @@ class Command(BaseCommand):
                 "A worker needs Linux, macOS or another POSIX system. On Windows, run it in WSL "
                 "or a container. Enqueuing, the admin and the test kit work here as they are."
             )
-        from ...worker.pool import spawning  # Importable only past that point.
+        from ...worker.pool import spawning  # These modules need POSIX.
         from ...worker.wakeup import StopRequests
 
         if spawning.is_child():
@@ -65,18 +65,18 @@ class Command(BaseCommand):
         try:
             concurrency = values.integer("--concurrency", options["concurrency"], minimum=1)
             typed = options["queue"] or []
-            # Also as it was typed, since a stored name may really have an invisible character.
+            # Keep each name as typed too, because a stored name may contain an invisible character.
             queues = sorted({values.name("--queue", name) for name in (*typed, *map(tidy, typed))})
         except InvalidInputError as error:
             raise CommandError(error) from None
         if options["reload"] and not reloading.is_watched():
             reloading.Watcher(self.stop_requests, self.echo).run()
             return
-        # A program that has passed other arguments than its own may do more than start a worker.
+        # Spawned children rerun sys.argv, which is safe only if it does nothing but start a worker.
         is_the_command = self._called_from_command_line and {"runjobs", "jobs"} & {*sys.argv[1:2]}
         launcher = start_method.choose(concurrency, from_command_line=bool(is_the_command))
         if options["reload"]:
-            reloading.obey_watcher(self.stop_requests)
+            reloading.read_stop_requests(self.stop_requests)
         with closing(launcher), logs.worker_console(options["verbosity"]):
             Supervisor(
                 concurrency=concurrency,

@@ -34,14 +34,14 @@ class Command(BaseCommand):
             with self.listen(port) as server:
                 call_command("migrate", verbosity=0)
                 if not Job.objects.exists():
-                    self.live_through_yesterday()
+                    self.replay_yesterday()
                     charge.enqueue_many(INVOICES)
                 threading.Thread(target=server.serve_forever, daemon=True).start()
                 self.welcome(f"http://127.0.0.1:{server.server_port}")
                 call_command("runjobs", concurrency=2)
                 server.shutdown()
         except KeyboardInterrupt:
-            pass  # Before the worker was there to catch it.
+            pass  # Ctrl-C came before the worker had installed its signal handlers.
 
     def listen(self, port: int) -> ThreadedWSGIServer:
         try:
@@ -51,7 +51,7 @@ class Command(BaseCommand):
         server.set_app(StaticFilesHandler(WSGIHandler()))
         return server
 
-    def live_through_yesterday(self) -> None:
+    def replay_yesterday(self) -> None:
         """Really run the last 24 hours' jobs, so that the dashboard has a history to show."""
         now = timezone.now()
         latest = now.replace(minute=now.minute // 30 * 30, second=0, microsecond=0)
