@@ -49,6 +49,6 @@ urlpatterns = [
     path("dlq/", _dlq, name="dlq"),
     path("dlq/<int:job_id>/replay/", _replay, name="replay"),
     path("dlq/<int:job_id>/resolve/", _resolve, name="resolve"),
-    # Otherwise a slip gets the project's HTML page, or APPEND_SLASH's redirect.
+    # Answer a mistyped route in JSON, not with the project's 404 page or APPEND_SLASH's redirect.
     re_path(r"^(?:schedules|backfills|jobs|queues|dlq)(?:/|\Z)", views.unknown_route),
 ]

@@ -1,4 +1,4 @@
-"""Where one user can go, and what they can do, on one admin site."""
+"""The current user's permissions on an admin site, and links to the pages they may see."""
 
 from __future__ import annotations
 
@@ -10,32 +10,32 @@ from django.contrib.admin.sites import AdminSite
 from django.db.models import Model
 from django.http import HttpRequest
 from django.urls import reverse
-from django.utils.html import format_html
 
 from ..models import DeadLetter, Job, JobSchedule
+from . import display
 
 
 class Section:
-    """One model's pages. A site may leave a model out, and then nobody can see it there."""
+    """One model's pages. If the site has not registered the model, nobody may see them."""
 
     def __init__(self, site: AdminSite, request: HttpRequest, model: type[Model]) -> None:
         self.site, self.request, self.model = site, request, model
 
     @cached_property
     def can_view(self) -> bool:
-        return self._ask("has_view_or_change_permission")
+        return self._permits("has_view_or_change_permission")
 
     @cached_property
     def can_change(self) -> bool:
-        return self._ask("has_change_permission")
+        return self._permits("has_change_permission")
 
     @cached_property
     def can_add(self) -> bool:
-        return self._ask("has_add_permission")
+        return self._permits("has_add_permission")
 
-    def _ask(self, question: str) -> bool:
+    def _permits(self, method: str) -> bool:
         return self.site.is_registered(self.model) and bool(
-            getattr(self.site.get_model_admin(self.model), question)(self.request)
+            getattr(self.site.get_model_admin(self.model), method)(self.request)
         )
 
     def url(self, view: str, *args: Any) -> str:
@@ -43,7 +43,7 @@ class Section:
         return reverse(name, args=args, current_app=self.site.name)
 
     def list_url(self, **filters: Any) -> str:
-        """The filtered list, or nothing for a user who may not see it."""
+        """The URL of the filtered list, or an empty string if the user may not see it."""
         if not self.can_view:
             return ""
         return f"{self.url('changelist')}?{urlencode(filters)}".removesuffix("?")
@@ -53,11 +53,10 @@ class Section:
 
     @cached_property
     def _root(self) -> str:
-        return self.url("changelist")  # Reversed once: a page holds hundreds of links.
+        return self.url("changelist")  # Cached, because a page may have hundreds of links.
 
     def link(self, row: Model) -> str:
-        url = self.page_url(row.pk)
-        return format_html('<a href="{}">{}</a>', url, row) if url else format_html("{}", row)
+        return display.link(self.page_url(row.pk), row)
 
 
 class Access:
@@ -77,6 +76,6 @@ class Access:
 
     @classmethod
     def of(cls, request: HttpRequest) -> Access:
-        """For the site that is answering `request`."""
+        """Find the admin site from the view that is answering `request`."""
         view: Any = request.resolver_match and request.resolver_match.func
         return cls(getattr(view, "model_admin", view).admin_site, request)

@@ -1,7 +1,9 @@
-"""What the three model admins share: actions on what a page showed, and their record."""
+"""The base of the three model admins: URLs for buttons, messages, and history entries."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
 
 from django.apps import apps
 from django.contrib import admin, messages
@@ -11,24 +13,23 @@ from django.db.models import Model
 from django.forms import BaseForm
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
-from django.urls import URLPattern, path
+from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
-from ..db.bulk import id_in
-from . import pages
+from . import display
 from .access import Access, Section
-from .posted import posted_id, posted_ids
+from .snapshot import Snapshot
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
-elif apps.is_installed("unfold"):  # Its templates work only with its own class.
+elif apps.is_installed("unfold"):  # Unfold's templates need Unfold's ModelAdmin.
     from unfold.admin import ModelAdmin
 else:
     ModelAdmin = admin.ModelAdmin
 
-Action = Callable[[HttpRequest, Any], None]
+View = Callable[..., HttpResponse]
 
 
 def is_themed() -> bool:
@@ -36,14 +37,14 @@ def is_themed() -> bool:
 
 
 class BaseAdmin(ModelAdmin):
-    # Both would count whole tables.
+    # Django's total and its facets would each count a whole table.
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
 
     # Actions that also have a URL of their own, for a button on one row, or on a group of them.
     buttons: tuple[str, ...] = ()
     group_buttons: tuple[str, ...] = ()
-    views: dict[str, str] = {}  # The routes of other pages, by their methods' names less "_view".
+    views: dict[str, str] = {}  # Extra pages: the route of each `<key>_view` method.
 
     def get_urls(self) -> list[URLPattern]:
         views = {"not_done": "not-done/", **self.views}.items()
@@ -54,18 +55,37 @@ class BaseAdmin(ModelAdmin):
             *super().get_urls(),
         ]
         for route in routes:
-            route.callback = pages.wrap(route.callback, self.section)
+            route.callback = self._wrap_page(route.callback)
         return routes
 
-    def route(self, route: str, name: str, view: pages.View) -> URLPattern:
+    def _wrap_page(self, view: View) -> View:
+        """Handle an expired login, and reveal invisible characters, on every page of this model."""
+
+        @wraps(view)
+        def page(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+            if request.method == "POST" and not self.admin_site.has_permission(request):
+                # Django's login returns with a GET, which would drop the action without a word.
+                origin = request.POST.get("next") or request.get_full_path()
+                warning = f"{self.section(request).url('not_done')}?{urlencode({'next': origin})}"
+                login = reverse("admin:login", current_app=self.admin_site.name)
+                return HttpResponseRedirect(f"{login}?{urlencode({'next': warning})}")
+            response = view(request, *args, **kwargs)
+            if isinstance(response, TemplateResponse):
+                response.add_post_render_callback(_reveal)
+            return response
+
+        vars(page)["login_required"] = False  # The wrapped view checks the login itself.
+        return page
+
+    def route(self, route: str, name: str, view: View) -> URLPattern:
         name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
         guarded = self.admin_site.admin_view(view)
-        vars(guarded)["model_admin"] = self  # As Django's own views have it.
+        vars(guarded)["model_admin"] = self  # `Access.of` finds the admin site through this.
         return path(route, guarded, name=name)
 
     def post_route(self, route: str, action_name: str) -> URLPattern:
         """A URL that applies an action to the row it names, or to every row if it names none."""
-        action: Action = getattr(self, action_name)
+        action = getattr(self, action_name)
 
         @require_POST
         def view(request: HttpRequest, **row: int) -> HttpResponse:
@@ -77,7 +97,7 @@ class BaseAdmin(ModelAdmin):
                 gone = _("Nothing was changed: that %(name)s is no longer there.")
                 self.message_user(request, gone % {"name": self.opts.verbose_name}, "warning")
             else:
-                action(request, self.as_seen(request, rows))
+                action(request, self.rows_shown(request, rows))
             return self.go_back(request)
 
         return self.route(route, action_name, view)
@@ -91,22 +111,18 @@ class BaseAdmin(ModelAdmin):
         return row
 
     def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
-        # A filter on a masked value would give it away, letter by letter.
+        # Filtering on a masked column would let a user guess a secret, letter by letter.
         masked = lookup.startswith(("payload", "result", "declared", "jobs"))
-        has_nul = "\x00" in "".join(value)  # PostgreSQL would raise.
+        has_nul = "\x00" in "".join(value)  # PostgreSQL raises an error on NUL.
         return not (masked or has_nul) and super().lookup_allowed(lookup, value, request)
 
     def response_action(
         self, request: HttpRequest, queryset: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        return super().response_action(request, self.as_seen(request, queryset), *args, **kwargs)
+        return super().response_action(request, self.rows_shown(request, queryset), *args, **kwargs)
 
-    def as_seen(self, request: HttpRequest, rows: Any) -> Any:
-        """Leave out rows that the page did not list. Of a very long list, those that are newer."""
-        if ids := posted_ids(request, "listed"):
-            return rows.filter(id_in(ids))
-        newest = posted_id(request, "newest_row")
-        return rows if newest is None else rows.filter(pk__lte=newest)
+    def rows_shown(self, request: HttpRequest, rows: Any) -> Any:
+        return Snapshot.read(request.POST).restrict(rows)
 
     def not_done_view(self, request: HttpRequest) -> HttpResponse:
         text = _("Nothing was done, because your login had expired. You can try again now.")
@@ -128,7 +144,7 @@ class BaseAdmin(ModelAdmin):
         template: str = "form",
         **more: Any,
     ) -> HttpResponse:
-        """A page that asks a question or two before an action."""
+        """Render a page with a short form that an action needs filled in first."""
         request.current_app = self.admin_site.name
         context = self.admin_site.each_context(request) | more
         context |= {"opts": self.opts, "title": title, "form": form, "button": button}
@@ -142,7 +158,7 @@ class BaseAdmin(ModelAdmin):
         return Section(self.admin_site, request, self.model)
 
     def record(self, request: HttpRequest, rows: Iterable[Model], message: str) -> None:
-        """Put an action into each row's history, under the user's name."""
+        """Add an entry to each row's admin history, under the user's name."""
         entries: Any = LogEntry.objects
         entries.log_actions(request.user.pk, rows, CHANGE, message)
 
@@ -152,3 +168,8 @@ class BaseAdmin(ModelAdmin):
         if unlisted := len(warnings[limit:]):
             more = _("And %(count)d more of that kind.") % {"count": unlisted}
             self.message_user(request, more, messages.WARNING)
+
+
+def _reveal(response: Any) -> None:
+    """Applied to the whole page, because Django's own titles and messages also quote names."""
+    response.content = display.reveal(response.content.decode(response.charset))

@@ -1,23 +1,21 @@
-"""Times, durations, states and JSON as the pages show them. Each takes whatever a row holds."""
+"""Formatting of times, durations, statuses and JSON for the admin's pages."""
 
 import json
-import math
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, tzinfo
-from itertools import dropwhile
 from typing import Any
 
 from django.utils import timezone
 from django.utils.dates import WEEKDAYS_ABBR
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_noop
 
 from ..handlers.context import progress_in_words
 from ..models import Job
 from ..states import WAITING, Status
-from ..util import clock
+from ..util import clock, durations
 from ..util.masking import mask
 from ..util.text import INVISIBLE, clip, escape
 
@@ -26,25 +24,17 @@ MAX_JSON_SHOWN = 50_000
 _STATUS_LABELS = dict(Status.choices)
 _MODULE_PATH = re.compile(r"^(?:[\w<>]+\.)+(?=[A-Z]\w*(?::|$))")
 _NOT_TEXT = re.compile(r"(<textarea\b.*?</textarea>|<[^>]*>)", re.DOTALL)
-_UNITS = (
-    gettext_noop("%(count)s d"),
-    gettext_noop("%(count)s h"),
-    gettext_noop("%(count)s min"),
-    gettext_noop("%(count)s s"),
-)
 
 
 def time_text(instant: datetime, zone: tzinfo | None = None) -> str:
     try:
         local = instant.astimezone(zone or timezone.get_current_timezone())
-    except OverflowError:  # The very first or last day of the calendar.
+    except OverflowError:  # The conversion would go before year 1, or past year 9999.
         local = instant.replace(tzinfo=UTC)
-    return f"{WEEKDAYS_ABBR[local.weekday()]} {local:%Y-%m-%d %H:%M:%S} {zone_text(local)}"
-
-
-def zone_text(local: datetime) -> str:
     name = local.tzname() or ""
-    return f"UTC{name}" if name.startswith(("+", "-")) else name  # Many zones have no letters.
+    if name.startswith(("+", "-")):  # Many zones have only an offset, and no abbreviation.
+        name = f"UTC{name}"
+    return f"{WEEKDAYS_ABBR[local.weekday()]} {local:%Y-%m-%d %H:%M:%S} {name}"
 
 
 def time(instant: datetime | None, zone: tzinfo | None = None) -> str:
@@ -70,27 +60,33 @@ def relative(instant: datetime | None) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    if seconds is None or not math.isfinite(seconds):
-        return NOTHING
-    if seconds < 1:
-        return _("%(count)s ms") % {"count": int(seconds * 1000) if seconds >= 0.001 else "<1"}
-    if seconds < 60:
-        return _("%(count)s s") % {"count": f"{round(seconds, 1):g}"}
-    minutes, second = divmod(round(seconds), 60)
-    hours, minute = divmod(minutes, 60)
-    days, hour = divmod(hours, 24)
-    parts = zip((days, hour, minute, second if minutes < 10 else 0), _UNITS, strict=True)
-    two_largest = list(dropwhile(lambda part: not part[0], parts))[:2]
-    return " ".join(_(unit) % {"count": count} for count, unit in two_largest if count)
+    return durations.rounded(seconds) or NOTHING
 
 
 def badge(state: str, label: object) -> str:
-    """A state in words, which the style sheet gives a symbol and a colour."""
+    """A label with a symbol and a colour, which the style sheet picks by `state`."""
     return format_html('<span class="cron-badge" data-state="{}">{}</span>', state, label)
 
 
-def two_lines(headline: object, aside: object) -> str:
-    return format_html('{}<span class="cron-aside">{}</span>', headline, aside)
+def aside(text: object) -> str:
+    return format_html('<span class="cron-aside">{}</span>', text)
+
+
+def two_lines(headline: object, second: object) -> str:
+    return format_html("{}{}", headline, aside(second))
+
+
+def code(text: object) -> str:
+    return format_html("<code>{}</code>", text)
+
+
+def link(url: str, text: object) -> str:
+    """Plain text if there is no URL, as for a user who may not see the page."""
+    return format_html('<a href="{}">{}</a>', url, text) if url else format_html("{}", text)
+
+
+def join(parts: Iterable[object], separator: str = " ") -> str:
+    return format_html_join(separator, "{}", zip(parts))
 
 
 def status_label(status: str) -> str:
@@ -116,12 +112,12 @@ def job_status(job: Job) -> str:
 
 
 def progress(job: Job) -> str:
-    """A bar while the job is running, and words also once it has stopped short."""
+    """A progress bar for a running job, or the last progress of one that did not complete."""
     words = progress_in_words(job.progress)
     if not (job.progress and words) or job.status == Status.COMPLETED:
         return ""
     if job.status != Status.PROCESSING:
-        return format_html('<span class="cron-aside">{}</span>', _("It had come to %s.") % words)
+        return aside(_("Its last progress was %s.") % words)
     return bar(job.progress.get("done"), job.progress.get("total"), words)
 
 
@@ -132,7 +128,7 @@ def bar(done: float | None, total: float | None, words: str) -> str:
 
 
 def error(text: str, length: int) -> str:
-    """For a narrow cell, where the exception's module would crowd out its message."""
+    """Shorten an error for a table cell, dropping the exception's module path first."""
     return Truncator(_MODULE_PATH.sub("", text[:1000])[: length + 1]).chars(length)
 
 
@@ -144,7 +140,7 @@ def masked_json(value: Any) -> str:
 
 
 def reveal(html: str) -> str:
-    """Show the invisible characters in a page's text as escapes. What forms submit is left."""
+    """Show invisible characters as escapes, except in tags and in values that forms submit."""
     if not INVISIBLE.search(html):
         return html
     parts = _NOT_TEXT.split(html)

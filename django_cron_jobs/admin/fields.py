@@ -1,4 +1,4 @@
-"""Form fields that take what people really type, or say what is wrong with it."""
+"""Form fields for durations, deadlines and JSON payloads, with specific error messages."""
 
 import json
 import re
@@ -32,9 +32,8 @@ def as_validation_error() -> Iterator[None]:
 
 
 class DurationField(forms.Field):
-    """Text, since a number input drops letters in silence, and would save 10m as 10."""
-
     def __init__(self, **kwargs: Any) -> None:
+        # A number input would silently drop letters, and save "10m" as 10.
         kwargs["widget"] = _SHORT_TEXT
         super().__init__(**kwargs)
 
@@ -47,7 +46,7 @@ class DurationField(forms.Field):
 
 
 class DeadlineField(forms.Field):
-    """A time to come, in the current zone, or a duration from now."""
+    """A future time in the current zone, or a duration from now."""
 
     def __init__(self, **kwargs: Any) -> None:
         help_text = gettext("Such as 2h, 3d or 2027-01-15 09:30 (%(zone)s).")
@@ -77,10 +76,10 @@ class PayloadWidget(forms.Textarea):
 
 class PayloadField(forms.Field):
     widget = PayloadWidget(CODE | {"class": "vLargeTextField cron-code", "rows": 4})
-    handler: registry.Handler | None = None  # The chosen one, for a better hint.
+    handler: registry.Handler | None = None  # The selected job's handler, for error messages.
 
     def prepare_value(self, value: Any) -> str:
-        if isinstance(value, str):  # As it was typed.
+        if isinstance(value, str):  # A form with errors shows the text as it was typed.
             return value
         compact = json.dumps({} if value is None else value, ensure_ascii=False)
         if len(compact) > _MAX_INDENTED or not value:
@@ -107,7 +106,8 @@ def _why_not_json(typed: str, error: Exception) -> str:
         cause = gettext('It has curly quotes. Use straight ones: "kind".')
     elif after.startswith("'"):
         cause = gettext('It has single quotes. Use double ones: "kind".')
-    elif re.match(r",+\s*[]}]", "," * before.endswith(",") + after):  # Pythons differ in where.
+    # Python versions differ in whether they report a trailing comma at the comma or after it.
+    elif re.match(r",+\s*[]}]", "," * before.endswith(",") + after):
         cause = gettext("It has a comma after the last item. Remove that comma.")
     elif word := re.match(r"True|False|None", after):
         cause = gettext("Write %(word)s as %(json)s.") % {

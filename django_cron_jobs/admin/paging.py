@@ -1,7 +1,7 @@
-"""Pages of a list that is too long to count."""
+"""Pagination that never counts a whole table."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.contrib.admin.views.main import PAGE_VAR, ChangeList
 from django.core.paginator import Paginator
@@ -10,34 +10,23 @@ from django.http import HttpRequest
 from ..monitoring import stats
 from .jobs.explanations import mark_abandoned
 from .jobs.search import reason_in_text
-from .posted import posted_id
-
-if TYPE_CHECKING:
-    _Paginator = Paginator[Any]
-else:
-    _Paginator = Paginator
 
 _LISTED_COLUMNS = (
     *("name", "status", "queue", "schedule_name", "attempts", "last_error", "cancel_requested"),
     *("run_at", "started_at", "finished_at", "resolved_at", "attempts_before_replay"),
     *("progress", "unique_key", "worker"),
 )
-STRETCH_VAR = "id__lte"
-
-
-def posted_floor(request: HttpRequest) -> int | None:
-    """An action goes as far back as its page did, however the table has grown since."""
-    return posted_id(request, "floor")
+WINDOW_VAR = "id__lte"
 
 
 class AtLeast(int):
-    """A count that stopped early. It says so wherever the admin prints it."""
+    """A count that reached its cap. The admin prints it as "10000+"."""
 
     def __str__(self) -> str:
         return f"{self:d}+"
 
 
-class BoundedPaginator(_Paginator):
+class BoundedPaginator(Paginator):  # type: ignore[type-arg]
     @cached_property
     def ids(self) -> list[int]:
         rows: Any = self.object_list
@@ -50,7 +39,7 @@ class BoundedPaginator(_Paginator):
 
 
 class UncountedList(ChangeList):
-    """Without a full count, Django would offer "Show all" on a list that shows all."""
+    """Keeps Django from offering "Show all" on an unfiltered list, for lack of a total."""
 
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
@@ -59,10 +48,10 @@ class UncountedList(ChangeList):
 
 
 class BoundedList(UncountedList):
-    """Searches once, for the ids. They give both the count and the page."""
+    """A list of jobs that runs its query once, for the ids, and counts and pages those."""
 
     paginator: BoundedPaginator
-    floor: int | None = None  # The newest job that is older than those looked at.
+    cutoff_id: int | None = None  # The list has looked only at jobs with a greater id.
 
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
@@ -70,15 +59,19 @@ class BoundedList(UncountedList):
         ids = self.paginator.ids[page.low_mark : page.high_mark]
         self.result_list = self.queryset.filter(pk__in=ids).only(*_LISTED_COLUMNS)
         found: Any = getattr(request, "job_search", None)
-        self.floor = found.floor if found else self.floor
+        self.cutoff_id = found.cutoff_id if found else self.cutoff_id
         mark_abandoned(self.result_list)
         for job in self.result_list if found else ():
             job.why_found = found.reasons.get(job.pk) or reason_in_text(job, self.query)
 
     @property
     def older_url(self) -> str:
-        return self.get_query_string({STRETCH_VAR: self.floor}, [PAGE_VAR]) if self.floor else ""
+        return (
+            self.get_query_string({WINDOW_VAR: self.cutoff_id}, [PAGE_VAR])
+            if self.cutoff_id
+            else ""
+        )
 
     @property
     def newest_url(self) -> str:
-        return self.get_query_string(remove=[STRETCH_VAR]) if STRETCH_VAR in self.params else ""
+        return self.get_query_string(remove=[WINDOW_VAR]) if WINDOW_VAR in self.params else ""

@@ -1,22 +1,20 @@
 """Tags for the admin's own templates.
 
-The dashboard is one of them because Django gives an app's front page a template, but no view.
+The dashboard is a tag because Django lets an app replace its index page's template, not its view.
 """
 
 from typing import Any
 
 from django import template
 from django.contrib.messages import get_messages
-from django.db.models import Max
 
-from ..models import Job
 from ..monitoring import stats
-from ..util import clock
 from ..util.text import without_colours
 from . import display
 from .access import Access, Section
 from .base import is_themed
 from .dashboard.page import dashboard
+from .snapshot import Snapshot
 
 register = template.Library()
 
@@ -33,51 +31,27 @@ register.filter("without_colours", without_colours)
 register.filter("link", Section.link)
 
 
-def _access(context: Any) -> Access:
-    return Access.of(context.request)
-
-
 @register.inclusion_tag("django_cron_jobs/dashboard.html", takes_context=True)
 def cron_jobs_dashboard(context: Any) -> dict[str, Any]:
-    return dashboard(_access(context))
+    return dashboard(Access.of(context.request))
 
 
 @register.inclusion_tag("django_cron_jobs/tabs.html", takes_context=True)
 def cron_jobs_tabs(context: Any) -> dict[str, Any]:
-    access, request = _access(context), context.request
-    # A refresh must not use up the messages that are meant for another page.
-    news = [] if "refresh" in request.GET else list(get_messages(request))
+    access, request = Access.of(context.request), context.request
+    # Reading messages consumes them, so a background refresh leaves them for the next real page.
+    messages = [] if "refresh" in request.GET else list(get_messages(request))
     return {
         "access": access,
         "current": context["opts"].model_name if "opts" in context else "dashboard",
         "unresolved": access.dead_letters.can_view and stats.count(stats.unresolved_dead_letters()),
-        "follows_an_action": bool(news),
-        "was_not_done": any("cron-not-done" in (each.extra_tags or "") for each in news),
+        "follows_an_action": bool(messages),
+        "was_not_done": any("cron-not-done" in (each.extra_tags or "") for each in messages),
         "path": request.get_full_path(),
     }
 
 
-@register.inclusion_tag("django_cron_jobs/as_seen_fields.html")
-def cron_jobs_as_seen(changelist: Any) -> dict[str, Any]:
-    """What a list showed, so that "select all" leaves out what has arrived since."""
-    newest = changelist.model._meta.concrete_model.objects.aggregate(id=Max("id"))["id"]
-    failed = stats.unresolved_dead_letters().reverse().values_list("finished_at", flat=True)
-    # For dead letters not the time of day, which on this host may differ from the workers'.
-    is_queue = changelist.model._meta.proxy and "show" not in changelist.params
-    finished_by = (is_queue and failed.first()) or clock.now()
-    floor = getattr(changelist, "floor", None) or 0
-    ids = getattr(changelist.paginator, "ids", None)
-    if ids is None:
-        ids = changelist.queryset.values_list("pk", flat=True)[: stats.MOST_COUNTED + 1]
-    return {
-        "listed": " ".join(map(str, ids)) if len(ids) <= stats.MOST_COUNTED else "",
-        "newest_row": str(newest or 0),
-        "finished_by": finished_by.isoformat(),
-        "floor": str(floor),
-    }
-
-
-@register.inclusion_tag("django_cron_jobs/run_now_field.html")
-def cron_jobs_run_now_field() -> dict[str, Any]:
-    """Lets "Run now" tell a job that is newer than the page, and so a double click."""
-    return {"newest_job": str(Job.objects.aggregate(id=Max("id"))["id"] or 0)}
+@register.simple_tag
+def cron_jobs_snapshot(shown: Any) -> str:
+    """The page snapshot's hidden field. `shown` is a `Snapshot`, or a change list."""
+    return (shown if isinstance(shown, Snapshot) else Snapshot.of_list(shown)).as_hidden_field()

@@ -1,4 +1,4 @@
-"""Who is asking, and whether they may. The permissions are the admin's."""
+"""Authentication and permissions for the API. The permissions are the same as the admin's."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def authorize(request: HttpRequest, permission: str) -> Any:
         raise Refusal(403, "Only active staff users may use this API.")
     if not is_permitted(user, permission):
         raise Refusal(403, f"This needs the permission django_cron_jobs.{permission}.")
-    if user is session_user:  # A browser sends cookies by itself, but never a token.
+    if user is session_user:  # A forged request can carry a cookie, but not an API token.
         _CsrfCheck(lambda request: HttpResponse()).process_view(request, authorize, (), {})
     return user
 

@@ -2,7 +2,7 @@ from typing import Any
 
 
 class Refusal(Exception):
-    """Ends a request with an error in JSON. `details` join the message in its body."""
+    """Ends a request with a JSON error. `details` become extra keys of the response."""
 
     def __init__(
         self, status: int, message: str, headers: dict[str, str] | None = None, **details: Any

@@ -1,4 +1,4 @@
-"""Finding the schedule or the job that an operator has named, or saying why not."""
+"""Look up the schedule or job that a user has named, for the API and the command line."""
 
 import re
 import reprlib
@@ -22,14 +22,14 @@ def schedule(typed: str) -> JobSchedule:
             if found := JobSchedule.objects.select_related("stats").filter(name=spelling).first():
                 return found
         names = JobSchedule.objects.order_by("name").values_list("name", flat=True)
-        # The neighbours in the alphabet, which is everybody unless there are thousands.
+        # Suggest only from the alphabetically nearest names, so that a huge table stays cheap.
         before, after = names.filter(name__lt=name).reverse(), names.filter(name__gt=name)
         hint = did_you_mean(name, [*before[:_MOST_COMPARED], *after[:_MOST_COMPARED]])
     raise ObjectDoesNotExist(f"There is no schedule {name[:MAX_NAME_LENGTH]!r}.{hint}")
 
 
 def _unescaped(shown: str) -> str:
-    """A stored name with an invisible character, from the way in which it is shown."""
+    """Undo the escapes with which a name's invisible characters are displayed."""
     restored = _ESCAPE.sub(lambda match: chr(int(match[0][2:], 16)), shown)
     return shown if UNSTORABLE.search(restored) else restored
 

@@ -1,4 +1,4 @@
-"""Pages by cursor. Unlike an offset, a cursor costs the same however far it has come."""
+"""Cursor pagination. Unlike an offset, a cursor is as fast on the last page as on the first."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -8,8 +8,7 @@ from django.db.models import QuerySet
 
 from ..db.dialects import dialect_of
 from ..monitoring.documents import Document
-from . import inputs
-from .routing import Call
+from .routing import Call, whole_number
 
 PARAMETERS = ("cursor", "limit")
 PAGE_SIZE, MAX_PAGE_SIZE = 50, 500
@@ -26,15 +25,15 @@ def by_id(call: Call, rows: QuerySet[Any], describe: Describe, *index_prefix: st
     if not dialect_of(rows.db).orders_by_fixed_columns:
         index_prefix = ()
     if cursor := call.parameters.get("cursor"):
-        rows = rows.filter(pk__lt=inputs.whole_number("cursor", cursor))
+        rows = rows.filter(pk__lt=whole_number("cursor", cursor))
     return _page(call, rows.order_by(*index_prefix, "-pk"), describe, lambda row: str(row.pk))
 
 
 def by_due_time(call: Call, jobs: QuerySet[Any], describe: Describe) -> Document:
     if cursor := call.parameters.get("cursor"):
         job_id, _, ticks = cursor.partition(".")
-        elapsed = _TICK * inputs.whole_number("cursor", ticks, minimum=0, maximum=_MOST_TICKS)
-        due_at, last_id = _FIRST_INSTANT + elapsed, inputs.whole_number("cursor", job_id)
+        elapsed = _TICK * whole_number("cursor", ticks, minimum=0, maximum=_MOST_TICKS)
+        due_at, last_id = _FIRST_INSTANT + elapsed, whole_number("cursor", job_id)
         jobs = jobs.filter(run_at__lte=due_at).exclude(run_at=due_at, pk__gte=last_id)
     return _page(
         call,
@@ -48,7 +47,7 @@ def _page(
     call: Call, rows: QuerySet[Any], describe: Describe, cursor_after: Callable[[Any], str]
 ) -> Document:
     typed = call.parameters.get("limit", str(PAGE_SIZE))
-    limit = inputs.whole_number("limit", typed, maximum=MAX_PAGE_SIZE)
+    limit = whole_number("limit", typed, maximum=MAX_PAGE_SIZE)
     found, following = list(rows[: limit + 1]), None
     if len(found) > limit:
         query = call.request.GET.copy()

@@ -1,6 +1,11 @@
-"""What every route has in common: its methods, its permissions, and errors in JSON."""
+"""What every route does: check the method and permission, read the input, and send JSON errors.
 
-from collections.abc import Callable
+An unknown field or parameter is refused, never ignored.
+"""
+
+import json
+import reprlib
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from django import db
@@ -12,21 +17,23 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 
 from ..engine.conflict import JobConflict
-from ..exceptions import InvalidInputError
+from ..exceptions import InvalidInputError, did_you_mean
 from ..monitoring import documents
 from ..util import logs
-from . import access, inputs
+from . import access
 from .errors import Refusal
 
 logger = logs.get_logger("api")
 
 View = Callable[..., HttpResponse]
 
+MAX_BODY_SIZE = 16 * 1024
+_FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
 _UNREADABLE = (BadRequest, MultiPartParserError, SuspiciousOperation, UnreadablePostError)
 
 
 class Call(NamedTuple):
-    """A request that has been admitted, and whose input has been read."""
+    """An authorized request, with its parsed input."""
 
     request: HttpRequest
     user: Any
@@ -47,10 +54,12 @@ def route(**operations: Operation) -> View:
     @endpoint
     def view(request: HttpRequest, **captured: Any) -> HttpResponse:
         operation = operations[method_of(request, *operations)]
-        inputs.check_size(inputs.declared_size(request))  # Before the CSRF check parses a form.
+        # Check the size first, because the CSRF check parses a form of any size.
+        declared_size = request.META.get("CONTENT_LENGTH") or "0"
+        _check_size(whole_number("Content-Length", declared_size, minimum=0))
         user = access.authorize(request, operation.permission)
-        parameters = inputs.parameters(request, operation.parameters)
-        body = inputs.body(request, operation.fields)
+        parameters = _parameters(request, operation.parameters)
+        body = _body(request, operation.fields)
         return operation.perform(Call(request, user, parameters, body), **captured)
 
     return view
@@ -64,10 +73,10 @@ def method_of(request: HttpRequest, *allowed: str) -> str:
 
 
 def endpoint(respond: View) -> View:
-    """Make a view that answers for itself, where middleware would redirect or render a page."""
+    """Wrap a view so that it always answers in JSON, never with a login redirect or a page."""
 
     @never_cache
-    @csrf_exempt  # access.authorize checks it, for sessions.
+    @csrf_exempt  # `access.authorize` checks the CSRF token of a request that uses a session.
     def view(request: HttpRequest, **captured: Any) -> HttpResponse:
         response = _answer(respond, request, captured)
         if response.status_code in (501, 503):
@@ -76,7 +85,8 @@ def endpoint(respond: View) -> View:
         return response
 
     view.login_required = False  # type: ignore[attr-defined]
-    for alias in db.connections:  # ATOMIC_REQUESTS would fail on an outage before we could answer.
+    # In an outage, ATOMIC_REQUESTS would raise before the view could answer 503.
+    for alias in db.connections:
         db.transaction.non_atomic_requests(alias)(view)
     return view
 
@@ -99,3 +109,53 @@ def _answer(respond: View, request: HttpRequest, captured: dict[str, Any]) -> Ht
         refusal = Refusal(503, "The database cannot be used.")
     body = {"error": str(refusal), **refusal.details}
     return JsonResponse(body, status=refusal.status, headers=refusal.headers)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_SIZE:
+        raise Refusal(413, f"The body is larger than {MAX_BODY_SIZE} bytes.")
+
+
+def _body(request: HttpRequest, fields: Collection[str]) -> dict[str, Any]:
+    """Parse the body as a JSON object with only these fields. An empty body counts as {}."""
+    if request.method == "POST" and request.content_type in _FORMS:
+        _refuse_unknown("field", request.POST.keys() - {"csrfmiddlewaretoken"}, ())
+        return {}
+    text = request.read(MAX_BODY_SIZE + 1)
+    _check_size(len(text))
+    try:
+        given = json.loads(text.strip() or "{}")
+    except RecursionError:
+        raise Refusal(400, "The body is nested too deeply.") from None
+    except ValueError as error:
+        raise Refusal(400, f"The body is not JSON: {error}.") from None
+    if not isinstance(given, dict):
+        raise Refusal(400, "The body must be a JSON object.")
+    _refuse_unknown("field", given, fields)
+    return given
+
+
+def _parameters(request: HttpRequest, names: Collection[str]) -> dict[str, str]:
+    """The query string's values, for these names. An empty one counts as absent."""
+    _refuse_unknown("parameter", request.GET, names)
+    given = {}
+    for name, (value, *others) in request.GET.lists():
+        if others:
+            raise InvalidInputError(name, "it is given more than once.")
+        if value.strip():
+            given[name] = value.strip()
+    return given
+
+
+def whole_number(name: str, text: str, *, minimum: int = 1, maximum: int = 2**63 - 1) -> int:
+    if not (text.isdecimal() and len(text) < 20 and minimum <= int(text) <= maximum):
+        reason = f"{reprlib.repr(text)} is not a whole number from {minimum} to {maximum}."
+        raise InvalidInputError(name, reason)
+    return int(text)
+
+
+def _refuse_unknown(kind: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            hint = did_you_mean(name, known) or f" It takes: {', '.join(known) or 'none'}."
+            raise Refusal(400, f"This route has no {kind} {reprlib.repr(name)}.{hint}")

@@ -1,4 +1,4 @@
-"""The operations. urls.py gives each its path and its permission."""
+"""The API's views. urls.py gives each its path and its permission."""
 
 from datetime import datetime
 from importlib.util import find_spec
@@ -99,7 +99,7 @@ def stop_catching_up(call: Call, name: str) -> JsonResponse:
 
 
 def list_jobs(call: Call) -> JsonResponse:
-    """In the order of whichever index serves the filters, so that a page is found, not sorted."""
+    """Order by whichever index serves the filters, so that the database never has to sort."""
     given, jobs = call.parameters, Job.objects.defer(*Job.LARGE_COLUMNS)
     if "status" in given:
         jobs = jobs.filter(status=_status(given["status"]))
@@ -150,14 +150,14 @@ def pause_queues(call: Call) -> JsonResponse:
     names, everything = _chosen_queues(call)
     for pause in pauses.pause(names, everything=everything, until=_instant(call, "until")):
         _add_to_history(call, pause, "Paused")
-    return _standing_pauses()
+    return _pauses_in_force()
 
 
 def resume_queues(call: Call) -> JsonResponse:
     names, everything = _chosen_queues(call)
     for pause in pauses.resume(names, everything=everything):
         _add_to_history(call, pause, "Resumed")
-    return _standing_pauses()
+    return _pauses_in_force()
 
 
 def _chosen_queues(call: Call) -> tuple[list[str], bool]:
@@ -167,7 +167,7 @@ def _chosen_queues(call: Call) -> tuple[list[str], bool]:
     return names, call.body.get("all", False)
 
 
-def _standing_pauses() -> JsonResponse:
+def _pauses_in_force() -> JsonResponse:
     return JsonResponse(
         {"pauses": [documents.pause(each) for each in QueuePause.objects.in_force()]}
     )
@@ -193,13 +193,13 @@ def resolve_dead_letter(call: Call, job_id: int) -> JsonResponse:
     return _dead_letter_answer(call, job_id, "Resolved" if resolved else None)
 
 
-def _dead_letter_answer(call: Call, job_id: int, deed: str | None) -> JsonResponse:
+def _dead_letter_answer(call: Call, job_id: int, action: str | None) -> JsonResponse:
     job = lookups.job(job_id)
-    if deed is None:
+    if action is None:
         may_see = job.status == Status.FAILED or access.is_permitted(call.user, "view_job")
         shown = documents.job(job) if may_see else {"id": job.pk, "status": job.status}
         raise Refusal(409, lookups.why_not_in_the_dlq(job), job=shown)
-    _add_to_history(call, job, deed)
+    _add_to_history(call, job, action)
     return JsonResponse(documents.job(job))
 
 
@@ -210,12 +210,12 @@ def _status(typed: str) -> str:
     return typed.lower()
 
 
-def _add_to_history(call: Call, subject: Model, deed: str) -> None:
+def _add_to_history(call: Call, subject: Model, action: str) -> None:
     if not apps.is_installed("django.contrib.admin"):
         return
     from django.contrib.admin.models import CHANGE, LogEntry
 
     try:
-        LogEntry.objects.log_actions(call.user.pk, [subject], CHANGE, f"{deed} through the API.")
-    except db.Error as error:  # The deed is done, so the caller must not be told to repeat it.
+        LogEntry.objects.log_actions(call.user.pk, [subject], CHANGE, f"{action} through the API.")
+    except db.Error as error:  # The action succeeded, and an error would invite a retry.
         logger.warning("The admin's history lacks an entry about %s: %s", subject, error)

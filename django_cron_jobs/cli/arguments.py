@@ -13,7 +13,7 @@ _MOST_ROWS = 10_000
 
 
 def job_id(typed: str) -> int:
-    digits = typed.strip().removesuffix(",").removeprefix("#")  # As a log line or a list has it.
+    digits = typed.strip().removesuffix(",").removeprefix("#")  # Accept "#12," pasted from a log.
     if not digits.isdecimal():
         raise ArgumentTypeError(f"{typed!r} is not a job's id")
     return int(digits)
@@ -25,20 +25,16 @@ def how_many(typed: str) -> int:
     return int(typed)
 
 
-def seconds(typed: str) -> float:
-    return _duration(typed, unit=1)
-
-
-def days(typed: str) -> float:
-    """In seconds too. Only a bare number is days."""
-    return _duration(typed, unit=durations.DAY)
-
-
-def _duration(typed: str, unit: int) -> float:
+def seconds(typed: str, unit: int = 1) -> float:
     try:
         return values.seconds("duration", durations.parse("duration", typed, unit=unit))
     except InvalidInputError as error:
         raise ArgumentTypeError(error.reason) from None
+
+
+def days(typed: str) -> float:
+    """Return seconds, but read a bare number as days."""
+    return seconds(typed, durations.DAY)
 
 
 def deadline(typed: str | None) -> datetime | None:

@@ -1,10 +1,10 @@
-"""Writing for a person or for a script, and saying how it went."""
+"""The output of `manage.py jobs`, as text or as JSON, and its exit codes."""
 
 import json
 import time
 import unicodedata
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import IntEnum
 from typing import Any
 
@@ -13,13 +13,13 @@ from django.core.management.base import OutputWrapper
 
 from ..util.text import one_line, without_colours
 
-_PROGRESS_INTERVAL = 1
+PROGRESS_INTERVAL = 1
 
 
 class Exit(IntEnum):
     FAILED = 1  # The job did not complete, or health is down.
-    BAD_INPUT = 2  # As argparse has it.
-    REFUSED = 3  # Blocked by another job, or not in a state for that.
+    BAD_INPUT = 2  # The same code as argparse uses.
+    REFUSED = 3  # Another job conflicts, or the current state does not allow the action.
     NO_DATABASE = 4
     STILL_WAITING = 5
     INTERRUPTED = 130
@@ -36,7 +36,7 @@ class Console:
     ) -> None:
         self._stdout, self._stderr = stdout, stderr
         self._as_json, self._verbosity = as_json, verbosity
-        self._progress_due = time.monotonic() + _PROGRESS_INTERVAL
+        self._progress_due = time.monotonic() + PROGRESS_INTERVAL
 
     def document(self, document: Any) -> None:
         if self._as_json:
@@ -47,7 +47,7 @@ class Console:
             self._stdout.write(one_line(text))
 
     def block(self, text: str, indent: str = "") -> None:
-        """Text that a job wrote. It keeps its lines, but cannot steer the terminal."""
+        """Print a job's output line by line, without its terminal control codes."""
         for line in without_colours(text).expandtabs().splitlines():
             self.line(indent + line)
 
@@ -63,21 +63,19 @@ class Console:
             self._stderr.write(one_line(text), style_func=str)
 
     def progress(self, text: str) -> None:
-        """A note now and then, so that quick work makes none."""
+        """Print a note at most once an interval, so that quick work prints none."""
         if time.monotonic() >= self._progress_due:
-            self._progress_due = time.monotonic() + _PROGRESS_INTERVAL
+            self._progress_due = time.monotonic() + PROGRESS_INTERVAL
             self.note(text)
 
 
-def span(seconds: float | None) -> str | None:
-    if seconds is None:
-        return None
-    return f"{seconds:.2f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+def time_text(instant: datetime) -> str:
+    return f"{instant:%a %Y-%m-%d %H:%M:%S %Z}"
 
 
 def _cell(value: object) -> str:
     if isinstance(value, datetime):
-        return f"{value:%a %Y-%m-%d %H:%M:%S %Z}"
+        return time_text(value)
     return "-" if value is None else str(value)
 
 

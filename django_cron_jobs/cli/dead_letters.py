@@ -1,4 +1,4 @@
-"""dlq, replay and resolve."""
+"""The subcommands dlq, replay and resolve."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -78,7 +78,7 @@ def _chosen(options: Namespace) -> Iterator[JobQuerySet]:
         if name not in registry.handlers and not unresolved.exists():
             hint = did_you_mean(name, registry.handlers)
             raise ObjectDoesNotExist(f"No handler or dead letter is named {name!r}.{hint}")
-    # Read up front, so that jobs which fail again at once are not replayed for ever.
-    # Newest first, because of those that share a unique key only the first can run.
+    # Read all the ids first, so that a job that fails again at once is not replayed for ever.
+    # Newest first, because only the first of the jobs that share a unique key is replayed.
     every_id = list(unresolved.order_by("-id").values_list("id", flat=True))
     return (unresolved.filter(id__in=ids) for ids in batches(every_id))

@@ -22,7 +22,7 @@ def add_subcommands(parser: ArgumentParser) -> None:
         _accept_djangos_options(subparser)
         return subparser
 
-    # With no prefix for options of its own, it collects all of them for runjobs to read.
+    # An impossible option prefix makes this parser pass every argument on to runjobs.
     summary = "Start a worker. This is runjobs, and takes its options."
     run = subparsers.add_parser("run", help=summary, add_help=False, prefix_chars="\0")
     run.add_argument("runjobs_arguments", nargs=REMAINDER)
@@ -72,7 +72,7 @@ def add_subcommands(parser: ArgumentParser) -> None:
     pause = add("pause", queues.pause, "Start no more jobs from some queues.")
     pause.add_argument("--until", metavar="WHEN", help=_DEADLINE)
     for chooser in pause, add("resume", queues.resume, "Lift the pause of some queues."):
-        chooser.add_argument("stray", nargs="*", help=SUPPRESS)  # To say what was meant.
+        chooser.add_argument("stray", nargs="*", help=SUPPRESS)  # Accepted, to give a better error.
         chooser.add_argument("--queue", action="append", default=[], help="May be repeated.")
         chooser.add_argument("--all", action="store_true", help="Every queue, future ones too.")
 
@@ -115,7 +115,7 @@ def add_subcommands(parser: ArgumentParser) -> None:
 
 
 def _accept_djangos_options(subparser: ArgumentParser) -> None:
-    """argparse knows them only before the subcommand, and people write them after it."""
+    """Also accept Django's options after the subcommand, where people usually put them."""
     quietly: dict[str, Any] = {"default": SUPPRESS, "help": SUPPRESS}
     subparser.add_argument("-v", "--verbosity", type=int, choices=range(4), **quietly)
     for option in "--settings", "--pythonpath":

@@ -1,4 +1,4 @@
-"""import."""
+"""The subcommand import."""
 
 import sys
 from argparse import Namespace

@@ -1,4 +1,4 @@
-"""trigger, prune, and show for a job."""
+"""The subcommands trigger and prune, and show when it is given a job."""
 
 import json
 from argparse import Namespace
@@ -12,15 +12,18 @@ from ..handlers.context import progress_in_words
 from ..models import Job, JobAttempt, JobSchedule
 from ..monitoring import documents, wait_reasons
 from ..states import ACTIVE, Status
+from ..util.durations import rounded
+from ..util.masking import mask
 from ..util.text import clip
-from .console import Console, Exit, span
+from .console import Console, Exit
 
 _POLL_INTERVAL = 0.2
 
 
-def show(console: Console, job: Job) -> None:
-    document = documents.job_in_full(job)
-    console.document(document)
+def show(console: Console, job: Job, *, as_json: bool) -> None:
+    if as_json:
+        console.document(documents.job_in_full(job))
+        return
     console.table(
         [
             ("Job", job),
@@ -29,22 +32,22 @@ def show(console: Console, job: Job) -> None:
             ("Schedule", job.schedule_name or None),
             ("Queue", job.queue),
             ("Due", job.run_at),
-            ("Payload", json.dumps(document["payload"], ensure_ascii=False)),
-            ("Result", json.dumps(document["result"], ensure_ascii=False)),
+            ("Payload", json.dumps(mask(job.payload), ensure_ascii=False)),
+            ("Result", json.dumps(mask(job.result), ensure_ascii=False)),
             ("Progress", progress_in_words(job.progress) or None),
             ("Last error", job.last_error or None),
         ]
     )
-    for attempt in document["history"]:
-        took = f" after {span(attempt['duration'])}" if attempt["started_at"] else ""
+    for attempt in JobAttempt.objects.filter(job=job):
+        took = f" after {rounded(attempt.duration)}" if attempt.started_at else ""
         console.line()
-        console.line("Attempt {number} on {worker}: {outcome}".format(**attempt) + took)
-        console.block(attempt["output"], indent="    ")
-        console.block(attempt["error"], indent="    ")
-    if document["output"]:
+        console.line(f"Attempt {attempt.number} on {attempt.worker}: {attempt.outcome}{took}")
+        console.block(attempt.output, indent="    ")
+        console.block(attempt.error, indent="    ")
+    if job.status == Status.PROCESSING and job.live_output:
         console.line()
         console.line(f"Attempt {job.attempts} on {job.worker}: still running")
-        console.block(document["output"], indent="    ")
+        console.block(job.live_output, indent="    ")
 
 
 def error(job: Job) -> str:
@@ -74,14 +77,14 @@ def trigger(console: Console, options: Namespace) -> None:
     if job.status != Status.COMPLETED:
         raise Exit.FAILED.because(f"Job {job.pk} ended as {job.status}. {job.last_error}")
     result = "" if job.result is None else f" Result: {json.dumps(document['result'])}"
-    console.note(f"Job {job.pk} completed in {span(job.duration)}.{result}")
+    console.note(f"Job {job.pk} completed in {rounded(job.duration)}.{result}")
 
 
 def _follow(console: Console, job_id: int, timeout: float | None) -> Job:
     """Print each attempt as it ends, until the job has ended or the time is up."""
     began, last_printed, shown = monotonic(), 0, None
     while True:
-        job = lookups.job(job_id)  # First, so that the attempt which ended it is among the next.
+        job = lookups.job(job_id)  # Read before its attempts, so that the last one is not missed.
         for attempt in JobAttempt.objects.filter(job=job, id__gt=last_printed):
             console.block(attempt.output)
             if attempt.error:

@@ -1,4 +1,4 @@
-"""queues, pause and resume."""
+"""The subcommands queues, pause and resume."""
 
 from argparse import Namespace
 
@@ -9,9 +9,10 @@ from ..engine import pauses
 from ..exceptions import did_you_mean
 from ..models import QueuePause
 from ..monitoring import backlogs, documents, stats
+from ..util.durations import rounded
 from ..util.text import tidy
 from . import arguments
-from .console import Console, Exit, span
+from .console import Console, Exit, time_text
 
 
 def list_all(console: Console, options: Namespace) -> None:
@@ -41,14 +42,14 @@ def pause(console: Console, options: Namespace) -> None:
 def resume(console: Console, options: Namespace) -> None:
     names = _chosen(options)
     lifted = pauses.resume(names, everything=options.all)
-    standing = {each.queue: each for each in QueuePause.objects.in_force()}
-    console.document({"pauses": [documents.pause(each) for each in standing.values()]})
-    if EVERY_QUEUE in standing:
+    in_force = {each.queue: each for each in QueuePause.objects.in_force()}
+    console.document({"pauses": [documents.pause(each) for each in in_force.values()]})
+    if EVERY_QUEUE in in_force:
         raise Exit.REFUSED.because("Every queue is still paused. Only resume --all lifts that.")
     for each in lifted:
         console.line(f"Resumed {each}.")
     for name in sorted(set(names) - {each.queue for each in lifted}):
-        console.line(f"The queue {name!r} was not paused.{did_you_mean(name, standing)}")
+        console.line(f"The queue {name!r} was not paused.{did_you_mean(name, in_force)}")
     if not (names or lifted):
         console.line("No queue was paused.")
 
@@ -58,8 +59,8 @@ def pause_rows() -> list[tuple[str, str]]:
 
 
 def in_words(queue: backlogs.Queue) -> str:
-    state = "paused" if queue.paused else f"{span(queue.lag)} behind"
-    return f"{queue.name}: {queue.depth} due, {state}"
+    lag = f"{rounded(queue.lag)} behind" if queue.lag else "not behind"
+    return f"{queue.name}: {queue.depth} due, {'paused' if queue.paused else lag}"
 
 
 def _chosen(options: Namespace) -> list[str]:
@@ -71,5 +72,5 @@ def _chosen(options: Namespace) -> list[str]:
 
 
 def _with_its_end(pause: QueuePause) -> str:
-    end = pause.until and f"{timezone.localtime(pause.until):%a %Y-%m-%d %H:%M:%S %Z}"
+    end = pause.until and time_text(timezone.localtime(pause.until))
     return f"{pause} until {end or 'it is resumed'}"

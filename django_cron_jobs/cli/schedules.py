@@ -1,4 +1,4 @@
-"""list, show, enable, disable, backfill and next."""
+"""The subcommands list, show, enable, disable, backfill and next."""
 
 import json
 from argparse import Namespace
@@ -20,7 +20,7 @@ from ..monitoring import documents, late_schedules, wait_reasons
 from ..monitoring.schedule_states import State, state_of
 from ..util import clock, durations
 from . import arguments, jobs
-from .console import Console, Exit, span
+from .console import Console, Exit, time_text
 
 _RECENT_RUNS = 10
 
@@ -47,14 +47,12 @@ def show(console: Console, options: Namespace) -> None:
     except ObjectDoesNotExist:
         if not options.name.strip().removeprefix("#").isdecimal():
             raise
-        jobs.show(console, lookups.job(arguments.job_id(options.name)))
+        jobs.show(console, lookups.job(arguments.job_id(options.name)), as_json=options.json)
         return
     runs = Job.objects.filter(schedule=schedule).defer(*Job.LARGE_COLUMNS).order_by("-id")
     recent = list(runs[:_RECENT_RUNS])
-    document, (regular, to_backfill, total) = (
-        documents.schedule_in_full(schedule),
-        WaitingTimes.of(schedule),
-    )
+    document = documents.schedule_in_full(schedule)
+    regular, to_backfill, total = WaitingTimes.of(schedule)
     console.document(document | {"recent_runs": [documents.job(each) for each in recent]})
     local = partial(_in_its_zone, schedule)
     console.table(
@@ -83,11 +81,11 @@ def show(console: Console, options: Namespace) -> None:
     )
     if recent:
         console.line()
-        rows = [
-            (job.pk, local(job.first_due), job.status, span(job.duration), jobs.error(job))
-            for job in recent
-        ]
-        console.table([("JOB", "DUE", "STATUS", "TOOK", "ERROR"), *rows])
+        rows: list[tuple[object, ...]] = [("JOB", "DUE", "STATUS", "TOOK", "ERROR")]
+        for job in recent:
+            took = durations.rounded(job.duration) or None
+            rows.append((job.pk, local(job.first_due), job.status, took, jobs.error(job)))
+        console.table(rows)
 
 
 def _if_set(*rows: tuple[str, object]) -> list[tuple[str, object]]:
@@ -95,18 +93,16 @@ def _if_set(*rows: tuple[str, object]) -> list[tuple[str, object]]:
 
 
 def set_enabled(console: Console, options: Namespace) -> None:
-    name, enabled = options.name, options.subcommand == "enable"
     until = arguments.deadline(vars(options).get("until"))
+    name, enabled = lookups.schedule(options.name).name, options.subcommand == "enable"
     try:
-        schedule = JobSchedule.objects.set_enabled(
-            lookups.schedule(name).name, enabled, until=until
-        )
+        schedule = JobSchedule.objects.set_enabled(name, enabled, until=until)
     except InvalidScheduleError as error:
         raise Exit.REFUSED.because(f"The schedule must be corrected first. {error}") from None
     console.document(documents.schedule_in_full(schedule))
     upcoming = _next_run(schedule)
-    sequel = f" Its next run is on {upcoming:%a %Y-%m-%d %H:%M:%S %Z}." if upcoming else ""
-    end = f" until {timezone.localtime(until):%a %Y-%m-%d %H:%M:%S %Z}" if until else ""
+    sequel = f" Its next run is on {time_text(upcoming)}." if upcoming else ""
+    end = f" until {time_text(timezone.localtime(until))}" if until else ""
     console.line(f"{schedule.name} is {_state(schedule)}{end}.{sequel}")
 
 
@@ -164,6 +160,6 @@ def _next_run(schedule: JobSchedule) -> datetime | None:
 
 
 def _in_its_zone(schedule: JobSchedule, instant: datetime | None) -> datetime | None:
-    """In which a backfill reads times too. A row may be too broken to have one."""
+    """Convert to the schedule's zone, in which backfill reads times. A broken one has no zone."""
     timetable = schedule.timetable
     return instant.astimezone(timetable.zone) if instant and timetable else instant

@@ -1,5 +1,8 @@
-"""Django imports every tag library as its engine starts. Ours needs the admin, which may not be
-installed, and which a theme may be in the middle of importing."""
+"""Loads the admin's tags lazily.
+
+Django imports every tag library when its template engine starts. At that point the admin may not be
+installed, or a theme may be in the middle of importing it.
+"""
 
 from django.utils.functional import SimpleLazyObject
 from django.utils.module_loading import import_string

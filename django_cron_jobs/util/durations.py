@@ -1,7 +1,10 @@
-"""Durations as people type them, for every form field and command flag."""
+"""Reading durations as people type them, and writing them exactly or rounded."""
 
+import math
 import re
 from decimal import Decimal
+
+from django.utils.translation import gettext_lazy as _
 
 from ..exceptions import InvalidInputError
 from .text import abridged, tidy
@@ -19,19 +22,26 @@ _UNITS = {word: seconds for seconds, words in _SPELLINGS.items() for word in wor
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 _PART = re.compile(rf"({_NUMBER}) ?([a-z]+)(?:,? and |, | |)")
 _CLOCK = re.compile(r"([0-9]+):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
-_LONGEST = 100
+_MAX_LENGTH = 100
+_LABELS = {
+    "d": _("%(count)s d"),
+    "h": _("%(count)s h"),
+    "m": _("%(count)s min"),
+    "s": _("%(count)s s"),
+    "ms": _("%(count)s ms"),
+}
 
 
 def parse(field: str, typed: str, *, unit: int = 1) -> float:
-    """In seconds. A bare number counts in `unit`."""
-    text = " ".join(tidy(typed[: _LONGEST + 1]).lower().split())
-    if len(typed) <= _LONGEST:
+    """Return seconds. `unit` is the number of seconds that a bare "1" stands for."""
+    text = " ".join(tidy(typed[: _MAX_LENGTH + 1]).lower().split())
+    if len(typed) <= _MAX_LENGTH:
         if re.fullmatch(rf"\+?{_NUMBER}(?:e[+-]?[0-9]{{1,2}})?", text):
             return float(Decimal(text) * unit)
         if clock := _CLOCK.fullmatch(text):
             return float(int(clock[1]) * 3600 + int(clock[2]) * 60 + Decimal(clock[3]))
         parts = [(Decimal(number), _UNITS.get(word, 0)) for number, word in _PART.findall(text)]
-        sizes = {size for _, size in parts}
+        sizes = {size for _number, size in parts}
         if parts and not _PART.sub("", text) and all(sizes) and len(sizes) == len(parts):
             return float(sum(number * size for number, size in parts))
     raise InvalidInputError(field, f"{abridged(typed)} {_what_is_wrong(text)}")
@@ -55,18 +65,32 @@ def _what_is_wrong(text: str) -> str:
 
 
 def spell(seconds: float) -> str:
-    """A form that `parse` reads back as exactly the same."""
+    """Exact text, such as "1h30m0.5s", which `parse` reads back as the same number."""
     if not 0 < seconds < 1e12:
         return f"{seconds:g}"
+    return "".join(f"{count.normalize():f}{unit}" for unit, count in _split(seconds) if count)
+
+
+def rounded(seconds: float | None) -> str:
+    """Short text for people, such as "1 h 30 min". It is empty if the duration is unknown."""
+    if seconds is None or not math.isfinite(seconds):
+        return ""
+    if seconds < 1:
+        return _LABELS["ms"] % {"count": int(seconds * 1000) if seconds >= 0.001 else "<1"}
+    if seconds < 60:
+        return _LABELS["s"] % {"count": f"{round(seconds, 1):g}"}
+    parts = _split(round(min(seconds, 1e24)))  # Decimal divides up to 28 digits.
+    if round(seconds) >= 600:  # From ten minutes on, the seconds are only noise.
+        parts.pop()
+    largest = next(place for place, (_unit, count) in enumerate(parts) if count)
+    shown = parts[largest : largest + 2]
+    return " ".join(_LABELS[unit] % {"count": count} for unit, count in shown if count)
+
+
+def _split(seconds: float) -> list[tuple[str, Decimal]]:
+    """Whole days, hours and minutes, and the seconds that remain."""
     rest, parts = Decimal(repr(seconds)), []
-    for letter in "dhm":
-        count, rest = divmod(rest, _UNITS[letter])
-        parts += [f"{count}{letter}"] if count else []
-    return "".join(parts) + (f"{rest.normalize():f}s" if rest else "")
-
-
-def in_words(seconds: float) -> str:
-    """Such as "1 hour 30 minutes"."""
-    names = {"d": "day", "h": "hour", "m": "minute", "s": "second"}
-    parts = _PART.findall(spell(seconds))
-    return " ".join(f"{count} {names[letter]}{'s' * (count != '1')}" for count, letter in parts)
+    for unit in "dhm":
+        count, rest = divmod(rest, _UNITS[unit])
+        parts.append((unit, count))
+    return [*parts, ("s", rest)]

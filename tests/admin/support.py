@@ -1,4 +1,4 @@
-"""Reads pages as a browser without JavaScript does, and makes rows to look at."""
+"""Reads pages as a browser without JavaScript does, and creates rows for tests."""
 
 import re
 from html.parser import HTMLParser

@@ -54,7 +54,7 @@ def test_pausing_needs_its_own_permission(operator_with):
     assert "The queue mail is paused." in dashboard.text
     assert not dashboard.offers("Resume: queue mail")
     token = {"csrfmiddlewaretoken": watcher.client.cookies["csrftoken"].value}
-    for route in "pause-queue", "resume-queue":
+    for route in "pause-queue", f"resume-queue/{QueuePause.objects.get().pk}":
         assert watcher.client.post(f"{ROOT}job/{route}/", token).status_code == 403
     assert operator_with("view_job", "pause_queue").open().offers("Resume: queue mail")
 

@@ -105,7 +105,7 @@ def test_queries_do_not_grow_with_the_rows_and_lists_load_no_payload(operator):
         job.replay()
         testing.drain()
     paths = [*every_page(), "job/?queue=default", f"job/?schedule={row.pk}"]
-    Job.objects.enqueue_many("echo", [{}] * 41)  # Skipping a deep backlog takes one more.
+    Job.objects.enqueue_many("echo", [{}] * 41)  # A deep backlog costs one more query.
     dead_letters(schedule=row, status="processing", started_at=job.started_at)
     operator.look_at(job)  # Fills Django's cache of content types.
     operator.open(f"jobschedule/{row.pk}/history/")

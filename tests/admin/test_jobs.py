@@ -121,10 +121,10 @@ def through_every_stretch(operator, query):
     return sorted(job.pk for job in found)
 
 
-@pytest.mark.parametrize("stretch", [3, 100])
-def test_filters_and_search_find_every_match_once(operator, jobs, monkeypatch, stretch):
-    monkeypatch.setattr(changelist, "STRETCH", stretch)
-    monkeypatch.setattr(search, "STRETCH", stretch)
+@pytest.mark.parametrize("window", [3, 100])
+def test_filters_and_search_find_every_match_once(operator, jobs, monkeypatch, window):
+    monkeypatch.setattr(changelist, "WINDOW", window)
+    monkeypatch.setattr(search, "WINDOW", window)
     monkeypatch.setattr(search, "SECONDS", 0)
     scheduled = f"schedule={JobSchedule.objects.get().pk}"
     expected = {
@@ -148,7 +148,7 @@ def test_filters_and_search_find_every_match_once(operator, jobs, monkeypatch, s
 
 def test_a_search_says_when_it_has_not_looked_everywhere(operator, jobs, monkeypatch):
     assert "Look at older jobs" not in operator.open("job/?q=boom").text
-    monkeypatch.setattr(search, "STRETCH", 3)
+    monkeypatch.setattr(search, "WINDOW", 3)
     monkeypatch.setattr(search, "SECONDS", 0)
 
     assert "Look at older jobs" in operator.open("job/?q=boom").text

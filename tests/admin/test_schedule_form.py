@@ -168,7 +168,7 @@ def test_a_declared_schedule_marks_its_edits_and_can_be_reset(operator):
     page.press("Reset to code")
 
     assert (fresh(row).cron, fresh(row).timeout) == ("0 3 * * *", None)
-    assert not fresh(row).enabled  # The code has no opinion on that.
+    assert not fresh(row).enabled  # The declaration does not set `enabled`.
 
 
 def test_deleting_a_declared_schedule_offers_to_disable_it(operator):

@@ -56,7 +56,7 @@ def test_a_search_that_runs_out_of_time_offers_the_rest_and_acts_on_what_it_show
     operator, monkeypatch
 ):
     monkeypatch.setattr(search, "SECONDS", 0)
-    monkeypatch.setattr(search, "_PAYLOADS_AT_A_TIME", 2)
+    monkeypatch.setattr(search, "PAYLOAD_BATCH_SIZE", 2)
     jobs = Job.objects.enqueue_many("echo", [{"customer": "acme"}] * 5)
 
     page = operator.open("job/?q=acme")

@@ -1,13 +1,14 @@
-"""An action does what its page showed, whatever has happened since."""
+"""An action applies to what its page showed, whatever has happened since."""
 
 from django.contrib.sessions.models import Session
 
 from django_cron_jobs import testing
 from django_cron_jobs.admin.jobs import changelist
+from django_cron_jobs.admin.snapshot import Snapshot
 from django_cron_jobs.engine.jobs.enqueue import promote_due
 from django_cron_jobs.models import Job, JobSchedule
 
-from .support import Page, dead_letters, declared, fresh, schedule
+from .support import ROOT, Page, dead_letters, declared, fresh, schedule
 
 
 def test_select_all_leaves_out_what_failed_after_the_page_was_made(operator):
@@ -35,7 +36,7 @@ def test_select_all_cancels_no_job_that_came_later(operator):
 
 
 def test_a_row_that_was_shown_can_be_acted_on_after_the_table_has_grown(operator, monkeypatch):
-    monkeypatch.setattr(changelist, "STRETCH", 3)
+    monkeypatch.setattr(changelist, "WINDOW", 3)
     oldest_shown = dead_letters(5)[2]
     page = operator.open("job/?o=1")
     dead_letters(2)
@@ -106,4 +107,23 @@ def test_after_an_expired_login_the_page_comes_back_and_says_that_nothing_was_do
 
     assert page.url.endswith("jobschedule/?q=night")
     assert "Nothing was done, because your login had expired" in page.text
+    assert fresh(row).enabled
+
+
+def test_a_snapshot_names_the_values_that_have_changed():
+    snapshot = Snapshot().showing(cron="0 3 * * *", enabled=True, description="a\nb")
+
+    now = {"cron": "0 4 * * *", "enabled": True, "description": "a\r\nb", "never_shown": 1}
+
+    assert snapshot.changed(**now) == ["cron"]
+
+
+def test_an_action_with_a_damaged_snapshot_does_nothing(operator):
+    row = schedule()
+    form = operator.open().forms["cron-schedules"]
+
+    damaged = form | {"snapshot": form["snapshot"][:-5]}
+    response = operator.client.post(f"{ROOT}jobschedule/{row.pk}/disable/", damaged)
+
+    assert response.status_code == 400
     assert fresh(row).enabled

@@ -1,4 +1,4 @@
-"""An operator's usual errands, beside a live worker."""
+"""An operator's everyday tasks, with a live worker running."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Real keystrokes, and clicks by position: a selector would follow a button that has moved."""
+"""Double clicks and real typing. Clicks go by position, since a selector follows a moved button."""
 
 import pytest
 from django.contrib.auth.models import User

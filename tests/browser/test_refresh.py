@@ -1,4 +1,4 @@
-"""The refresh. The page has its own clock, so that nothing waits five seconds."""
+"""The automatic refresh. Each page has a fake clock, so that no test waits five seconds."""
 
 from datetime import timedelta
 

@@ -200,7 +200,7 @@ def test_a_blocked_replay_names_the_holder_and_the_rest_go_on():
 
 
 def test_prune_deletes_what_is_old_and_reports_progress(monkeypatch):
-    monkeypatch.setattr(console, "_PROGRESS_INTERVAL", 0)
+    monkeypatch.setattr(console, "PROGRESS_INTERVAL", 0)
     then = rows.ago(3 * 86_400)
     Job.objects.bulk_create(
         Job(name="echo", status="completed", created_at=then, finished_at=then) for _ in range(3)

@@ -52,3 +52,22 @@ def test_what_is_shown_reads_back_the_same():
         seconds = round(draw.random() * 10 ** draw.randint(-3, 9), draw.choice([0, 1, 3, 17]))
         assert durations.parse("timeout", durations.spell(seconds)) == seconds
     assert durations.spell(5400.0) == "1h30m"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [
+        (None, ""),
+        (float("inf"), ""),
+        (0.0004, "<1 ms"),
+        (0.25, "250 ms"),
+        (2.04, "2 s"),
+        (90.4, "1 min 30 s"),
+        (615, "10 min"),
+        (5430, "1 h 30 min"),
+        (86_700, "1 d"),
+        (93_900, "1 d 2 h"),
+    ],
+)
+def test_rounded_text_has_at_most_two_units(seconds, text):
+    assert durations.rounded(seconds) == text

@@ -1,9 +1,9 @@
-"""Bar charts as numbers for an SVG. Sizes are percentages, so that they fit any width."""
+"""The geometry of the SVG bar charts, in percentages so that they fit any width."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db.models import Sum
 from django.utils import timezone
@@ -11,26 +11,11 @@ from django.utils.translation import gettext as _
 
 from ...models import HourlyTally, Job
 from ...util import clock
-from .. import display
-from ..schedules.recent_runs import describe
+from ..schedules.rows import describe_run
 
 HOURS = 24
-OUTCOMES = ("failed", "retried", "completed")  # From the bottom up.
-_MIN_HEIGHT = 3  # One failure among thousands must still show.
-
-
-class Segment(NamedTuple):
-    state: str
-    y: str
-    height: str
-
-
-class Bar(NamedTuple):
-    x: str
-    width: str
-    title: str
-    segments: list[Segment]
-    label: str = ""
+OUTCOMES = ("failed", "retried", "completed")  # Stacked in this order, from the bottom.
+_MIN_HEIGHT = 3  # In percent, so that one failure among thousands is still visible.
 
 
 def outcomes() -> dict[str, Any]:
@@ -46,8 +31,8 @@ def outcomes() -> dict[str, Any]:
         _bar(place, HOURS, each, peak, wording % {"hour": _hour(hour), **each})
         for place, (hour, each) in enumerate(zip(hours, counts, strict=True))
     ]
-    for place in range(0, HOURS, 4):
-        bars[place] = bars[place]._replace(label=_hour(hours[place]))
+    for bar, hour in zip(bars[::4], hours[::4], strict=True):
+        bar["label"] = _hour(hour)
     totals = {outcome: sum(each[outcome] for each in counts) for outcome in OUTCOMES}
     zone = timezone.get_current_timezone_name()
     return {"bars": bars, "peak": peak, "totals": totals, "zone": zone}
@@ -59,26 +44,25 @@ def durations(runs: Sequence[Job]) -> dict[str, Any] | None:
         return None
     seconds = [took for _job, took in timed]
     bars = [
-        _bar(place, max(len(timed), HOURS), {job.status: took}, max(seconds), describe(job))
+        _bar(place, max(len(timed), HOURS), {job.status: took}, max(seconds), describe_run(job))
         for place, (job, took) in enumerate(timed)
     ]
-    return {
-        "bars": bars,
-        "median": display.duration(median(seconds)),
-        "longest": display.duration(max(seconds)),
-    }
+    return {"bars": bars, "median": median(seconds), "longest": max(seconds)}
 
 
-def _bar(place: int, places: int, amounts: dict[str, Any], peak: float, title: str) -> Bar:
+def _bar(
+    place: int, places: int, amounts: dict[str, Any], peak: float, title: str
+) -> dict[str, Any]:
     room = 100 - _MIN_HEIGHT * (len(amounts) - 1)
     top, segments = 100.0, []
     for state, amount in amounts.items():
         if amount:
             height = max(room * amount / peak, _MIN_HEIGHT)
             top -= height
-            segments.append(Segment(state, f"{top:.2f}%", f"{height:.2f}%"))
-    return Bar(f"{100 * place / places:.2f}%", f"{80 / places:.2f}%", title, segments)
+            segments.append({"state": state, "y": f"{top:.2f}%", "height": f"{height:.2f}%"})
+    x, width = f"{100 * place / places:.2f}%", f"{80 / places:.2f}%"
+    return {"x": x, "width": width, "title": title, "segments": segments}
 
 
 def _hour(instant: datetime) -> str:
-    return instant.astimezone(timezone.get_current_timezone()).strftime("%H:%M")
+    return timezone.localtime(instant).strftime("%H:%M")

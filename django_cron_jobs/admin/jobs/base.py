@@ -1,9 +1,7 @@
-"""What jobs and dead letters share: a page that only shows, and the transitions."""
+"""What the admins of jobs and of dead letters share: search, the read-only page, and replay."""
 
 from collections import Counter
 from collections.abc import Collection
-from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 from django.contrib import admin, messages
@@ -16,17 +14,16 @@ from django.utils.translation import gettext_lazy as _
 
 from ...db.bulk import id_in
 from ...engine.jobs.replay import replay
-from ...models import Job, JobSchedule
+from ...models import Job
 from ...models.job import JobQuerySet
-from ...states import ACTIVE, Status
+from ...states import Status
 from .. import display
 from ..base import BaseAdmin, is_themed
-from ..paging import BoundedPaginator, posted_floor
-from . import explanations, search
-from .timeline import timeline
+from ..paging import BoundedPaginator
+from ..snapshot import Snapshot
+from . import explanations, page, search
 
-REPLAYABLE = (Status.FAILED, Status.CANCELLED)
-MAX_RECORDED = 5_000  # History entries for one action.
+MAX_RECORDED = 5_000  # The most history entries that one action writes.
 
 
 class BaseJobAdmin(BaseAdmin):
@@ -52,7 +49,7 @@ class BaseJobAdmin(BaseAdmin):
         def in_text(jobs: JobQuerySet) -> Any:
             return by_django(request, jobs, search_term)[0]
 
-        found = search.search(queryset, search_term, in_text, down_to=posted_floor(request))
+        found = search.search(queryset, search_term, in_text, Snapshot.read(request.POST).cutoff_id)
         vars(request)["job_search"] = found
         return queryset.filter(id_in(found.reasons)), False
 
@@ -79,7 +76,7 @@ class BaseJobAdmin(BaseAdmin):
         form_url: str = "",
         extra_context: dict[str, Any] | None = None,
     ) -> HttpResponse:
-        """There is no form: a job's state changes only through its transitions."""
+        """Show the job without a form. Only actions may change a job."""
         if request.method == "POST" or object_id is None:
             raise PermissionDenied
         job = self.get_object(request, object_id)
@@ -88,91 +85,40 @@ class BaseJobAdmin(BaseAdmin):
         if job is None:
             return self.job_not_found(request, object_id)
         request.current_app = self.admin_site.name
-        context = self.admin_site.each_context(request) | self._page(request, job)
-        return TemplateResponse(
-            request, "django_cron_jobs/job.html", context | (extra_context or {})
-        )
+        can_change = self.has_change_permission(request, job)
+        context = {
+            **self.admin_site.each_context(request),
+            # Django's change form gives us breadcrumbs, but a theme's fails without a real form.
+            "base": "admin/base_site.html" if is_themed() else "admin/change_form.html",
+            "title": str(job),
+            "opts": self.opts,
+            "original": job,
+            "has_view_permission": True,
+            **page.context(job, self.access(request), self.section(request), can_change),
+            **(extra_context or {}),
+        }
+        return TemplateResponse(request, "django_cron_jobs/job.html", context)
 
     def job_not_found(self, request: HttpRequest, object_id: str) -> HttpResponse:
         gone = gettext("There is no job %(id)s. Finished jobs are pruned after a while.")
         self.message_user(request, gone % {"id": object_id}, messages.WARNING)
         return self.go_back(request)
 
-    def _page(self, request: HttpRequest, job: Job) -> dict[str, Any]:
-        access = self.access(request)
-        explanations.mark_abandoned([job])
-        own = access.jobs if self.model is Job else access.dead_letters
-        can_change = self.has_change_permission(request, job)
-        unresolved = job.status == Status.FAILED and job.resolved_at is None
-        offers = [
-            (own, "replay", gettext("Replay"), can_change and job.status in REPLAYABLE),
-            (own, "run_now", gettext("Run now"), can_change and job.status == Status.SCHEDULED),
-            (own, "cancel", gettext("Cancel"), can_change and job.status in ACTIVE),
-            (
-                access.dead_letters,
-                "resolve",
-                gettext("Resolve"),
-                unresolved and access.dead_letters.can_change,
-            ),
-            (
-                access.dead_letters,
-                "reopen",
-                gettext("Reopen"),
-                bool(job.resolved_at) and access.dead_letters.can_change,
-            ),
-        ]
-        # By SQL, a schedule can be deleted from under its jobs.
-        schedule = JobSchedule.objects.filter(pk=job.schedule_id or 0).first()
-        outdated = (
-            explanations.outdated(job, schedule) if schedule and job.status in REPLAYABLE else []
-        )
-        cause = {"name": job.name, "error_type": job.error_type, "error_place": job.error_place}
-        return {
-            # Django's own has the breadcrumbs. A theme's needs a form.
-            "base": "admin/base_site.html" if is_themed() else "admin/change_form.html",
-            "title": str(job),
-            "opts": self.opts,
-            "original": job,
-            "has_view_permission": True,
-            "job": job,
-            "buttons": [(label, at.url(name, job.pk)) for at, name, label, on in offers if on],
-            "schedule": access.schedules.link(schedule) if schedule else job.schedule_name,
-            "options": explanations.options_of(job.name, job),
-            "standing": explanations.standing(job),
-            "is_active": job.status in ACTIVE,
-            "no_taker": explanations.no_taker(job) if job.status == Status.PENDING else "",
-            "outdated": outdated,
-            "backfill": schedule and explanations.backfill_of(job, schedule, access),
-            "run_now_url": (
-                access.schedules.url("run_now", job.schedule_id)
-                if outdated and access.schedules.can_change
-                else ""
-            ),
-            "same_cause_url": access.dead_letters.list_url(**cause) if unresolved else "",
-            **timeline(job),
-        }
-
     @admin.action(description=_("Replay selected jobs"), permissions=["change"])
     def replay(self, request: HttpRequest, jobs: JobQuerySet) -> None:
-        jobs = jobs.filter(status__in=REPLAYABLE)
+        jobs = jobs.filter(status__in=page.REPLAYABLE)
         newest = self.newest(jobs)
         count, blocked = replay(jobs)
         replayed = [job for job in newest if job.pk not in blocked]
-        not_replayable = gettext("Nothing was replayed: only failed or cancelled jobs can be.")
+        summary = ngettext("Replayed {count} job: {jobs}.", "Replayed {count} jobs: {jobs}.", count)
+        refusal = gettext("Nothing was replayed: only failed or cancelled jobs can be.")
         self.report(
-            request,
-            replayed,
-            count,
-            entry=gettext("Replayed."),
-            summary=ngettext(
-                "Replayed {count} job: {jobs}.", "Replayed {count} jobs: {jobs}.", count
-            ),
-            otherwise="" if blocked else not_replayable,
+            request, replayed, count, gettext("Replayed."), summary, "" if blocked else refusal
         )
-        self._name_the_holders(request, blocked.values())
+        self._warn_of_conflicts(request, blocked.values())
         self.warn_of_each(request, explanations.outdated_replays(replayed, self.access(request)))
 
-    def _name_the_holders(self, request: HttpRequest, holders: Collection[Job]) -> None:
+    def _warn_of_conflicts(self, request: HttpRequest, holders: Collection[Job]) -> None:
         jobs = self.access(request).jobs
         warnings = []
         for holder, count in Counter(holders).most_common():
@@ -187,15 +133,11 @@ class BaseJobAdmin(BaseAdmin):
             )
         self.warn_of_each(request, warnings)
 
-    def as_seen(self, request: HttpRequest, jobs: JobQuerySet) -> JobQuerySet:
-        """Leave out jobs that ended after the page was made, as one replayed by a first click."""
-        with suppress(ValueError):
-            seen = datetime.fromisoformat(request.POST.get("finished_by", ""))
-            jobs = jobs.exclude(finished_at__gt=seen)
-        return super().as_seen(request, jobs).order_by()  # type: ignore[no-any-return]
+    def rows_shown(self, request: HttpRequest, rows: Any) -> Any:
+        return super().rows_shown(request, rows).order_by()  # An action has no use for the sort.
 
     def newest(self, jobs: JobQuerySet) -> list[Job]:
-        """Those whose history gets an entry: as Jobs, since a replayed one is no dead letter."""
+        """The jobs that get a history entry. Read them before the action changes them."""
         rows = jobs.order_by("-id").values_list("id", "name")[:MAX_RECORDED]
         return [Job(id=pk, name=name) for pk, name in rows]
 
@@ -204,12 +146,12 @@ class BaseJobAdmin(BaseAdmin):
         request: HttpRequest,
         jobs: list[Job],
         count: int,
-        *,
         entry: str,
         summary: str,
-        otherwise: str = "",
+        refusal: str = "",
         sequel: str = "",
     ) -> None:
+        """Add `entry` to the jobs' history and show `summary`, or show `refusal` if count is 0."""
         if count:
             among = gettext("%(entry)s One of %(count)d jobs.") % {"entry": entry, "count": count}
             self.record(request, jobs, entry if count == 1 else among)
@@ -217,7 +159,7 @@ class BaseJobAdmin(BaseAdmin):
             named = ", ".join(names[:3] + ["…"] * (len(names) > 3))
             if count == len(jobs) == 1:
                 named = self.access(request).jobs.link(jobs[0])
-            text = format_html("{} {}", format_html(summary, count=count, jobs=named), sequel)
+            text = display.join([format_html(summary, count=count, jobs=named), sequel])
             self.message_user(request, text, messages.SUCCESS)
-        elif otherwise:
-            self.message_user(request, otherwise, messages.WARNING)
+        elif refusal:
+            self.message_user(request, refusal, messages.WARNING)

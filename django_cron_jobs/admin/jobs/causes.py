@@ -16,8 +16,8 @@ from ...monitoring import stats
 CAUSE = ("name", "error_type", "error_place")
 MAX_GROUPED = stats.MOST_COUNTED
 MAX_CAUSES = 25
-MAX_MESSAGES = 6  # Of one cause. The rarer ones share a group, or they could crowd out all others.
-_COMPARED = 500
+MAX_MESSAGES = 6  # Groups for one cause. Rarer messages share one more, so other causes still fit.
+_COMPARED = 500  # How many characters of each message are read.
 _STATUS_OR_ID = re.compile(
     r"((?:^(?=[45][0-9]{2}$)|(?:status|code|http(?:/[0-9.]+)?|error|errno|signal|response|returned|answered)\W{1,3})"
     r"[0-9]{1,3}\b)|\S+@\S+|(?<![\w-])[\w-]*[0-9][\w.-]*",
@@ -33,14 +33,14 @@ class Causes(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def kind_of(message: str) -> str:
-    """Equal for messages that differ only in ids, addresses and amounts."""
+    """A hash that is the same for messages that differ only in ids, addresses and amounts."""
     kind, colon, rest = message[:_COMPARED].partition(": ")
     without_ids = _STATUS_OR_ID.sub(lambda match: match[1] or "#", rest if colon else kind)
     return hashlib.sha256(without_ids[: _COMPARED // 2].encode()).hexdigest()[:8]
 
 
 def with_messages(letters: JobQuerySet, kinds: str) -> JobQuerySet:
-    """`kinds` is one from `kind_of`, or else a minus sign and those to leave out."""
+    """Filter by one hash from `kind_of`. "-a.b" instead means every hash but a and b."""
     listed, is_wanted = kinds.removeprefix("-").split("."), not kinds.startswith("-")
     rows = letters.order_by().values_list("id", Left("last_error", _COMPARED))
     return letters.filter(
@@ -49,7 +49,7 @@ def with_messages(letters: JobQuerySet, kinds: str) -> JobQuerySet:
 
 
 def newest_first() -> list[str]:
-    """The order in which this database reads unresolved dead letters without sorting them."""
+    """The ordering, newest first, that the index of unresolved dead letters can serve."""
     return [f"-{column}" for column in stats.unresolved_dead_letters().query.order_by]
 
 

@@ -16,7 +16,9 @@ from ...models.job import JobQuerySet
 from ...monitoring import stats
 from ...util import clock
 from .. import display
+from ..access import Access
 from ..paging import BoundedList
+from ..snapshot import Snapshot
 from .base import BaseJobAdmin
 from .causes import CAUSE, Causes, causes, newest_first, with_messages
 from .filters import DayFilter
@@ -24,7 +26,7 @@ from .search import job_number
 
 
 class ResolutionFilter(admin.SimpleListFilter):
-    """Shows the unresolved unless told otherwise."""
+    """With no choice made, it shows only unresolved dead letters."""
 
     title = _("resolution")
     parameter_name = "show"
@@ -43,7 +45,7 @@ class ResolutionFilter(admin.SimpleListFilter):
 
 
 class MessageFilter(admin.SimpleListFilter):
-    """Only a group's link sets it."""
+    """Narrows the list to one group's messages. Only the links under "By cause" set it."""
 
     title = _("message")
     parameter_name = "message"
@@ -59,30 +61,27 @@ class MessageFilter(admin.SimpleListFilter):
 
 
 class DeadLetterList(BoundedList):
+    causes = Causes([], False, False)
+
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
-        model_admin: Any = self.model_admin
-        self.section = section = model_admin.access(request).dead_letters
+        access = Access(self.model_admin.admin_site, request)
+        self.section = section = access.dead_letters
         self.totals = stats.dead_letters()
-        self.oldest_url = section.page_url(self.totals.oldest_id)
+        self.oldest_url = section.page_url(self.totals.oldest_id or 0)
         self.cause = {name: self.params[name] for name in CAUSE if name in self.params}
-        # A group's buttons act on all of it, so a search must not make it look smaller.
-        letters: Any = self.root_queryset.filter(**self.cause)
-        grouped = not self.query and self.params.get("show") != "resolved"
-        self.causes = (
-            causes(letters, only=self.params.get("message", ""))
-            if grouped
-            else Causes([], False, False)
-        )
+        # Hide the groups during a search: their buttons would act on more than the search shows.
+        if not self.query and self.params.get("show") != "resolved":
+            letters: Any = self.root_queryset.filter(**self.cause)
+            self.causes = causes(letters, only=self.params.get("message", ""))
         for group in self.causes.groups:
             naming = (*CAUSE, "message") if group["is_split"] else CAUSE
             group["url"] = section.list_url(**{name: group[name] for name in naming})
             group["sample_url"] = section.page_url(group["sample_id"])
+            group["snapshot"] = Snapshot(finished_by=group["last"] and group["last"].isoformat())
         number = job_number(self.query)
         if number and not any(job.pk == number for job in self.result_list):
-            visible = (
-                Job.objects if model_admin.access(request).jobs.can_view else self.root_queryset
-            )
+            visible = Job.objects if access.jobs.can_view else self.root_queryset
             self.elsewhere = visible.filter(pk=number).defer(*Job.LARGE_COLUMNS).first()
             self.elsewhere_url = section.page_url(number)
 
@@ -121,37 +120,23 @@ class DeadLetterAdmin(BaseJobAdmin):
         jobs, now = jobs.unresolved(), clock.now()
         newest = self.newest(jobs)
         count = replay.resolve(jobs, now)
-        undo = f"{self.section(request).url('reopen_group')}?{urlencode({'resolved_at': now})}"
+        undo_url = f"{self.section(request).url('reopen_group')}?{urlencode({'resolved_at': now})}"
         button = '<button form="cron-undo" formaction="{}" class="cron-button">{}</button>'
-        self.report(
-            request,
-            newest,
-            count,
-            entry=gettext("Resolved."),
-            summary=ngettext(
-                "Resolved {count} job: {jobs}.", "Resolved {count} jobs: {jobs}.", count
-            ),
-            otherwise=gettext("There was nothing left to resolve."),
-            sequel=format_html(button, undo, gettext("Undo")),
-        )
+        summary = ngettext("Resolved {count} job: {jobs}.", "Resolved {count} jobs: {jobs}.", count)
+        refusal = gettext("There was nothing left to resolve.")
+        undo = format_html(button, undo_url, gettext("Undo"))
+        self.report(request, newest, count, gettext("Resolved."), summary, refusal, undo)
 
     @admin.action(description=_("Reopen selected resolved jobs"), permissions=["change"])
     def reopen(self, request: HttpRequest, jobs: JobQuerySet) -> None:
         newest = self.newest(jobs.exclude(resolved_at=None))
         count = replay.reopen(jobs)
-        self.report(
-            request,
-            newest,
-            count,
-            entry=gettext("Reopened."),
-            summary=ngettext(
-                "Reopened {count} job: {jobs}.", "Reopened {count} jobs: {jobs}.", count
-            ),
-            otherwise=gettext("There was nothing to reopen."),
-        )
+        summary = ngettext("Reopened {count} job: {jobs}.", "Reopened {count} jobs: {jobs}.", count)
+        refusal = gettext("There was nothing to reopen.")
+        self.report(request, newest, count, gettext("Reopened."), summary, refusal)
 
     def reopen_group(self, request: HttpRequest, jobs: JobQuerySet) -> None:
-        """Undoes one resolve."""
+        """The Undo button. The jobs of one resolve all have the same `resolved_at`."""
         try:
             resolved_at = datetime.fromisoformat(request.GET.get("resolved_at", ""))
         except ValueError:

@@ -21,12 +21,12 @@ _MAX_CHOICES = 30
 
 
 def _only(column: str, value: Any) -> Q:
-    # A range keeps the column in the sort order, and so holds the planner to its index.
+    # With "=", the planner would drop the column from ORDER BY, and might not use its index.
     return Q(**{f"{column}__gte": value, f"{column}__lte": value})
 
 
 def _recent(column: str) -> set[Any]:
-    """Stands in for a DISTINCT over the whole table."""
+    """The column's values among the newest jobs. DISTINCT would read the whole table."""
     return set(Job.objects.order_by("-id").values_list(column, flat=True)[:_SAMPLE])
 
 
@@ -34,7 +34,7 @@ class JobFilter(admin.SimpleListFilter):
     parameter_name: str
 
     def has_output(self) -> bool:
-        return True  # Or Django would ignore the filter when it has no choices to offer.
+        return True  # Otherwise Django ignores a filter that has no choices to offer.
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
         return [(name, name) for name in sorted({*self.offered(), self.value() or ""} - {""})]
@@ -100,7 +100,7 @@ class ScheduleFilter(JobFilter):
 
 
 class DayFilter(JobFilter):
-    """In the current time zone. The list has a field for any other day."""
+    """Jobs due on one day, in the current time zone. A date field offers the other days."""
 
     title = _("day due")
     parameter_name = "day"
@@ -119,4 +119,5 @@ class DayFilter(JobFilter):
             )
         except (ValueError, OverflowError):
             raise IncorrectLookupParameters from None
-        return Q(run_at__gte=first, run_at__lt=end, status__in=Status.values)  # For the index.
+        # Naming every status lets the database use its index on status and due time.
+        return Q(run_at__gte=first, run_at__lt=end, status__in=Status.values)

@@ -1,7 +1,7 @@
 """Finding jobs by number, by text, or by a value in their payloads.
 
-No index can answer that on every database. So it looks through the newest jobs for as long as it
-has time, and says where it stopped.
+No index can serve that on every database. So a search scans the newest jobs, a window at a time,
+until it runs out of time, and reports where it stopped.
 """
 
 import json
@@ -22,17 +22,18 @@ from ...models.job import JobQuerySet
 from ...util.masking import STARS, Masker
 from ...util.text import tidy
 
-STRETCH = 20_000
+WINDOW = 20_000
 SECONDS = 1.0
 MOST_HITS = 1000
-_PAYLOADS_AT_A_TIME = 100
+PAYLOAD_BATCH_SIZE = 100
 _TEXT_FIELDS = ("name", "schedule_name", "unique_key", "last_error")
 
 
 @dataclass
 class Found:
-    reasons: dict[int, str] = field(default_factory=dict)  # By id. Empty for a match in the text.
-    floor: int | None = None  # The newest job that was not looked at.
+    # Why each job matched, by id. For a match in a text column, `reason_in_text` says it later.
+    reasons: dict[int, str] = field(default_factory=dict)
+    cutoff_id: int | None = None  # The newest job that was not searched.
 
 
 def job_number(search: str) -> int | None:
@@ -44,11 +45,10 @@ def search(
     jobs: JobQuerySet,
     typed: str,
     in_text: Callable[[JobQuerySet], JobQuerySet],
-    *,
-    down_to: int | None = None,
+    down_to: int | None,
 ) -> Found:
-    """`down_to` repeats an earlier search as far as that one came, however long it takes."""
-    found, wanted, number = Found(), Wanted(typed), job_number(typed)
+    """An action passes its page's cutoff as `down_to`, to repeat that search in full."""
+    found, wanted, number = Found(), PayloadQuery(typed), job_number(typed)
     if number is not None and jobs.filter(pk=number).exists():
         found.reasons[number] = _("Its number")
     if number is not None and "#" in typed:
@@ -61,20 +61,20 @@ def search(
     newest = Job.objects.order_by("-id").values_list("id", flat=True)
     top = jobs.order_by("-id").values_list("id", flat=True).first()
     while top and top > (down_to or 0):
-        bottom = max(top - STRETCH, down_to or 0)
-        stretch = jobs.filter(id__gt=bottom, id__lte=top).order_by("-id")
-        for last_read, reasons in wanted.matches_in(stretch):
+        bottom = max(top - WINDOW, down_to or 0)
+        window = jobs.filter(id__gt=bottom, id__lte=top).order_by("-id")
+        for last_read, reasons in wanted.matches_in(window):
             found.reasons |= reasons
             if has_done_enough():
                 bottom = last_read - 1 if last_read else bottom
                 break
         if number is None:
-            ids = in_text(stretch.filter(id__gt=bottom)).values_list("id", flat=True)
+            ids = in_text(window.filter(id__gt=bottom)).values_list("id", flat=True)
             found.reasons = dict.fromkeys(ids, "") | found.reasons
         top = newest.filter(id__lte=bottom).first()
         if has_done_enough():
             break
-    found.floor = top
+    found.cutoff_id = top
     return found
 
 
@@ -86,8 +86,8 @@ def reason_in_text(job: Job, typed: str) -> str:
     return ""
 
 
-class Wanted:
-    """A value, perhaps under a key. It matches a whole value, or a whole word of one."""
+class PayloadQuery:
+    """A search for `value` or `key=value`. It matches a whole value, or a whole word of one."""
 
     def __init__(self, typed: str) -> None:
         self._whole = _plain(typed)
@@ -96,15 +96,15 @@ class Wanted:
         self._masker = Masker()
 
     def matches_in(self, jobs: JobQuerySet) -> Iterator[tuple[int | None, dict[int, str]]]:
-        """For each batch of candidates, the id of its last (if more follow), and its matches."""
-        # Letters and digits are the only part of a value that every database stores as it is typed.
+        """Yield each batch's last id, or None for the final batch, and its matches by id."""
+        # Prefilter in SQL by letters and digits only: databases escape other characters in JSON.
         clue = max(re.findall(r"[a-z0-9]+", self._value), key=len, default="")
         candidates = jobs.filter(IContains(Cast("payload", TextField()), clue))
         rows = candidates.values_list("id", "payload")
         while True:
-            batch = list(rows[:_PAYLOADS_AT_A_TIME])
+            batch = list(rows[:PAYLOAD_BATCH_SIZE])
             reasons = {pk: reason for pk, payload in batch if (reason := self._find_in(payload))}
-            if len(batch) < _PAYLOADS_AT_A_TIME:
+            if len(batch) < PAYLOAD_BATCH_SIZE:
                 yield None, reasons
                 return
             yield batch[-1][0], reasons
@@ -112,7 +112,7 @@ class Wanted:
 
     def _find_in(self, payload: Any) -> str:
         try:
-            if next(self._places(payload, ()), None) is None:  # Masking is the slow part.
+            if next(self._places(payload, ()), None) is None:  # Skip masking, which is slow.
                 return ""
             return next(self._places(self._masker.mask(payload), ()), "")
         except RecursionError:

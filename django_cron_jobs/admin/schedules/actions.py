@@ -2,64 +2,73 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.http import HttpRequest, HttpResponse
-from django.utils.html import format_html, format_html_join
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.utils.html import format_html
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from ...db.transactions import write_transaction
 from ...engine.conflict import JobConflict
+from ...engine.schedules import backfill
 from ...engine.schedules.definitions import Definition, read_declared
+from ...engine.schedules.runs import run_row
 from ...exceptions import InvalidInputError
 from ...models import Job, JobSchedule
 from ...models.schedule import JobScheduleQuerySet
 from ...states import ACTIVE
+from ...util import clock
 from .. import display
 from ..base import BaseAdmin
 from ..fields import DeadlineField
 from ..jobs import explanations
-from ..posted import posted_id
-from .differences import differences, fingerprint
+from ..snapshot import Snapshot
+from .differences import edits
 
 _MOST_NAMED = 5
 
 
 class Refused(Exception):
-    """Carries the reason, as HTML."""
+    """An action does not apply to a schedule. The argument is the reason, as HTML."""
+
+
+class BackfillForm(forms.Form):
+    start = forms.CharField(label=_("From"), help_text=_("Such as 2027-01-15 or 2027-01-15 09:30."))
+    end = forms.CharField(label=_("To"), help_text=_("A date alone includes that day."))
+    again = forms.BooleanField(
+        label=_("Again: also the times that have run, or whose record may be gone"), required=False
+    )
 
 
 class ScheduleActions(BaseAdmin):
     actions = ["run_now", "disable", "enable"]
-    buttons: tuple[str, ...] = (*actions, "reset")
-    views = {"pause_until": "<int:pk>/pause-until/"}
+    buttons: tuple[str, ...] = (*actions, "reset", "stop_catching_up")
+    views = {"pause_until": "<int:pk>/pause-until/", "backfill": "<int:pk>/backfill/"}
 
     @admin.action(description=_("Run selected schedules now"), permissions=["change"])
     def run_now(self, request: HttpRequest, schedules: JobScheduleQuerySet) -> None:
         jobs = self.access(request).jobs
-        newest_seen = posted_id(request, "newest_job")
+        newest_seen = Snapshot.read(request.POST).newest_job_id
         queued: dict[tuple[str, str], Job] = {}
 
         def run(schedule: JobSchedule) -> str:
-            # The second half of a double click finds the first half's job, even a finished one.
+            # Refuse if it was run by hand since the page was shown, so a double click runs it once.
             if newest_seen is not None:
                 since = Job.objects.filter(schedule=schedule, id__gt=newest_seen)
                 for job in since.filter(scheduled_for=None).only("name")[:1]:
                     just_run = gettext("it has just been run, as {job}.")
                     raise Refused(format_html(just_run, job=jobs.link(job)))
-            Definition.of(schedule)  # A row that is broken says why, instead of making a bad job.
+            Definition.of(schedule)  # Raises if the row is invalid, so that no bad job is made.
             try:
                 job = JobSchedule.objects.trigger(schedule.name)
             except JobConflict as conflict:
-                raise Refused(
-                    format_html(
-                        gettext("{job} is still {status}, and the two may not overlap."),
-                        job=jobs.link(conflict.job),
-                        status=display.status_label(conflict.job.status).lower(),
-                    )
-                ) from None
+                wording = gettext("{job} is still {status}, and the two may not overlap.")
+                status = display.status_label(conflict.job.status).lower()
+                reason = format_html(wording, job=jobs.link(conflict.job), status=status)
+                raise Refused(reason) from None
             self.record(request, [schedule], gettext("Ran now, as job %(id)d.") % {"id": job.pk})
             queued[job.queue, job.name] = job
             return format_html(
@@ -67,12 +76,8 @@ class ScheduleActions(BaseAdmin):
             )
 
         self._for_each(request, schedules, run)
-        reasons = {explanations.no_taker(job): job for job in queued.values()}
-        warnings = [
-            explanations.while_it_waits(job, reason, jobs)
-            for reason, job in reasons.items()
-            if reason
-        ]
+        waiting = {why: job for job in queued.values() if (why := explanations.wait_reason(job))}
+        warnings = [explanations.while_it_waits(job, why, jobs) for why, job in waiting.items()]
         self.warn_of_each(request, warnings)
 
     @admin.action(description=_("Disable selected schedules"), permissions=["change"])
@@ -126,20 +131,19 @@ class ScheduleActions(BaseAdmin):
                 raise Refused(gettext("it is already enabled."))
             is_finished = JobSchedule.objects.set_enabled(schedule.name, True).finished
             self.record(request, [schedule], gettext("Enabled."))
+            done = gettext("Enabled “{name}”.")
             if is_finished:
-                return format_html(
-                    gettext("Enabled “{name}”, but it has no times left."), name=schedule
-                )
-            return format_html(gettext("Enabled “{name}”."), name=schedule)
+                done = gettext("Enabled “{name}”, but it has no times left.")
+            return format_html(done, name=schedule)
 
         self._for_each(request, schedules, resume)
 
     def reset(self, request: HttpRequest, schedules: JobScheduleQuerySet) -> None:
-        def take_the_code(schedule: JobSchedule) -> str:
-            edited = [difference.field for difference in differences(schedule)]
+        def reset_to_code(schedule: JobSchedule) -> str:
+            edited = edits(schedule)
             if not edited:
                 raise Refused(gettext("it does not differ from the code."))
-            if request.POST.get("differences") not in (None, fingerprint(schedule)):
+            if Snapshot.read(request.POST).changed(edits=edited):
                 raise Refused(
                     gettext(
                         "somebody has edited it since you opened the page. "
@@ -153,7 +157,64 @@ class ScheduleActions(BaseAdmin):
             self.record(request, [schedule], note)
             return format_html(gettext("Reset “{name}” to the code."), name=schedule)
 
-        self._for_each(request, schedules, take_the_code)
+        self._for_each(request, schedules, reset_to_code)
+
+    def backfill_view(self, request: HttpRequest, pk: int) -> HttpResponse:
+        """List the times first. Begin only once the operator has confirmed those very times."""
+        schedule, form = self.object_to_change(request, pk), BackfillForm(request.POST or None)
+        schedules, times = JobSchedule.objects.all(), None
+        if form.is_valid():
+            try:
+                with write_transaction(schedules.db):
+                    schedule, times = backfill.plan(schedules, schedule.name, **form.cleaned_data)
+                    is_as_shown = Snapshot.read(request.POST).showed("times", times)
+                    if times and is_as_shown and "confirm" in request.POST:
+                        backfill.begin(schedule, times)
+                        return self._confirm_backfill(request, schedule, times)
+            except InvalidInputError as error:
+                form.add_error(error.field if error.field in form.fields else None, error.reason)
+        lead = gettext("Each due time gets a job of its own, oldest first. Times are in %(zone)s.")
+        context: dict[str, Any] = {
+            "lead": lead % {"zone": schedule.timezone},
+            "times": times,
+            "snapshot": Snapshot().showing(times=times),
+            "zone": schedule.timetable and schedule.timetable.zone,
+        }
+        title = gettext("Backfill “%(name)s”") % {"name": schedule}
+        return self.form_page(
+            request, title, form, gettext("Show the times"), "backfill", **context
+        )
+
+    def _confirm_backfill(
+        self, request: HttpRequest, schedule: JobSchedule, times: list[datetime]
+    ) -> HttpResponse:
+        count = len(times)
+        text = (
+            ngettext("Began a backfill of %d time.", "Began a backfill of %d times.", count) % count
+        )
+        self.record(request, [schedule], text)
+        self.message_user(request, text, messages.SUCCESS)
+        if why := explanations.wait_reason(Job(**run_row(schedule, None, clock.now()))):
+            self.message_user(request, why, messages.WARNING)
+        return HttpResponseRedirect(self.section(request).page_url(schedule.pk))
+
+    def stop_catching_up(self, request: HttpRequest, schedules: JobScheduleQuerySet) -> None:
+        count, snapshot = 0, Snapshot.read(request.POST)
+        with write_transaction(schedules.db):
+            schedule = schedules.select_for_update().first()
+            # After a backfill is stopped, a second click must not also drop run-all's times.
+            if schedule and not snapshot.changed(has_backfill=bool(schedule.backfill_total)):
+                count = JobSchedule.objects.stop_catching_up(schedule.name)
+        if not (schedule and count):
+            self.message_user(request, gettext("No time was waiting any more."), messages.WARNING)
+            return
+        wording = ngettext(
+            "Stopped, with {count} time not run. A job that has been made goes on.",
+            "Stopped, with {count} times not run. A job that has been made goes on.",
+            count,
+        )
+        self.record(request, [schedule], wording.format(count=count))
+        self.message_user(request, format_html(wording, count=count), messages.SUCCESS)
 
     def _for_each(
         self,
@@ -173,9 +234,8 @@ class ScheduleActions(BaseAdmin):
                 reason = error.args[0] if isinstance(error, Refused) else error
                 refusals.append(format_html(unchanged, name=name, reason=reason))
         if done:
-            summary = format_html_join(" ", "{}", zip(done[:_MOST_NAMED]))
-            if more := len(done[_MOST_NAMED:]):
-                rest = ngettext("Likewise for %d more.", "Likewise for %d more.", more) % more
-                summary = format_html("{} {}", summary, rest)
+            more = len(done[_MOST_NAMED:])
+            rest = ngettext("Likewise for %d more.", "Likewise for %d more.", more) % more
+            summary = display.join(done[:_MOST_NAMED] + [rest] * bool(more))
             self.message_user(request, summary, messages.SUCCESS)
         self.warn_of_each(request, refusals)

@@ -1,6 +1,6 @@
 from copy import copy
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django import forms
 from django.db import models
@@ -26,12 +26,8 @@ from ..fields import (
     as_validation_error,
     quoted_by_mistake,
 )
+from ..snapshot import Snapshot
 from .differences import contrast, differences
-
-if TYPE_CHECKING:
-    _ModelForm = forms.ModelForm[JobSchedule]
-else:
-    _ModelForm = forms.ModelForm
 
 _FROM_THE_JOB = _("Leave empty to use the job's own.")
 # The form field for each type of column. All of a schedule's floats are seconds.
@@ -49,7 +45,7 @@ def _bound(label: Any, remark: Any) -> forms.CharField:
     return forms.CharField(label=label, required=False, widget=widget, help_text=help_text)
 
 
-class ScheduleForm(_ModelForm):
+class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
     """Saves only the fields that were edited, so that a stale form undoes nobody's change."""
 
     job_name = forms.ChoiceField(label=_("Job"))
@@ -97,16 +93,17 @@ class ScheduleForm(_ModelForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        stored = {name: _digest(getattr(self.instance, name)) for name in self.fields}
-        self.shown: dict[str, str] = {}
+        self.snapshot = Snapshot()
         if self.instance.pk:
-            self.shown = {name: self.data.get(f"shown-{name}", stored[name]) for name in stored}
+            self.snapshot.showing(**{name: getattr(self.instance, name) for name in self.fields})
+            # A submitted form is compared with what its page showed, not with today's row.
+            self.snapshot.digests |= Snapshot.read(self.data).digests
         timetable = self.instance.timetable
         for name in "starts_at", "ends_at":
             if isinstance(bound := self.initial.get(name), datetime):
                 self.initial[name] = instants.spell(bound, timetable.zone if timetable else UTC)
         for field in self.fields.values():
-            # Or Back would put the old values into a new page, where they would pass for edits.
+            # Otherwise the browser's Back button restores old values, which would count as edits.
             field.widget.attrs["autocomplete"] = "off"
         if isinstance(payload := self.fields.get("payload"), PayloadField):
             payload.handler = registry.handlers.get(self.data.get("job_name", ""))
@@ -159,7 +156,7 @@ class ScheduleForm(_ModelForm):
     def clean(self) -> dict[str, Any]:
         super().clean()
         values = self.cleaned_data
-        untouched = {name for name in values if _digest(values[name]) == self.shown.get(name)}
+        untouched = {name for name in values if self.snapshot.showed(name, values[name])}
         self.changed_data = [name for name in values if name not in untouched]
         values.update({name: getattr(self.instance, name) for name in untouched})
         self._refuse_conflicts()
@@ -182,21 +179,14 @@ class ScheduleForm(_ModelForm):
         return values
 
     def _refuse_conflicts(self) -> None:
-        """A field that somebody else has changed meanwhile is replaced only by a second save."""
+        """Refuse an edit of a field that somebody else has changed. A second save goes through."""
         wording = gettext(
             "Somebody else has changed this to %(theirs)s since you opened the page. "
             "Save again to replace that with %(yours)s."
         )
-        for name in self.shown.keys() & self.changed_data:
-            theirs, yours = getattr(self.instance, name), self.cleaned_data[name]
-            if _digest(theirs) not in (self.shown[name], _digest(yours)):
-                self.shown[name] = _digest(theirs)
-                stored, typed = contrast(name, theirs, yours, reveal=True)
-                self.add_error(name, wording % {"theirs": stored, "yours": typed})
-
-
-def _digest(value: Any) -> str:
-    """Equal for a stored value and for what a browser sends back when it is left alone."""
-    if isinstance(value, str):
-        value = value.replace("\r\n", "\n").strip() or None
-    return definitions.digest(value)
+        stored = {name: getattr(self.instance, name) for name in self.changed_data}
+        for name in self.snapshot.changed(**stored):
+            self.snapshot.showing(**{name: stored[name]})
+            if not self.snapshot.showed(name, self.cleaned_data[name]):  # The two edits disagree.
+                theirs, yours = contrast(name, stored[name], self.cleaned_data[name], reveal=True)
+                self.add_error(name, wording % {"theirs": theirs, "yours": yours})

@@ -20,12 +20,13 @@ from ...models.schedule import IS_ACTIVE
 from ...monitoring import schedule_states
 from ...monitoring.schedule_states import State
 from .. import display
+from ..access import Access
 from ..dashboard import charts
 from ..paging import UncountedList
+from ..snapshot import Snapshot
 from . import preview
 from .actions import ScheduleActions
-from .catching_up import CatchingUp
-from .differences import differences, fingerprint, is_declared
+from .differences import differences, edits, is_declared
 from .form import ScheduleForm
 from .rows import LARGE_COLUMNS, ScheduleRow
 
@@ -56,8 +57,7 @@ class ScheduleList(UncountedList):
     def get_results(self, request: HttpRequest) -> None:
         self.queryset = self.queryset.select_related("stats").defer(*LARGE_COLUMNS)
         super().get_results(request)
-        model_admin: Any = self.model_admin
-        for row in ScheduleRow.of(self.result_list, model_admin.access(request)):
+        for row in ScheduleRow.of(self.result_list, Access(self.model_admin.admin_site, request)):
             vars(row.schedule)["row"] = row
 
 
@@ -72,10 +72,9 @@ def _folded(*fields: str) -> Any:
     return {"fields": list(fields), "classes": ["collapse"]}
 
 
-class JobScheduleAdmin(ScheduleActions, CatchingUp):
+class JobScheduleAdmin(ScheduleActions):
     form = ScheduleForm
-    views = {"preview": "preview/", **ScheduleActions.views, **CatchingUp.views}
-    buttons = (*ScheduleActions.buttons, *CatchingUp.buttons)
+    views = {"preview": "preview/", **ScheduleActions.views}
     list_display = ["name", "timing", "next_run", "results", "controls"]
     list_filter = [StateFilter]
     list_per_page = 25
@@ -109,27 +108,25 @@ class JobScheduleAdmin(ScheduleActions, CatchingUp):
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
         fields = search_term.replace("\x00", "").split()
-        if len(fields) >= 5 and "*" in search_term:  # As separate words, it would match any cron.
+        if len(fields) >= 5 and "*" in search_term:  # Word by word, "*" would match any cron.
             return queryset.filter(cron__iexact=" ".join(fields).strip("\"'")), False
         return super().get_search_results(request, queryset, search_term)
-
-    # The form.
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         fixed = ["name", "masked_payload"] if obj else []
         return [*super().get_readonly_fields(request, obj), *fixed]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
-        looks_only = obj and not self.has_change_permission(request, obj)
-        swaps = {"payload": "masked_payload"} if looks_only else {}
-        edited = {difference.field for difference in differences(obj)} if obj else set()
+        is_read_only = obj and not self.has_change_permission(request, obj)
+        swaps = {"payload": "masked_payload"} if is_read_only else {}
+        edited = set(edits(obj) if obj else ())
         fieldsets = []
         for title, options in super().get_fieldsets(request, obj):
             fields: Any = options["fields"]
             changes = {"fields": [swaps.get(name, name) for name in fields]}
             has_window = obj and "jitter" in fields and (obj.starts_at or obj.ends_at or obj.jitter)
             if edited.intersection(fields) or has_window:
-                changes["classes"] = []  # Unfolded, so that the mark or the value shows.
+                changes["classes"] = []  # Expand a section that has an edit, a window or jitter.
             fieldsets.append((title, {**options, **changes}))
         return fieldsets
 
@@ -177,12 +174,12 @@ class JobScheduleAdmin(ScheduleActions, CatchingUp):
             "fault": fault,
             "is_declared": is_declared(schedule),
             "differences": differences(schedule),
-            "fingerprint": fingerprint(schedule),
+            "snapshot": Snapshot.of(
+                edits=edits(schedule), has_backfill=bool(schedule.backfill_total)
+            ),
             "durations": charts.durations(row.runs),
             "all_runs_url": access.jobs.list_url(schedule=pk),
         }
-
-    # Django's own transaction reads before it writes, which on SQLite fails beside a worker.
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         return self._writing(super().changeform_view, request, *args, **kwargs)
@@ -193,15 +190,14 @@ class JobScheduleAdmin(ScheduleActions, CatchingUp):
     def _writing(
         self, view: Callable[..., HttpResponse], request: HttpRequest, *args: Any, **kwargs: Any
     ) -> HttpResponse:
+        """Take the write lock first. On SQLite, a read and then a write fails beside a worker."""
         if request.method != "POST":
             return view(request, *args, **kwargs)
         with write_transaction(router.db_for_write(JobSchedule)):
             return view(request, *args, **kwargs)
 
-    # Deleting.
-
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        """Only the schedules go. Django's own answer would look through their jobs."""
+        """List only the schedules. Django's version would read all their jobs, which are kept."""
         returns = gettext("%(name)s (declared in code, so it will come back: disable it instead)")
         names = [returns % {"name": each} if is_declared(each) else str(each) for each in objs]
         may_delete = all(self.has_delete_permission(request, each) for each in objs)

@@ -19,11 +19,11 @@ from ...util.text import tidy
 
 PREVIEWED_RUNS = 5
 
-_CYCLES = (60, 60, 24, 31, 12, 7)  # Of each field, from the second to the day of the week.
+_CYCLES = (60, 60, 24, 31, 12, 7)  # The number of values in each cron field, seconds first.
 
 
 def next_runs(typed: Mapping[str, Any]) -> str:
-    """For the fields of a Timing, as they are typed or stored."""
+    """Render the next runs. `typed` has the fields of a `Timing`, as typed or as stored."""
     context: dict[str, object] = {}
     try:
         if timing := _read_timing(typed):
@@ -57,7 +57,7 @@ def _read_timing(typed: Mapping[str, Any]) -> Timing | None:
 def _describe(timetable: Timetable) -> str:
     match timetable.rule:
         case Every(period=period):
-            words = f"Every {durations.in_words(period.total_seconds())}"
+            words = f"Every {durations.spell(period.total_seconds())}"
         case Once():
             words = "Once"
         case _:
@@ -66,14 +66,14 @@ def _describe(timetable: Timetable) -> str:
 
 
 def in_words(expression: str) -> str:
-    """Empty without the `describe` extra, and for what it cannot describe."""
+    """A cron expression in English. Empty without the `describe` extra, or if it would mislead."""
     fields = expression.split()
     if expression.startswith("@") or _would_mislead(fields) or not find_spec("cron_descriptor"):
         return ""
     import cron_descriptor  # type: ignore[import-untyped]
 
     if len(fields) == 6:
-        fields.append("*")  # Or it may take the last field for a year.
+        fields.append("*")  # Add a year, or cron-descriptor may read the weekday as one.
     options = cron_descriptor.Options(use_24hour_time_format=True, locale_code="en_US")
     try:
         return str(cron_descriptor.get_description(" ".join(fields), options))

@@ -1,11 +1,11 @@
-"""A schedule's cells, the same on the dashboard, in the list and on its own page."""
+"""The cells that describe a schedule, shared by the dashboard, the list and its own page."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
@@ -15,17 +15,23 @@ from ...monitoring import late_schedules, stats
 from ...monitoring.schedule_states import State, state_of
 from .. import display
 from ..access import Access
-from .recent_runs import STRIP_LENGTH, strip
 
+STRIP_LENGTH = 10
 LARGE_COLUMNS = ("payload", "declared", "description")
-_LOOKS = {State.DISABLED: "paused", State.FINISHED: "retired", State.UNARMED: "pending"}
+_BADGE_STYLES = {State.DISABLED: "paused", State.FINISHED: "retired", State.UNARMED: "pending"}
 _BUTTON = '<button class="{}" formaction="{}" aria-label="{}: {}">{}</button>'
+
+
+def describe_run(job: Job) -> str:
+    took = "" if job.duration is None else f", {display.duration(job.duration)}"
+    due = display.time_text(job.first_due)
+    return f"#{job.pk} {display.status_label(job.status)}{took}, {due}"
 
 
 def why_late(late: late_schedules.LateSchedule, access: Access) -> str:
     wording = _("No success since it was due {since}: {cause}.")
     why = format_html(wording, since=display.relative(late.since), cause=late.cause.label)
-    return format_html("{} {}", why, access.jobs.link(late.job)) if late.job else why
+    return display.join([why, access.jobs.link(late.job)]) if late.job else why
 
 
 @dataclass
@@ -50,16 +56,12 @@ class ScheduleRow:
         return self.access.schedules.link(self.schedule)
 
     def timing(self) -> str:
-        cron = format_html("<code>{}</code>", self.schedule.cron)
-        return display.two_lines(cron, self.schedule.timezone)
+        return display.two_lines(display.code(self.schedule.cron), self.schedule.timezone)
 
     def next_run(self) -> str:
-        state, due, timetable = (
-            state_of(self.schedule),
-            self.schedule.next_run_at,
-            self.schedule.timetable,
-        )
-        badge = display.badge(_LOOKS.get(state, state), state.label)
+        schedule = self.schedule
+        state, due, timetable = state_of(schedule), schedule.next_run_at, schedule.timetable
+        badge = display.badge(_BADGE_STYLES.get(state, state), state.label)
         if timetable and state in (State.ACTIVE, State.OVERDUE):
             headline = badge if state == State.OVERDUE else display.relative(due)
             return display.two_lines(headline, display.time(due, timetable.zone))
@@ -75,16 +77,15 @@ class ScheduleRow:
             words = _("Backfill: %(done)d of %(total)d begun.") % {"done": done, "total": total}
             return display.bar(done, total, words)
         wording = ngettext(
-            "%d time waits for its turn.", "%d times wait for their turn.", len(regular)
+            "%d due time is waiting to run.", "%d due times are waiting to run.", len(regular)
         )
         return wording % len(regular) if regular else ""
 
     def outcome(self) -> str:
-        """The last result, unless it is out of date."""
+        """The last result, or why the schedule is late. Any catching up follows it."""
         late = self.late and display.two_lines(display.badge("overdue", _("Late")), self.why_late())
         waiting = self.catching_up()
-        aside = waiting and format_html('<span class="cron-aside">{}</span>', waiting)
-        return format_html("{}{}", late or self.last_result(), aside)
+        return format_html("{}{}", late or self.last_result(), waiting and display.aside(waiting))
 
     def last_result(self) -> str:
         schedule = self.schedule
@@ -109,14 +110,24 @@ class ScheduleRow:
         return self.access.jobs.page_url(further_back) if further_back and self.runs else ""
 
     def strip(self) -> str:
-        return strip(self.runs, self.access.jobs) if self.runs else display.NOTHING
+        """One mark for each recent run."""
+        if not self.runs:
+            return display.NOTHING
+        jobs = self.access.jobs
+        mark = (
+            '<a id="run-{0}" href="{3}" data-state="{1}" title="{2}" aria-label="{2}"></a>'
+            if jobs.can_view
+            else '<span role="img" data-state="{1}" title="{2}" aria-label="{2}"></span>'
+        )
+        runs = ((job.pk, job.status, describe_run(job), jobs.page_url(job.pk)) for job in self.runs)
+        return format_html('<span class="cron-strip">{}</span>', format_html_join("", mark, runs))
 
     def results(self) -> str:
-        """Both in one cell, for the list, which has less room."""
+        """The outcome and the recent runs in one cell, because the list has less room."""
         return format_html("{}{}", self.outcome(), self.strip() if self.runs else "")
 
     def buttons(self) -> str:
-        """They submit whichever form they stand in, which needs cron_jobs_run_now_field."""
+        """The buttons submit the form around them, which must have a page snapshot."""
         if not self.access.schedules.can_change:
             return ""
         toggle = ("disable", _("Disable")) if self.schedule.enabled else ("enable", _("Enable"))

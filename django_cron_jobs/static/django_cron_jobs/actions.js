@@ -1,10 +1,10 @@
-// Makes an action happen once, where it was asked for, and without losing what was typed.
-// The style sheet does the rest, by ignoring the pointer for a moment after each action.
+// Prevents double submits, restores the scroll position after an action, and guards unsaved edits.
+// parts.css helps, by making buttons ignore the pointer for a moment after each action.
 "use strict";
 {
-    const PLACE = "cron-jobs-place";
+    const POSITION = "cron-jobs-position";
     const DRAFT = "cron-jobs-draft";
-    const SETTLING = 1500;
+    const FOCUS_DELAY = 1500;
     const here = location.pathname + location.search;
     const editor = document.getElementById("jobschedule_form");
     const fields = [...(editor?.querySelectorAll("input:not([type=hidden], [type=submit]), select, textarea") ?? [])];
@@ -30,15 +30,15 @@
         }
         leavingUntil = Date.now() + 10000;
         if (event.target === editor) {
-            // In case the login has expired, and the server has to send the form back empty.
-            // With what the form first showed, so that a later save still sees a conflict.
-            const all = [...fields, ...editor.querySelectorAll("[name^=shown-]")];
+            // Keep a draft, to restore if the login has expired and the form comes back unedited.
+            // It includes the page snapshot, so that the next save still detects a conflict.
+            const all = [...fields, ...editor.querySelectorAll("[name=snapshot]")];
             const values = all.map((field) => [field.name, read(field)]);
             sessionStorage.setItem(DRAFT, JSON.stringify({ page: here, values }));
         } else if (event.target.method === "post") {
             const row = event.submitter?.closest(".cron-buttons[id]");
             const place = { page: here, scrollY, row: row?.id, top: row?.getBoundingClientRect().top };
-            sessionStorage.setItem(PLACE, JSON.stringify(place));
+            sessionStorage.setItem(POSITION, JSON.stringify(place));
         }
     });
     addEventListener("pageshow", () => (leavingUntil = 0));
@@ -48,16 +48,16 @@
         }
     });
 
-    const place = take(PLACE);
+    const place = take(POSITION);
     if (place) {
         const row = place.row && document.getElementById(place.row);
         scrollTo(0, row ? scrollY + row.getBoundingClientRect().top - place.top : place.scrollY);
-        // Not at once, or a key that is held down would press it.
+        // Delay the focus, or a key that is still held down would press the button again.
         setTimeout(() => {
             if (document.activeElement === document.body) {
                 row?.querySelector("button")?.focus({ preventScroll: true });
             }
-        }, SETTLING);
+        }, FOCUS_DELAY);
     }
 
     const draft = take(DRAFT);
@@ -68,7 +68,7 @@
         }
     }
 
-    // A warning that no worker will take a job goes when one does.
+    // Remove the warning that a job has to wait, once a worker can take the job.
     for (const warning of document.querySelectorAll("[data-while]")) {
         const timer = setInterval(async () => {
             const response = await fetch(warning.dataset.while, { redirect: "manual" }).catch(() => null);

@@ -1,12 +1,12 @@
 // Keeps a page current by fetching it again and changing only what differs.
 "use strict";
 {
-    const PATIENCE = 10000;
+    const FETCH_TIMEOUT = 10000;
     const live = document.querySelector("[data-refresh]");
     let timer;
     let fetching = false;
 
-    // Nodes that stay are kept, and with them the focus, the selection and the scroll position.
+    // Update nodes in place, which preserves the focus, the selection and the scroll position.
     function morph(node, fresh) {
         if (node.isEqualNode(fresh)) {
             return;
@@ -16,7 +16,7 @@
             return;
         }
         if (node.nodeName === "DETAILS") {
-            fresh.open = node.open; // That is the reader's choice.
+            fresh.open = node.open; // Keep it open or closed, as the user left it.
         }
         for (const name of node.getAttributeNames()) {
             if (!fresh.hasAttribute(name)) {
@@ -29,8 +29,8 @@
         morphChildren(node, fresh);
     }
 
-    // Only the end is replaced, so that output can grow under a selection, and is followed by a
-    // reader who is at its end.
+    // Replace only the changed end of the text, so that a selection survives as output grows.
+    // If the user has scrolled to the bottom, keep following the output.
     function morphText(node, text) {
         let same = 0;
         while (same < node.length && node.data[same] === text[same]) {
@@ -40,7 +40,7 @@
         const selection = getSelection();
         const range = selection.isCollapsed ? null : selection.getRangeAt(0);
         if (box && range?.endContainer === node && range.endOffset > same) {
-            return; // Long output is losing its middle. That can wait until the reader has done.
+            return; // The update would replace selected text, so wait until it is deselected.
         }
         const isAtEnd = box && box.scrollTop + box.clientHeight >= box.scrollHeight - 4;
         node.replaceData(same, node.length - same, text.slice(same));
@@ -64,7 +64,7 @@
         });
         unpaired.forEach((child) => child.remove());
 
-        // Moving a node takes the focus and the selection from it, so the others are arranged around that one.
+        // A node that is moved loses its focus and selection, so move the other nodes around it instead.
         let next = null;
         for (const child of children.reverse()) {
             const inPlace = child.parentNode === parent && child.nextSibling === next;
@@ -85,7 +85,7 @@
     async function update() {
         const response = await fetch("?refresh", {
             redirect: "manual",
-            signal: AbortSignal.timeout(PATIENCE),
+            signal: AbortSignal.timeout(FETCH_TIMEOUT),
         });
         if (response.type === "opaqueredirect") {
             return "expired";

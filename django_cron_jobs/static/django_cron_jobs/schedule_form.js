@@ -29,7 +29,7 @@
             const answer = new DOMParser().parseFromString(html, "text/html");
             preview.replaceChildren(...answer.body.childNodes);
         } catch {
-            // Better no times than those of another expression.
+            // Clear the preview, so that it does not show the times of an earlier expression.
             if (!signal.aborted) {
                 preview.replaceChildren();
             }

@@ -1,0 +1,144 @@
+"""The contents of a job's page: its buttons, its details, and a timeline of its attempts."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from django.contrib.admin.models import LogEntry
+from django.contrib.contenttypes.models import ContentType
+from django.utils.html import format_html
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from ...cron import instants
+from ...models import Job, JobAttempt, JobSchedule
+from ...states import ACTIVE, WAITING, Status
+from ...util import clock
+from .. import display
+from ..access import Access, Section
+from ..snapshot import Snapshot
+from .causes import CAUSE
+from .explanations import mark_abandoned, options_of, outdated, wait_reason
+
+MAX_EVENTS = 50
+REPLAYABLE = (Status.FAILED, Status.CANCELLED)
+
+
+def context(job: Job, access: Access, section: Section, can_change: bool) -> dict[str, Any]:
+    """`section` is Jobs or Dead letters, whichever the page was opened under."""
+    mark_abandoned([job])
+    letters, unresolved = access.dead_letters, job.status == Status.FAILED and not job.resolved_at
+    buttons = [
+        (section, "replay", _("Replay"), can_change and job.status in REPLAYABLE),
+        (section, "run_now", _("Run now"), can_change and job.status == Status.SCHEDULED),
+        (section, "cancel", _("Cancel"), can_change and job.status in ACTIVE),
+        (letters, "resolve", _("Resolve"), unresolved and letters.can_change),
+        (letters, "reopen", _("Reopen"), bool(job.resolved_at) and letters.can_change),
+    ]
+    # Not `job.schedule`, which raises if raw SQL has deleted the schedule.
+    schedule = JobSchedule.objects.filter(pk=job.schedule_id or 0).first()
+    changed = outdated(job, schedule) if schedule and job.status in REPLAYABLE else []
+    offers_new_run = changed and access.schedules.can_change
+    snapshot = Snapshot.of() if offers_new_run else Snapshot()
+    snapshot.finished_by = job.finished_at.isoformat() if job.finished_at else None
+    cause = {name: getattr(job, name) for name in CAUSE}
+    return {
+        "job": job,
+        "snapshot": snapshot,
+        "buttons": [(label, at.url(name, job.pk)) for at, name, label, on in buttons if on],
+        "schedule": access.schedules.link(schedule) if schedule else job.schedule_name,
+        "options": options_of(job.name, job),
+        "attempt_summary": _attempt_summary(job),
+        "is_active": job.status in ACTIVE,
+        "wait_reason": job.status == Status.PENDING and wait_reason(job),
+        "outdated": changed,
+        "backfill": schedule and _backfill_form(job, schedule, access),
+        "run_now_url": offers_new_run and access.schedules.url("run_now", job.schedule_id),
+        "same_cause_url": unresolved and letters.list_url(**cause),
+        **_timeline(job),
+    }
+
+
+def _attempt_summary(job: Job) -> str:
+    """Say which attempt the job is on, out of how many, and what happens next."""
+    spent, most = job.attempts - job.attempts_before_replay, options_of(job.name, job).max_attempts
+    words = {
+        "spent": spent,
+        "next": spent + 1,
+        "most": max(most, spent),
+        "when": display.relative(job.run_at),
+    }
+    if getattr(job, "is_abandoned", False):
+        wording = _("Its worker has stopped sending heartbeats. Another worker will run it again.")
+        if spent >= most:
+            wording = _(
+                "Its worker has stopped sending heartbeats. That was its last attempt, "
+                "so another worker will make it a dead letter."
+            )
+    elif job.status == Job.Status.PROCESSING:
+        wording = _("Attempt {spent} of {most}.")
+    elif job.status in WAITING:
+        wording = _("Attempt {next} of {most} starts when a worker can take it.")
+        if job.status == Job.Status.SCHEDULED:
+            wording = _("Attempt {next} of {most} is due {when}.")
+    elif job.status == Job.Status.FAILED and spent:
+        wording = _(
+            "It failed on attempt {spent} of {most}, and runs again only if it is replayed."
+        )
+    elif job.status == Job.Status.COMPLETED and job.cancel_requested:
+        wording = _("It completed before the cancel reached it.")
+    elif job.status == Job.Status.COMPLETED:
+        wording = _("It completed on attempt {spent} of {most}.")
+    else:
+        return ""
+    if job.attempts_before_replay:
+        before = ngettext(
+            "It was replayed after %d attempt.",
+            "It was replayed after %d attempts.",
+            job.attempts_before_replay,
+        )
+        wording = f"{before % job.attempts_before_replay} {wording}"
+    return format_html(wording, **words)
+
+
+def _backfill_form(job: Job, schedule: JobSchedule, access: Access) -> dict[str, str] | None:
+    """For a skipped job, the values of a form that backfills the times it skipped."""
+    timetable, first = schedule.timetable, job.scheduled_for
+    if not (job.status == Status.SKIPPED and first and timetable and access.schedules.can_change):
+        return None
+    return {
+        "url": access.schedules.url("backfill", schedule.pk),
+        "start": instants.spell(first, timetable.zone),
+        "end": instants.spell(job.skipped_until or first, timetable.zone),
+    }
+
+
+def _timeline(job: Job) -> dict[str, Any]:
+    attempts = list(JobAttempt.objects.filter(job_id=job.pk).order_by("-id")[: MAX_EVENTS + 1])
+    events = [_attempt(each, each is attempts[0]) for each in reversed(attempts[:MAX_EVENTS])]
+    history = LogEntry.objects.select_related("user").filter(
+        content_type=ContentType.objects.get_for_model(Job), object_id=str(job.pk)
+    )
+    events += [
+        {"at": each.action_time.astimezone(UTC), "entry": each} for each in history[:MAX_EVENTS]
+    ]
+    running = job.status == Status.PROCESSING and job.started_at is not None
+    return {
+        "events": sorted(events, key=lambda event: event["at"]),
+        "is_cut": len(attempts) > MAX_EVENTS,
+        # The running attempt is read from the job, because its row is written only when it ends.
+        "running_for": _between(job.started_at, clock.now()) if running else None,
+    }
+
+
+def _attempt(attempt: JobAttempt, is_latest: bool) -> dict[str, Any]:
+    return {
+        "at": attempt.finished_at,
+        "attempt": attempt,
+        "is_latest": is_latest,
+        "badge": display.badge(attempt.outcome, attempt.get_outcome_display()),
+        "waited": _between(attempt.due_at, attempt.started_at),
+    }
+
+
+def _between(start: datetime | None, end: datetime | None) -> str:
+    return display.duration((end - start).total_seconds() if start and end else None)
