@@ -15,6 +15,16 @@ from django.db import connection
 ROOT = Path(__file__).parent.parent
 DEADLINE = 60
 QUICK = {"POLL_INTERVAL": 0.05, "RETRY_DELAY": 0}
+# Leaving the admin and the URLs out of a worker saves about a sixth of its start-up time.
+WITHOUT_THE_SITE = {
+    "INSTALLED_APPS": [
+        "django.contrib.auth",
+        "django.contrib.contenttypes",
+        "django_cron_jobs",
+        "tests.sandbox",
+    ],
+    "ROOT_URLCONF": None,
+}
 
 
 def wait_until(condition, what=None, deadline=DEADLINE):
@@ -122,7 +132,12 @@ class Fleet:
         return process
 
     def start(self, *arguments, concurrency=1, **options):
-        """Start a worker. One slot by default, because each is a process to boot."""
+        """Start a worker. It has one slot by default, because each is a process to start.
+
+        It loads the admin and the URLs only if it is given INSTALLED_APPS.
+        """
+        if "INSTALLED_APPS" not in options:
+            options = WITHOUT_THE_SITE | options
         return self.manage("runjobs", f"--concurrency={concurrency}", *arguments, **options)
 
     def run_once(self, *arguments, **options):

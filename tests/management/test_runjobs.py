@@ -34,12 +34,12 @@ def test_reload_follows_edits_survives_a_typo_and_leaves_no_child(fleet, make_ap
         env={"PYTHONPATH": str(folder.parent)},
     )
     assert say() == "first"
-    family = watcher.children
+    descendants = watcher.children
 
     (folder / "jobs.py").write_text("def (")
     watcher.wait_for_output("It starts again when a file changes")
     assert "SyntaxError" in watcher.output
-    assert not any(is_running(each.pid) for each in family)
+    assert not any(is_running(each.pid) for each in descendants)
 
     (folder / "jobs.py").write_text(HANDLER)
     assert say() == "first"
@@ -50,14 +50,14 @@ def test_reload_follows_edits_survives_a_typo_and_leaves_no_child(fleet, make_ap
 
     gated = jobs.gated.enqueue()
     wait_until(lambda: ledger.read("started"))
-    family = watcher.children
+    descendants = watcher.children
     os.killpg(watcher.pid, signal.SIGINT)  # Ctrl-C, once: the job may finish.
     watcher.wait_for_output("Stopping")
     ledger.open_gate()
 
     assert watcher.finish() == 0
-    assert len(family) == 3  # The worker, its template and one child.
-    assert not any(is_running(each.pid) for each in family)
+    assert len(descendants) == 3  # The worker, its template and one child.
+    assert not any(is_running(each.pid) for each in descendants)
     assert gated.history.get().outcome == "completed"
     assert set(Worker.objects.values_list("state", flat=True)) == {"stopped"}
 
@@ -65,11 +65,11 @@ def test_reload_follows_edits_survives_a_typo_and_leaves_no_child(fleet, make_ap
 @pytest.mark.any_database
 def test_a_killed_watcher_takes_its_worker_along(fleet):
     watcher = fleet.manage("jobs", "run", "--reload", "--concurrency=1").wait_until_started()
-    family = watcher.children
+    descendants = watcher.children
 
     watcher.kill()
 
-    wait_until(lambda: not any(is_running(each.pid) for each in family), "the worker to end")
+    wait_until(lambda: not any(is_running(each.pid) for each in descendants), "the worker to end")
     assert Worker.objects.get().state == "stopped"
 
 

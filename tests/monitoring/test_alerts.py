@@ -29,7 +29,7 @@ GATHERING = 31
 
 
 def review(after=0, **options):
-    """One worker's look at the troubles. Returns the mails that it sent."""
+    """Have one worker check the alert rules. Returns the mails that it sent."""
     mail.outbox.clear()
     alerts = Alerts("worker-1")
     alerts.review(rows.ago(-after), **options)
@@ -50,7 +50,7 @@ def lost_worker():
 
 
 @pytest.mark.parametrize(
-    ("cause_trouble", "kind", "cause", "where"),
+    ("cause_problem", "kind", "cause", "where"),
     [
         (rows.dead_letter, "dead_letters", "ValueError: boom", "jobs dlq"),
         (rows.broken_schedule, "broken_schedules", "broken: Invalid cron", "jobs list"),
@@ -59,12 +59,12 @@ def lost_worker():
         (lost_worker, "lost_workers", "web-0:7: no heartbeat since", "jobs health"),
     ],
 )
-def test_trouble_is_one_signal_one_error_and_one_mail(
-    cause_trouble, kind, cause, where, caplog, listen
+def test_a_problem_is_one_signal_one_error_and_one_mail(
+    cause_problem, kind, cause, where, caplog, listen
 ):
     heard = listen(signals.alert_raised)
     assert review() == []
-    cause_trouble()
+    cause_problem()
 
     (message,) = review() + review() + review(after=GATHERING)
 
@@ -145,7 +145,7 @@ def test_a_worker_that_leaves_sends_the_mail_that_was_gathering():
 
 
 def test_a_rolling_deploy_sends_no_alert(fleet):
-    options = {"schedules": [{"name": "pulse", "job_name": "echo", "cron": "* * * * * *"}]}
+    options = {"schedules": [{"name": "every-second", "job_name": "echo", "cron": "* * * * * *"}]}
     job = Job.objects.enqueue("gated")
     old = fleet.start(**options, cron_jobs=SHORT_LEASE)
     started(job)

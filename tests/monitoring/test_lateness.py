@@ -23,7 +23,7 @@ HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 
 
 def late_since():
-    """The search and the row must give one answer."""
+    """When the schedule became late. The search for late schedules must agree with its row."""
     of_the_row = late_schedules.late_since(stored())
     assert [each.since for each in late_schedules.late()] == ([of_the_row] if of_the_row else [])
     return of_the_row
@@ -36,7 +36,7 @@ def end(claim, *, succeeds):
 
 
 class Model:
-    """Remembers every due time, as the product does not."""
+    """A simple model of lateness. Unlike the engine, it remembers every due time."""
 
     def __init__(self):
         self.unmet, self.covered, self.running = [], at("00:00"), []
@@ -88,9 +88,9 @@ class Model:
         row.missed_run_policy = draw.choice(["skip", "run-once"])
         row.allow_overlap = draw.random() < 0.3
         row.save()
-        if row.cron != before:  # Of the old timetable, it keeps the oldest debt.
-            owed = [due for due in self.unmet if due > self.covered]
-            self.unmet = [*owed, *filter(None, [was_late_since])][:1]
+        if row.cron != before:  # Only the oldest unmet time of the old timetable is kept.
+            unmet = [due for due in self.unmet if due > self.covered]
+            self.unmet = [*unmet, *filter(None, [was_late_since])][:1]
 
     def tidy_up(self, draw):
         clear_met_times(None)
@@ -132,7 +132,7 @@ def test_a_month_between_runs_is_not_late_and_costs_the_search_nothing(clock):
     assert (late_since(), stored().unmet_since) == (None, None)
 
 
-def test_retiring_and_reviving_forget_what_was_owed(clock):
+def test_retiring_and_reviving_forget_unmet_times(clock):
     upsert()
     JobSchedule.objects.fire_due(at("09:00"))
     clock.shift(3 * DAY)

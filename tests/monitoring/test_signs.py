@@ -1,4 +1,4 @@
-"""Each way for a schedule's work not to get done, the sign that appears, and how soon.
+"""For each fault that stops a schedule's work: which problem health reports, and how soon.
 
 docs/monitoring.md has the same table.
 """

@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 HOST = "127.0.0.1"
-PATIENCE = 120  # Seconds for a server to start or stop, on a busy machine.
+DEADLINE = 120  # Seconds for a server to start or stop, on a busy machine.
 
 
 class ServerError(Exception):
@@ -78,7 +78,7 @@ class Server:
 
     def run(self, *command):
         self._spawn(command)
-        if self.process.wait(PATIENCE):
+        if self.process.wait(DEADLINE):
             raise self.failure("could not create its data")
 
     def _account(self):
@@ -105,18 +105,18 @@ class Server:
             )
 
     def _wait_until_ready(self):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + DEADLINE
         while not self.ready():
             if not self.running:
                 raise self.failure(f"exited with status {self.process.returncode}")
             if time.monotonic() > deadline:
-                raise self.failure(f"was not ready after {PATIENCE} seconds")
+                raise self.failure(f"was not ready after {DEADLINE} seconds")
             time.sleep(0.02)
 
     def _end(self, signum):
         if self.running:
             os.killpg(self.process.pid, signum)
-            self.process.wait(PATIENCE)
+            self.process.wait(DEADLINE)
 
     def failure(self, what):
         log = (self.folder / "log").read_text(errors="replace")

@@ -21,7 +21,7 @@ from django_cron_jobs.models import Job
 from tests.fleet import is_running
 from tests.sandbox import ledger
 
-hoard = []
+retained = []
 
 
 @job("stubborn")
@@ -109,7 +109,7 @@ def terminate_at_once():
 
 @job("leak")
 def leak(megabytes):
-    hoard.append(b"x" * megabytes * 2**20)
+    retained.append(b"x" * megabytes * 2**20)
     ledger.write("ran")
 
 
@@ -117,8 +117,8 @@ def leak(megabytes):
 def add_group(name, leave_open=None):
     match leave_open:
         case "atomic":
-            hoard.append(transaction.atomic())
-            hoard[-1].__enter__()
+            retained.append(transaction.atomic())
+            retained[-1].__enter__()
         case "autocommit":
             transaction.set_autocommit(False)
         case "sql":

@@ -67,11 +67,11 @@ def test_queues_that_differ_by_a_trailing_space_do_not_trap_a_claim(db):
 
 
 @only_on("postgresql")
-def test_rows_parked_at_infinity_stop_nothing(fleet):
+def test_rows_due_at_infinity_stop_nothing(fleet):
     damage(Job.objects.enqueue("echo", delay=60), "run_at = 'infinity'")
-    parked = JobSchedule.objects.upsert(**EVERY_SECOND)
+    schedule = JobSchedule.objects.upsert(**EVERY_SECOND)
     worker = fleet.start().wait_until_started()
-    damage(parked, "next_run_at = 'infinity'")
+    damage(schedule, "next_run_at = 'infinity'")
 
     wait_for_status(Job.objects.enqueue("echo"), "completed")
 

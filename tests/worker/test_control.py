@@ -18,7 +18,7 @@ LIMITED = {"SANDBOX_IMPORTS": ["tests.worker.limited"]}
 
 
 def test_three_workers_never_exceed_a_limit(fleet):
-    # One of them from snapshots, which can lack the others' latest claims.
+    # One worker reads from snapshots, which can lack the others' latest claims.
     stricter = {"isolation_level": "repeatable read"} if connection.vendor == "mysql" else {}
     for options in {}, {}, stricter:
         fleet.start(concurrency=3, database=with_options(**options), **LIMITED)
@@ -54,19 +54,19 @@ def test_three_workers_catch_up_in_order_though_one_is_killed(fleet):
     )
     JobSchedule.objects.update(next_run_at=times[15])
     JobSchedule.objects.backfill("books", times[0], times[14])
-    doomed = fleet.start(cron_jobs=SHORT_LEASE, **LIMITED)
+    victim = fleet.start(cron_jobs=SHORT_LEASE, **LIMITED)
     wait_until(lambda: ledger.read("closing"))
     for _ in range(3):
         fleet.start(concurrency=2, cron_jobs=SHORT_LEASE, **LIMITED)
 
-    doomed.kill()
+    victim.kill()
     wait_until(lambda: len(ledger.read("closing")) == 2, "the rescue")
     ledger.open_gate()
 
     wait_until(lambda: Job.objects.filter(status="completed").count() == 30)
-    in_turn = [due.timestamp() for due in times[15:] + times[:15]]
+    in_order = [due.timestamp() for due in times[15:] + times[:15]]
     assert [(each["event"], each["due"]) for each in ledger.read()[1:]] == [
-        (event, due) for due in in_turn for event in ("closing", "closed")
+        (event, due) for due in in_order for event in ("closing", "closed")
     ]
 
 
@@ -101,8 +101,8 @@ def test_once_waits_for_no_pause_and_no_rate_but_runs_all_else(fleet):
     }
 
 
-def test_a_pause_lets_a_running_job_finish_and_takes_back_those_claimed_ahead(fleet):
-    worker = fleet.start(SANDBOX_IMPORTS=["tests.worker.quirks.patient_backlog"])
+def test_a_pause_lets_a_running_job_finish_and_takes_back_those_prefetched(fleet):
+    worker = fleet.start(SANDBOX_IMPORTS=["tests.worker.quirks.always_prefetches"])
     ledger.open_gate("open")
     gates = ["open"] * 30 + ["gate"] + ["open"] * 30
     jobs = Job.objects.enqueue_many("gated", [{"gate": gate} for gate in gates])

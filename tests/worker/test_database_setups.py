@@ -20,7 +20,7 @@ from .support import (
 )
 
 
-def does_a_days_work(fleet, *arguments, **options):
+def check_a_full_cycle(fleet, *arguments, **options):
     """Fires, runs, retries, cancels, rescues and signs off, with no database error on the way."""
     orphan = Job.objects.enqueue("query")
     claiming.claim("a worker that has vanished", 1)
@@ -46,19 +46,19 @@ def does_a_days_work(fleet, *arguments, **options):
 @only_on("postgresql")
 def test_pgbouncer_in_transaction_mode(fleet, database_url):
     with PgBouncer(database_url, default_pool_size=2) as pooler:
-        does_a_days_work(fleet, database=through(pooler))
+        check_a_full_cycle(fleet, database=through(pooler))
 
 
 @with_psycopg3
 @both_start_methods
 def test_djangos_own_pool(fleet):
-    does_a_days_work(fleet, database=with_options(pool={"min_size": 1, "max_size": 1}))
+    check_a_full_cycle(fleet, database=with_options(pool={"min_size": 1, "max_size": 1}))
 
 
 def test_a_router_with_a_replica_sees_only_the_write_alias_used(fleet, tmp_path):
     unusable = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / "no/such.db")}
 
-    does_a_days_work(
+    check_a_full_cycle(
         fleet,
         "--skip-checks",
         DATABASES={"default": unusable, "replica": unusable, "jobs": database_settings()},

@@ -1,4 +1,4 @@
-"""Who is taken for dead, who is not, and what becomes of their jobs."""
+"""Which workers are declared lost, and how their jobs are rescued."""
 
 import signal
 import time
@@ -29,35 +29,37 @@ from .support import (
 )
 
 
-@pytest.mark.parametrize("victims", ["whole worker", "supervisor only"])
+@pytest.mark.parametrize(
+    "victims", ["whole worker", pytest.param("supervisor only", marks=pytest.mark.any_database)]
+)
 def test_a_killed_workers_job_is_retried_elsewhere_with_no_orphan_beside_it(fleet, victims):
     job = Job.objects.enqueue("stubborn")
-    doomed = fleet.start(cron_jobs=SHORT_LEASE, SANDBOX_IMPORTS=HANDLERS)
+    victim = fleet.start(cron_jobs=SHORT_LEASE, SANDBOX_IMPORTS=HANDLERS)
     child = psutil.Process(started(job)["pid"])
-    heir = fleet.start(cron_jobs=SHORT_LEASE, SANDBOX_IMPORTS=HANDLERS)
+    rescuer = fleet.start(cron_jobs=SHORT_LEASE, SANDBOX_IMPORTS=HANDLERS)
 
     if victims == "whole worker":
-        freeze(doomed)  # So that it cannot see its child die first.
+        freeze(victim)  # So that it cannot see its child die first.
         child.kill()
         wait_until(lambda: not is_running(child.pid))
-    doomed.kill()
+    victim.kill()
 
     assert started(job, times=2)["survivors"] == []
     ledger.open_gate()
     lost, retry = wait_for_status(job, "completed").history.all()
-    assert (lost.outcome, lost.worker) == ("lost", row_of(doomed).name)
-    assert lost.finished_at >= row_of(doomed).expires_at
-    assert (retry.number, retry.worker) == (2, row_of(heir).name)
-    assert row_of(doomed).state == "lost"
+    assert (lost.outcome, lost.worker) == ("lost", row_of(victim).name)
+    assert lost.finished_at >= row_of(victim).expires_at
+    assert (retry.number, retry.worker) == (2, row_of(rescuer).name)
+    assert row_of(victim).state == "lost"
 
 
 def test_killing_the_worker_of_a_long_job_does_not_block_its_schedule_for_good(fleet):
     slow = EVERY_SECOND | {"job_name": "gated", "max_attempts": 1}
-    doomed = fleet.start(schedules=[slow], cron_jobs=SHORT_LEASE)
+    victim = fleet.start(schedules=[slow], cron_jobs=SHORT_LEASE)
     wait_until(lambda: ledger.read("started") and Job.objects.filter(status="skipped").exists())
     first = Job.objects.exclude(status="skipped").get()
 
-    doomed.kill()
+    victim.kill()
     fleet.start(schedules=[slow], cron_jobs=SHORT_LEASE)
 
     assert outcomes(wait_for_status(first, "failed")) == ["lost"]
@@ -65,6 +67,7 @@ def test_killing_the_worker_of_a_long_job_does_not_block_its_schedule_for_good(f
     assert len(ledger.read("started", first)) == 1
 
 
+@pytest.mark.any_database
 def test_a_job_that_holds_the_gil_for_five_leases_runs_once(fleet):
     job = Job.objects.enqueue("hold_gil", {"seconds": 5 * LEASE})
     fleet.start(cron_jobs=SHORT_LEASE)
@@ -79,7 +82,7 @@ def test_a_worker_that_wakes_past_its_lease_changes_nothing_and_works_on(fleet):
     sleeper = fleet.start(concurrency=2, cron_jobs=SHORT_LEASE, SANDBOX_IMPORTS=HANDLERS)
     started(late)
     stale_pid = started(stale)["pid"]
-    heir = fleet.start(cron_jobs=SHORT_LEASE, SANDBOX_IMPORTS=HANDLERS)
+    rescuer = fleet.start(cron_jobs=SHORT_LEASE, SANDBOX_IMPORTS=HANDLERS)
 
     freeze(sleeper)
     ledger.open_gate("a-1")
@@ -89,8 +92,8 @@ def test_a_worker_that_wakes_past_its_lease_changes_nothing_and_works_on(fleet):
     sleeper.wait_for_output(f"#{late.pk} attempt 1 is on record already")
     wait_until(lambda: not is_running(stale_pid))
     late.refresh_from_db()
-    assert (late.status, late.worker, late.result) == ("processing", row_of(heir).name, None)
-    ledger.open_gate("b-2")  # The heir's one slot is taken, so this retry is the sleeper's.
+    assert (late.status, late.worker, late.result) == ("processing", row_of(rescuer).name, None)
+    ledger.open_gate("b-2")  # The rescuer's one slot is taken, so the sleeper gets this retry.
     assert wait_for_status(stale, "completed").worker == row_of(sleeper).name
     ledger.open_gate("a-2")
     assert wait_for_status(late, "completed").result == 2

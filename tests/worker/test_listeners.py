@@ -29,6 +29,7 @@ def due_schedules(count, **fields):
     )
 
 
+@pytest.mark.any_database
 def test_receivers_and_log_handlers_that_wait_delay_no_heartbeat_and_no_timeout(fleet):
     due_schedules(400, next_run_at=rows.ago(1))
     Job.objects.enqueue("give_up", priority=1)
@@ -122,7 +123,7 @@ def test_a_console_that_nobody_reads_holds_up_no_job(fleet):
 @pytest.mark.any_database
 @pytest.mark.skipif(django.VERSION < (6, 0), reason="django.tasks came with Django 6.0")
 def test_a_failing_task_is_mailed_as_any_other_job_is(fleet):
-    """Once, by the alert, and to a server that never answers."""
+    """Only the alert sends a mail, and a mail server that never answers delays nothing."""
     jobs = [
         Job.objects.enqueue("tests.shop.tasks.misbehave", {"how": "raise"}),
         Job.objects.enqueue("tests.shop.tasks.misbehave", {"how": "hang"}, timeout=0.5),

@@ -61,7 +61,7 @@ def test_large_payloads_do_not_pile_up_in_the_supervisor(fleet):
     peak = idle = supervisor.memory_info().rss
 
     with transaction.atomic():
-        Job.objects.enqueue_many("note", [{}] * 200)  # It is now claiming far ahead.
+        Job.objects.enqueue_many("note", [{}] * 200)  # These make it prefetch many jobs.
         for queue in "ab":
             Job.objects.enqueue_many("size_of", [{"text": "x" * 1_000_000}] * 50, queue=queue)
 
@@ -127,7 +127,7 @@ def test_a_full_disk_shows_as_a_stall_and_the_worker_recovers(fleet):
         lambda: [p for p in health.check().problems if p.kind == "stalled_workers"]
     )[0]
     assert (problem.kind, problem.status) == ("stalled_workers", "down")
-    # Either may be first to need a new page. The next two tests take one each.
+    # A result or a claim may be first to need a new page. The next two tests cover each.
     assert re.search("the database refuses its (results|claims)", str(problem))
     (ledger.folder() / "disk-is-full").unlink()
 

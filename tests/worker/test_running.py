@@ -1,4 +1,4 @@
-"""`runjobs` on an ordinary day."""
+"""`runjobs`, with no faults."""
 
 import pytest
 from django.db import connection
@@ -59,6 +59,7 @@ def test_results_errors_and_output_are_kept_and_shown(fleet):
     assert "raise ValueError(message)" in console
 
 
+@pytest.mark.any_database
 def test_long_output_keeps_its_head_and_its_tail(fleet):
     job = Job.objects.enqueue("chatter", {"lines": 30_000})
 
@@ -72,6 +73,7 @@ def test_long_output_keeps_its_head_and_its_tail(fleet):
     assert "printed 15000\n" in console
 
 
+@pytest.mark.any_database
 def test_a_timeout_kills_a_job_inside_a_c_call_and_keeps_what_it_printed(fleet):
     hung = Job.objects.enqueue("hold_gil", {"seconds": 600}, timeout=1, max_attempts=1)
     after = Job.objects.enqueue("echo")
@@ -144,6 +146,7 @@ def test_a_worker_runs_only_its_queues_in_order_of_priority(fleet):
     assert Job.objects.get(status="pending").queue == "c"
 
 
+@pytest.mark.any_database
 def test_slots_run_side_by_side_up_to_the_concurrency(fleet):
     jobs = Job.objects.enqueue_many("gated", [{}] * 3)
     fleet.start(concurrency=2)
@@ -178,6 +181,7 @@ def test_once_leaves_what_is_not_yet_due(fleet):
     assert wait_for_status(retrying, "scheduled").attempts == 1
 
 
+@pytest.mark.any_database
 def test_unapplied_migrations_give_one_line(fleet, tmp_path):
     empty = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / "empty.db")}
 
@@ -196,6 +200,7 @@ def test_unapplied_migrations_give_one_line(fleet, tmp_path):
         ({"cron_jobs": {"TIMOUT": 5}}, "Did you mean 'TIMEOUT'?"),
     ],
 )
+@pytest.mark.any_database
 def test_a_bad_option_or_setting_stops_the_worker_with_the_cause(fleet, options, message):
     worker = fleet.start(**options)
 

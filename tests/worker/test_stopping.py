@@ -61,6 +61,7 @@ def test_after_the_grace_a_job_is_handed_back_unless_it_may_run_only_once(fleet)
 
 
 @both_start_methods
+@pytest.mark.any_database
 def test_a_second_signal_ends_the_wait(fleet):
     job = Job.objects.enqueue("hold_gil", {"seconds": 600})
     worker = fleet.start(cron_jobs={"SHUTDOWN_GRACE": 600})
@@ -99,7 +100,7 @@ def has_run_a_job(process):
 @pytest.mark.parametrize(
     ("start_method", "send"),
     [
-        ("fork", os.kill),
+        pytest.param("fork", os.kill, marks=pytest.mark.any_database),
         ("fork", os.killpg),
         # A signal to the group can also reach a child that is still starting.
         pytest.param("spawn", os.killpg, marks=pytest.mark.any_database),

@@ -110,7 +110,7 @@ def always_fail():
 
 @job("use_loop")
 async def use_loop():
-    """Like a module's async client, a future belongs to the loop that it was made in."""
+    """The future stands for a module's async client, which works only in its first loop."""
 
     async def linger():
         try:

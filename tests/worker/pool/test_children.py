@@ -22,6 +22,7 @@ from tests.worker.support import (
 )
 
 
+@pytest.mark.any_database
 def test_a_job_that_kills_its_process_is_a_dead_letter_and_harms_no_other(fleet):
     neighbour = Job.objects.enqueue("gated")
     poison = Job.objects.enqueue("die", {"how": "kill"}, max_attempts=2)

@@ -1,4 +1,4 @@
-"""A job that has to stop gets to clean up, and cannot talk its way out of it."""
+"""A job that has to stop may clean up, but cannot prevent the stop or change its outcome."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""How children come and go, whatever the project and the host are like."""
+"""How children start and exit, in different projects and on different hosts."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ from .test_clean_start import MESSY
 
 pytestmark = pytest.mark.any_database
 
-IMPATIENT = "tests.worker.quirks.impatient_pool"
+SHORT_TIMEOUTS = "tests.worker.quirks.short_pool_timeouts"
 
 
 def slots(worker, fleet):
@@ -26,7 +26,7 @@ def slots(worker, fleet):
 
 @both_start_methods
 def test_children_appear_as_work_needs_them_and_all_but_one_leave(fleet):
-    worker = fleet.start(concurrency=50, SANDBOX_IMPORTS=[IMPATIENT])
+    worker = fleet.start(concurrency=50, SANDBOX_IMPORTS=[SHORT_TIMEOUTS])
     wait_for_status(Job.objects.enqueue("echo"), "completed")
     assert slots(worker, fleet) <= 2
 
@@ -43,7 +43,9 @@ def test_children_appear_as_work_needs_them_and_all_but_one_leave(fleet):
 def test_a_child_that_hangs_while_loading_is_replaced(fleet):
     job = Job.objects.enqueue("echo")
 
-    worker = fleet.run_once(SANDBOX_IMPORTS=[IMPATIENT, "tests.worker.quirks.first_child_hangs"])
+    worker = fleet.run_once(
+        SANDBOX_IMPORTS=[SHORT_TIMEOUTS, "tests.worker.quirks.first_child_hangs"]
+    )
 
     assert outcomes(job) == ["completed"]
     assert "killed by SIGKILL" in worker.output
@@ -53,7 +55,7 @@ def test_a_child_that_hangs_while_loading_is_replaced(fleet):
 def test_a_child_that_stops_reading_is_replaced_and_the_others_go_on(fleet):
     # Both children are there before the timeout begins, however long they take to boot.
     first, second = Job.objects.enqueue_many("gated", [{"gate": "first"}, {"gate": "second"}])
-    fleet.start(concurrency=2, SANDBOX_IMPORTS=[IMPATIENT])
+    fleet.start(concurrency=2, SANDBOX_IMPORTS=[SHORT_TIMEOUTS])
     started(first)
     frozen = psutil.Process(started(second)["pid"])
     timed = Job.objects.enqueue("gated", {"gate": "never"}, timeout=3, max_attempts=1)
@@ -89,11 +91,11 @@ def test_no_process_outlives_a_killed_worker(fleet):
     job = Job.objects.enqueue("stubborn")
     worker = fleet.start(concurrency=2, SANDBOX_IMPORTS=HANDLERS)
     started(job)
-    family = worker.children
+    descendants = worker.children
 
     worker.kill()
 
-    wait_until(lambda: not any(is_running(each.pid) for each in family))
+    wait_until(lambda: not any(is_running(each.pid) for each in descendants))
 
 
 @pytest.mark.parametrize(

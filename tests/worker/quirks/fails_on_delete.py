@@ -1,4 +1,4 @@
-"""A receiver for every model, as a cache's is, whose server is down."""
+"""A cache's receiver, which hears every deletion and fails because its server is down."""
 
 from django.db.models.signals import post_delete
 

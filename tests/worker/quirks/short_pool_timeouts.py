@@ -1,4 +1,4 @@
-"""Idle children leave after a second, and a child that does not answer has a few."""
+"""Idle children exit after one second, and a child that does not answer is killed after five."""
 
 from django_cron_jobs.worker.pool import children, slot
 

@@ -1,4 +1,4 @@
-"""Jobs are claimed ahead however slow the machine is, and wait for as long as a test needs."""
+"""Jobs are prefetched however slow the machine is, and wait for as long as a test needs."""
 
 from datetime import timedelta
 

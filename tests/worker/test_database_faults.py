@@ -81,18 +81,18 @@ def test_timeouts_fire_while_the_database_is_silent_and_the_worker_recovers(flee
 def test_a_connection_that_dies_silently_is_replaced_before_the_lease_runs_out(fleet, proxy):
     worker = fleet.start(database=through(proxy), cron_jobs={"WORKER_TIMEOUT": 9})
     worker.wait_until_started()
-    black_hole = SimpleNamespace(flowing=threading.Event(), trap=None, freezes_at=None)
+    silent_proxy = SimpleNamespace(flowing=threading.Event(), trap=None, freezes_at=None)
 
     try:
         for link in list(proxy.links):
-            link.proxy = black_hole
+            link.proxy = silent_proxy
         before = row_of(worker)
         # Not merely later: one more heartbeat may have been on its way.
         renewed = Worker.objects.filter(heartbeat_at__gt=before.heartbeat_at + timedelta(seconds=3))
         after = wait_until(renewed.first)
         worker.wait_for_output(RECOVERY)
     finally:
-        black_hole.flowing.set()
+        silent_proxy.flowing.set()
 
     assert after.heartbeat_at < before.expires_at
 
@@ -270,12 +270,12 @@ def test_three_workers_sit_out_a_handler_that_holds_the_write_lock_for_ten_secon
     keep_beating(workers[-1], LEASE)
 
     with transaction.atomic():
-        hog = Job.objects.enqueue("hold_write_lock", {"seconds": 10})
+        lock_holder = Job.objects.enqueue("hold_write_lock", {"seconds": 10})
         quick = Job.objects.enqueue_many("note", [{}] * 30)
-    started(hog)
+    started(lock_holder)
     ledger.open_gate()
 
-    for job in hog, *gated, *quick:
+    for job in lock_holder, *gated, *quick:
         assert outcomes(wait_for_status(job, "completed")) == ["completed"]
     assert sorted(entry["job"] for entry in ledger.read("ran")) == [job.pk for job in quick]
     assert [worker.stop() for worker in workers] == [0, 0, 0]

@@ -1,7 +1,8 @@
-"""Quick jobs are claimed before a slot is free. That must never cost them anything."""
+"""Quick jobs are claimed before a slot is free, which must cost them no attempt and no time."""
 
 import time
 
+import pytest
 from django.db import transaction
 
 from django_cron_jobs.models import Job
@@ -10,7 +11,7 @@ from tests.sandbox import ledger
 
 from .support import SHORT_LEASE, keep_beating, outcomes, row_of, started
 
-PATIENT = ["tests.worker.quirks.patient_backlog"]
+ALWAYS_PREFETCHES = ["tests.worker.quirks.always_prefetches"]
 
 
 def quick_jobs_then_a_slow_one(gate="gate"):
@@ -20,11 +21,12 @@ def quick_jobs_then_a_slow_one(gate="gate"):
     return Job.objects.enqueue("gated", {"gate": gate})
 
 
+@pytest.mark.any_database
 def test_jobs_stuck_behind_a_slow_one_are_handed_back(fleet):
     worker = fleet.start()
     name = row_of(worker).name
 
-    for gate in "abcdefgh":  # On a busy machine, a round's jobs may be too slow to claim ahead.
+    for gate in "abcdefgh":  # On a busy machine, a round's jobs may be too slow to prefetch.
         with transaction.atomic():
             slow = quick_jobs_then_a_slow_one(gate)
             ids = [job.pk for job in Job.objects.enqueue_many("note", [{}] * 5)]
@@ -42,6 +44,7 @@ def test_jobs_stuck_behind_a_slow_one_are_handed_back(fleet):
         assert outcomes(job) == ["completed"]
 
 
+@pytest.mark.any_database
 def test_a_slow_database_gets_larger_batches_and_not_more_of_them(fleet):
     Job.objects.enqueue_many("echo", [{}] * 60)
 
@@ -55,14 +58,14 @@ def test_a_lost_worker_costs_an_attempt_only_to_the_job_that_had_begun(fleet):
     slow = quick_jobs_then_a_slow_one()
     waiting = Job.objects.enqueue("note", max_attempts=2)
     only_once = Job.objects.enqueue("note", max_attempts=1)
-    doomed = fleet.start(cron_jobs=SHORT_LEASE, SANDBOX_IMPORTS=PATIENT)
+    victim = fleet.start(cron_jobs=SHORT_LEASE, SANDBOX_IMPORTS=ALWAYS_PREFETCHES)
     started(slow)
     assert wait_for_status(waiting, "processing").started_at is None
     wait_until(Job.objects.filter(pk=slow.pk, started_at__isnull=False).exists)
 
-    doomed.kill()
-    doomed.wait()
-    assert Job.objects.get(pk=only_once.pk).worker == ""  # It was never claimed ahead.
+    victim.kill()
+    victim.wait()
+    assert Job.objects.get(pk=only_once.pk).worker == ""  # It was never prefetched.
     ledger.open_gate()
     fleet.start(cron_jobs=SHORT_LEASE)
 
@@ -78,7 +81,7 @@ def test_a_lost_worker_costs_an_attempt_only_to_the_job_that_had_begun(fleet):
 def test_a_waiting_job_yields_to_priority_can_be_cancelled_and_spends_none_of_its_timeout(fleet):
     slow = quick_jobs_then_a_slow_one()
     ordinary, unwanted = Job.objects.enqueue_many("note", [{}] * 2, timeout=2)
-    fleet.start(SANDBOX_IMPORTS=PATIENT)
+    fleet.start(SANDBOX_IMPORTS=ALWAYS_PREFETCHES)
     started(slow)
     wait_for_status(unwanted, "processing")
     timed_out_if_counted_from_the_claim = time.monotonic() + 2.5
@@ -94,10 +97,11 @@ def test_a_waiting_job_yields_to_priority_can_be_cancelled_and_spends_none_of_it
     assert last_to_run == [urgent.pk, ordinary.pk]
 
 
-def test_a_job_is_not_claimed_ahead_until_its_handler_has_been_seen_to_be_quick(fleet):
+@pytest.mark.any_database
+def test_a_job_is_not_prefetched_until_its_handler_has_been_seen_to_be_quick(fleet):
     slow = quick_jobs_then_a_slow_one()
     known, untried = Job.objects.enqueue("note"), Job.objects.enqueue("echo")
-    worker = fleet.start(cron_jobs=SHORT_LEASE, SANDBOX_IMPORTS=PATIENT)
+    worker = fleet.start(cron_jobs=SHORT_LEASE, SANDBOX_IMPORTS=ALWAYS_PREFETCHES)
     started(slow)
 
     wait_for_status(known, "processing")
