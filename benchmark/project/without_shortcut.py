@@ -7,7 +7,7 @@ from unittest.mock import patch
 from django.conf import settings
 
 from django_cron_jobs.engine.jobs.claim import claim
-from django_cron_jobs.worker import claimer, prefetch
+from django_cron_jobs.worker import claimer
 
 refill = claimer.Claimer.refill
 

@@ -1,6 +1,7 @@
-"""When a schedule fires: at each time of its timetable, and later by its jitter."""
+"""When a schedule fires, which is its due times plus its jitter, and which of them it missed."""
 
 import hashlib
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from itertools import pairwise
@@ -95,3 +96,27 @@ def as_cron(cron: Any, every: object, at: object) -> Any:
     if at is not None and not isinstance(at, str | date):
         raise InvalidInputError("at", f"{at!r} is not a datetime.")
     return cron if at is None else f"@at {at}"
+
+
+class Occurrence(NamedTuple):
+    to_run: Sequence[datetime]
+    missed: tuple[datetime, datetime] | None  # The first and the last time that went unrun.
+    next_due: datetime | None
+
+
+def occurrence(
+    timetable: Timetable, due: datetime | None, now: datetime, grace: float | None, most: int = 1
+) -> Occurrence:
+    """Run the newest `most` due times, or none if the last is over `grace` seconds old."""
+    if due is None or due > now:
+        return Occurrence((), None, due)
+    times, upcoming = [due], timetable.next_after(due)
+    if upcoming is not None and upcoming <= now:
+        times = [due, *timetable.newest_between(upcoming, now, most)][-most:]
+        upcoming = timetable.next_after(now)
+
+    if grace is not None and (now - times[-1]).total_seconds() > grace:
+        return Occurrence((), (due, times[-1]), upcoming)
+    if times[0] == due:
+        return Occurrence(times, None, upcoming)
+    return Occurrence(times, (due, timetable.last_between(due, times[0] - TICK) or due), upcoming)

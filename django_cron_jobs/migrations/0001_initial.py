@@ -1,8 +1,13 @@
-import django.db.models.deletion
 from django.db import migrations, models
 
-import django_cron_jobs.db.fields
-import django_cron_jobs.util.clock
+from django_cron_jobs.db.fields import (
+    ExactJSONField,
+    KeyField,
+    NameField,
+    ProseField,
+    UTCDateTimeField,
+)
+from django_cron_jobs.util import clock
 
 
 class Migration(migrations.Migration):
@@ -15,14 +20,12 @@ class Migration(migrations.Migration):
             name="Alert",
             fields=[
                 ("kind", models.CharField(max_length=32, primary_key=True, serialize=False)),
-                ("subjects", django_cron_jobs.db.fields.ExactJSONField(default=list)),
-                ("raised_at", django_cron_jobs.db.fields.UTCDateTimeField(null=True)),
-                ("mail_again_at", django_cron_jobs.db.fields.UTCDateTimeField(null=True)),
+                ("subjects", ExactJSONField(default=list)),
+                ("raised_at", UTCDateTimeField(null=True)),
+                ("mail_again_at", UTCDateTimeField(null=True)),
                 ("version", models.PositiveBigIntegerField(default=0)),
             ],
-            options={
-                "default_permissions": (),
-            },
+            options={"default_permissions": ()},
         ),
         migrations.CreateModel(
             name="Job",
@@ -33,16 +36,8 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                (
-                    "name",
-                    django_cron_jobs.db.fields.NameField(max_length=200, verbose_name="name"),
-                ),
-                (
-                    "payload",
-                    django_cron_jobs.db.fields.ExactJSONField(
-                        blank=True, default=dict, verbose_name="payload"
-                    ),
-                ),
+                ("name", NameField(max_length=200, verbose_name="name")),
+                ("payload", ExactJSONField(blank=True, default=dict, verbose_name="payload")),
                 (
                     "status",
                     models.CharField(
@@ -60,19 +55,9 @@ class Migration(migrations.Migration):
                         verbose_name="status",
                     ),
                 ),
-                (
-                    "queue",
-                    django_cron_jobs.db.fields.NameField(
-                        default="default", max_length=200, verbose_name="queue"
-                    ),
-                ),
+                ("queue", NameField(default="default", max_length=200, verbose_name="queue")),
                 ("priority", models.IntegerField(default=0, verbose_name="priority")),
-                (
-                    "run_at",
-                    django_cron_jobs.db.fields.UTCDateTimeField(
-                        default=django_cron_jobs.util.clock.now, verbose_name="due at"
-                    ),
-                ),
+                ("run_at", UTCDateTimeField(default=clock.now, verbose_name="due at")),
                 (
                     "max_attempts",
                     models.PositiveIntegerField(blank=True, null=True, verbose_name="max attempts"),
@@ -84,28 +69,17 @@ class Migration(migrations.Migration):
                 ("timeout", models.FloatField(blank=True, null=True, verbose_name="timeout")),
                 (
                     "schedule_name",
-                    django_cron_jobs.db.fields.NameField(
-                        blank=True, max_length=200, verbose_name="schedule name"
-                    ),
+                    NameField(blank=True, max_length=200, verbose_name="schedule name"),
                 ),
                 (
                     "scheduled_for",
-                    django_cron_jobs.db.fields.UTCDateTimeField(
-                        blank=True, null=True, verbose_name="scheduled for"
-                    ),
+                    UTCDateTimeField(blank=True, null=True, verbose_name="scheduled for"),
                 ),
                 (
                     "skipped_until",
-                    django_cron_jobs.db.fields.UTCDateTimeField(
-                        blank=True, null=True, verbose_name="skipped until"
-                    ),
+                    UTCDateTimeField(blank=True, null=True, verbose_name="skipped until"),
                 ),
-                (
-                    "unique_key",
-                    django_cron_jobs.db.fields.KeyField(
-                        blank=True, null=True, verbose_name="unique key"
-                    ),
-                ),
+                ("unique_key", KeyField(blank=True, null=True, verbose_name="unique key")),
                 ("guard", models.CharField(editable=False, max_length=64, null=True)),
                 (
                     "active_guard",
@@ -121,64 +95,28 @@ class Migration(migrations.Migration):
                 ),
                 ("attempts", models.PositiveIntegerField(default=0, verbose_name="attempts")),
                 ("attempts_before_replay", models.PositiveIntegerField(default=0, editable=False)),
-                (
-                    "worker",
-                    django_cron_jobs.db.fields.NameField(
-                        blank=True, max_length=200, verbose_name="worker"
-                    ),
-                ),
+                ("worker", NameField(blank=True, max_length=200, verbose_name="worker")),
                 ("token", models.CharField(blank=True, editable=False, max_length=32)),
                 (
                     "cancel_requested",
                     models.BooleanField(default=False, verbose_name="cancel requested"),
                 ),
-                (
-                    "result",
-                    django_cron_jobs.db.fields.ExactJSONField(
-                        blank=True, null=True, verbose_name="result"
-                    ),
-                ),
-                (
-                    "last_error",
-                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="last error"),
-                ),
-                (
-                    "error_type",
-                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="error type"),
-                ),
-                (
-                    "error_place",
-                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="error place"),
-                ),
-                (
-                    "created_at",
-                    django_cron_jobs.db.fields.UTCDateTimeField(
-                        default=django_cron_jobs.util.clock.now, verbose_name="created at"
-                    ),
-                ),
-                (
-                    "started_at",
-                    django_cron_jobs.db.fields.UTCDateTimeField(
-                        blank=True, null=True, verbose_name="started at"
-                    ),
-                ),
+                ("result", ExactJSONField(blank=True, null=True, verbose_name="result")),
+                ("last_error", ProseField(blank=True, verbose_name="last error")),
+                ("error_type", ProseField(blank=True, verbose_name="error type")),
+                ("error_place", ProseField(blank=True, verbose_name="error place")),
+                ("created_at", UTCDateTimeField(default=clock.now, verbose_name="created at")),
+                ("started_at", UTCDateTimeField(blank=True, null=True, verbose_name="started at")),
                 (
                     "finished_at",
-                    django_cron_jobs.db.fields.UTCDateTimeField(
-                        blank=True, null=True, verbose_name="finished at"
-                    ),
+                    UTCDateTimeField(blank=True, null=True, verbose_name="finished at"),
                 ),
                 (
                     "resolved_at",
-                    django_cron_jobs.db.fields.UTCDateTimeField(
-                        blank=True, null=True, verbose_name="resolved at"
-                    ),
+                    UTCDateTimeField(blank=True, null=True, verbose_name="resolved at"),
                 ),
             ],
-            options={
-                "verbose_name": "job",
-                "verbose_name_plural": "jobs",
-            },
+            options={"verbose_name": "job", "verbose_name_plural": "jobs"},
         ),
         migrations.CreateModel(
             name="JobSchedule",
@@ -189,26 +127,10 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                (
-                    "name",
-                    django_cron_jobs.db.fields.NameField(
-                        max_length=200, unique=True, verbose_name="name"
-                    ),
-                ),
-                (
-                    "description",
-                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="description"),
-                ),
-                (
-                    "job_name",
-                    django_cron_jobs.db.fields.NameField(max_length=200, verbose_name="job"),
-                ),
-                (
-                    "payload",
-                    django_cron_jobs.db.fields.ExactJSONField(
-                        blank=True, default=dict, verbose_name="payload"
-                    ),
-                ),
+                ("name", NameField(max_length=200, unique=True, verbose_name="name")),
+                ("description", ProseField(blank=True, verbose_name="description")),
+                ("job_name", NameField(max_length=200, verbose_name="job")),
+                ("payload", ExactJSONField(blank=True, default=dict, verbose_name="payload")),
                 ("cron", models.CharField(max_length=200, verbose_name="cron")),
                 (
                     "timezone",
@@ -216,12 +138,7 @@ class Migration(migrations.Migration):
                 ),
                 ("enabled", models.BooleanField(default=True, verbose_name="enabled")),
                 ("allow_overlap", models.BooleanField(default=False, verbose_name="allow overlap")),
-                (
-                    "unique_key",
-                    django_cron_jobs.db.fields.KeyField(
-                        blank=True, null=True, verbose_name="unique key"
-                    ),
-                ),
+                ("unique_key", KeyField(blank=True, null=True, verbose_name="unique key")),
                 (
                     "missed_run_policy",
                     models.CharField(
@@ -231,12 +148,7 @@ class Migration(migrations.Migration):
                         verbose_name="missed runs",
                     ),
                 ),
-                (
-                    "queue",
-                    django_cron_jobs.db.fields.NameField(
-                        blank=True, max_length=200, null=True, verbose_name="queue"
-                    ),
-                ),
+                ("queue", NameField(blank=True, max_length=200, null=True, verbose_name="queue")),
                 ("priority", models.IntegerField(blank=True, null=True, verbose_name="priority")),
                 (
                     "max_attempts",
@@ -249,43 +161,23 @@ class Migration(migrations.Migration):
                 ("timeout", models.FloatField(blank=True, null=True, verbose_name="timeout")),
                 (
                     "next_run_at",
-                    django_cron_jobs.db.fields.UTCDateTimeField(
-                        editable=False, null=True, verbose_name="next run"
-                    ),
+                    UTCDateTimeField(editable=False, null=True, verbose_name="next run"),
                 ),
                 (
                     "finished",
                     models.BooleanField(default=False, editable=False, verbose_name="finished"),
                 ),
-                (
-                    "last_error",
-                    django_cron_jobs.db.fields.ProseField(
-                        blank=True, editable=False, verbose_name="last error"
-                    ),
-                ),
+                ("last_error", ProseField(blank=True, editable=False, verbose_name="last error")),
                 ("firing_token", models.CharField(blank=True, editable=False, max_length=32)),
-                (
-                    "declared",
-                    django_cron_jobs.db.fields.ExactJSONField(editable=False, null=True),
-                ),
+                ("declared", ExactJSONField(editable=False, null=True)),
                 (
                     "retired_at",
-                    django_cron_jobs.db.fields.UTCDateTimeField(
-                        editable=False, null=True, verbose_name="retired at"
-                    ),
+                    UTCDateTimeField(editable=False, null=True, verbose_name="retired at"),
                 ),
-                (
-                    "handler_queue",
-                    django_cron_jobs.db.fields.NameField(
-                        default="default", editable=False, max_length=200
-                    ),
-                ),
+                ("handler_queue", NameField(default="default", editable=False, max_length=200)),
                 ("handler_priority", models.IntegerField(default=0, editable=False)),
             ],
-            options={
-                "verbose_name": "schedule",
-                "verbose_name_plural": "schedules",
-            },
+            options={"verbose_name": "schedule", "verbose_name_plural": "schedules"},
         ),
         migrations.CreateModel(
             name="Worker",
@@ -296,16 +188,8 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                (
-                    "name",
-                    django_cron_jobs.db.fields.NameField(
-                        max_length=200, unique=True, verbose_name="name"
-                    ),
-                ),
-                (
-                    "hostname",
-                    django_cron_jobs.db.fields.NameField(max_length=255, verbose_name="host"),
-                ),
+                ("name", NameField(max_length=200, unique=True, verbose_name="name")),
+                ("hostname", NameField(max_length=255, verbose_name="host")),
                 ("pid", models.PositiveIntegerField(verbose_name="process")),
                 (
                     "state",
@@ -322,21 +206,12 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("concurrency", models.PositiveIntegerField(verbose_name="slots")),
-                (
-                    "queues",
-                    django_cron_jobs.db.fields.ExactJSONField(default=list, verbose_name="queues"),
-                ),
-                ("handlers", django_cron_jobs.db.fields.ExactJSONField(default=dict)),
-                ("declarations", django_cron_jobs.db.fields.ExactJSONField(default=dict)),
-                (
-                    "started_at",
-                    django_cron_jobs.db.fields.UTCDateTimeField(verbose_name="started at"),
-                ),
-                (
-                    "heartbeat_at",
-                    django_cron_jobs.db.fields.UTCDateTimeField(verbose_name="last seen"),
-                ),
-                ("expires_at", django_cron_jobs.db.fields.UTCDateTimeField()),
+                ("queues", ExactJSONField(default=list, verbose_name="queues")),
+                ("handlers", ExactJSONField(default=dict)),
+                ("declarations", ExactJSONField(default=dict)),
+                ("started_at", UTCDateTimeField(verbose_name="started at")),
+                ("heartbeat_at", UTCDateTimeField(verbose_name="last seen")),
+                ("expires_at", UTCDateTimeField()),
             ],
             options={
                 "verbose_name": "worker",
@@ -353,8 +228,8 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("hour", django_cron_jobs.db.fields.UTCDateTimeField()),
-                ("worker", django_cron_jobs.db.fields.NameField(max_length=200)),
+                ("hour", UTCDateTimeField()),
+                ("worker", NameField(max_length=200)),
                 ("completed", models.PositiveBigIntegerField(default=0)),
                 ("retried", models.PositiveBigIntegerField(default=0)),
                 ("failed", models.PositiveBigIntegerField(default=0)),
@@ -386,21 +261,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("number", models.PositiveIntegerField(verbose_name="number")),
-                (
-                    "worker",
-                    django_cron_jobs.db.fields.NameField(max_length=200, verbose_name="worker"),
-                ),
-                ("due_at", django_cron_jobs.db.fields.UTCDateTimeField(verbose_name="due at")),
-                (
-                    "started_at",
-                    django_cron_jobs.db.fields.UTCDateTimeField(
-                        null=True, verbose_name="started at"
-                    ),
-                ),
-                (
-                    "finished_at",
-                    django_cron_jobs.db.fields.UTCDateTimeField(verbose_name="finished at"),
-                ),
+                ("worker", NameField(max_length=200, verbose_name="worker")),
+                ("due_at", UTCDateTimeField(verbose_name="due at")),
+                ("started_at", UTCDateTimeField(null=True, verbose_name="started at")),
+                ("finished_at", UTCDateTimeField(verbose_name="finished at")),
                 (
                     "outcome",
                     models.CharField(
@@ -417,22 +281,13 @@ class Migration(migrations.Migration):
                         verbose_name="outcome",
                     ),
                 ),
-                (
-                    "error",
-                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="error"),
-                ),
-                (
-                    "error_type",
-                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="error type"),
-                ),
-                (
-                    "output",
-                    django_cron_jobs.db.fields.ProseField(blank=True, verbose_name="output"),
-                ),
+                ("error", ProseField(blank=True, verbose_name="error")),
+                ("error_type", ProseField(blank=True, verbose_name="error type")),
+                ("output", ProseField(blank=True, verbose_name="output")),
                 (
                     "job",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
+                        on_delete=models.CASCADE,
                         related_name="history",
                         to="django_cron_jobs.job",
                         verbose_name="job",
@@ -453,14 +308,14 @@ class Migration(migrations.Migration):
                     "schedule",
                     models.OneToOneField(
                         db_constraint=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        on_delete=models.DO_NOTHING,
                         primary_key=True,
                         related_name="stats",
                         serialize=False,
                         to="django_cron_jobs.jobschedule",
                     ),
                 ),
-                ("last_run_at", django_cron_jobs.db.fields.UTCDateTimeField(null=True)),
+                ("last_run_at", UTCDateTimeField(null=True)),
                 (
                     "last_result",
                     models.CharField(
@@ -478,14 +333,12 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("last_duration", models.FloatField(null=True)),
-                ("last_success_at", django_cron_jobs.db.fields.UTCDateTimeField(null=True)),
+                ("last_success_at", UTCDateTimeField(null=True)),
                 ("run_count", models.PositiveBigIntegerField(default=0)),
                 ("fail_count", models.PositiveBigIntegerField(default=0)),
                 ("consecutive_failures", models.PositiveBigIntegerField(default=0)),
             ],
-            options={
-                "default_permissions": (),
-            },
+            options={"default_permissions": ()},
         ),
         migrations.AddIndex(
             model_name="jobschedule",
@@ -499,7 +352,7 @@ class Migration(migrations.Migration):
                 db_constraint=False,
                 db_index=False,
                 null=True,
-                on_delete=django.db.models.deletion.SET_NULL,
+                on_delete=models.SET_NULL,
                 related_name="jobs",
                 to="django_cron_jobs.jobschedule",
                 verbose_name="schedule",
@@ -524,8 +377,7 @@ class Migration(migrations.Migration):
             index=models.Index(fields=["schedule", "id"], name="cron_jobs_job_runs"),
         ),
         migrations.AddIndex(
-            model_name="job",
-            index=models.Index(fields=["name", "id"], name="cron_jobs_job_name"),
+            model_name="job", index=models.Index(fields=["name", "id"], name="cron_jobs_job_name")
         ),
         migrations.AddIndex(
             model_name="job",

@@ -1,13 +1,17 @@
 from django.db import migrations, models
 
-import django_cron_jobs.db.fields
-import django_cron_jobs.util.clock
+from django_cron_jobs.db.fields import (
+    ExactJSONField,
+    NameField,
+    ProseField,
+    SparseIndex,
+    UTCDateTimeField,
+)
+from django_cron_jobs.util import clock
 
 
 class Migration(migrations.Migration):
-    dependencies = [
-        ("django_cron_jobs", "0001_initial"),
-    ]
+    dependencies = [("django_cron_jobs", "0001_initial")]
 
     operations = [
         migrations.CreateModel(
@@ -16,26 +20,22 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=32, primary_key=True, serialize=False)),
                 ("job_id", models.BigIntegerField(default=0)),
             ],
-            options={
-                "default_permissions": (),
-            },
+            options={"default_permissions": ()},
         ),
         migrations.CreateModel(
             name="Hold",
             fields=[
                 ("id", models.BigIntegerField(primary_key=True, serialize=False)),
-                ("queue", django_cron_jobs.db.fields.NameField(max_length=200)),
-                ("name", django_cron_jobs.db.fields.NameField(max_length=200)),
+                ("queue", NameField(max_length=200)),
+                ("name", NameField(max_length=200)),
                 ("bucket", models.BigIntegerField()),
                 ("rule", models.BigIntegerField()),
-                ("opens_at", django_cron_jobs.db.fields.UTCDateTimeField()),
+                ("opens_at", UTCDateTimeField()),
                 ("priority", models.IntegerField()),
-                ("run_at", django_cron_jobs.db.fields.UTCDateTimeField()),
+                ("run_at", UTCDateTimeField()),
                 ("job_id", models.BigIntegerField()),
             ],
-            options={
-                "default_permissions": (),
-            },
+            options={"default_permissions": ()},
         ),
         migrations.CreateModel(
             name="QueuePause",
@@ -46,16 +46,8 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                (
-                    "queue",
-                    django_cron_jobs.db.fields.NameField(
-                        blank=True, max_length=200, unique=True, verbose_name="queue"
-                    ),
-                ),
-                (
-                    "until",
-                    django_cron_jobs.db.fields.UTCDateTimeField(null=True, verbose_name="until"),
-                ),
+                ("queue", NameField(blank=True, max_length=200, unique=True, verbose_name="queue")),
+                ("until", UTCDateTimeField(null=True, verbose_name="until")),
             ],
             options={
                 "verbose_name": "queue pause",
@@ -73,14 +65,12 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("limit", django_cron_jobs.db.fields.NameField(max_length=200)),
+                ("limit", NameField(max_length=200)),
                 ("bucket", models.BigIntegerField()),
-                ("at", django_cron_jobs.db.fields.UTCDateTimeField()),
-                ("counts_until", django_cron_jobs.db.fields.UTCDateTimeField()),
+                ("at", UTCDateTimeField()),
+                ("counts_until", UTCDateTimeField()),
             ],
-            options={
-                "default_permissions": (),
-            },
+            options={"default_permissions": ()},
         ),
         migrations.CreateModel(
             name="Turnstile",
@@ -88,24 +78,14 @@ class Migration(migrations.Migration):
                 ("id", models.IntegerField(primary_key=True, serialize=False)),
                 ("turn", models.BigIntegerField(default=0)),
             ],
-            options={
-                "default_permissions": (),
-            },
+            options={"default_permissions": ()},
+        ),
+        migrations.AddField(model_name="alert", name="details", field=ExactJSONField(null=True)),
+        migrations.AddField(
+            model_name="job", name="bucket", field=models.BigIntegerField(editable=False, null=True)
         ),
         migrations.AddField(
-            model_name="alert",
-            name="details",
-            field=django_cron_jobs.db.fields.ExactJSONField(null=True),
-        ),
-        migrations.AddField(
-            model_name="job",
-            name="bucket",
-            field=models.BigIntegerField(editable=False, null=True),
-        ),
-        migrations.AddField(
-            model_name="job",
-            name="live_output",
-            field=django_cron_jobs.db.fields.ProseField(editable=False, null=True),
+            model_name="job", name="live_output", field=ProseField(editable=False, null=True)
         ),
         migrations.AddField(
             model_name="job",
@@ -113,16 +93,12 @@ class Migration(migrations.Migration):
             field=models.BooleanField(editable=False, null=True),
         ),
         migrations.AddField(
-            model_name="job",
-            name="payload_types",
-            field=django_cron_jobs.db.fields.ExactJSONField(editable=False, null=True),
+            model_name="job", name="payload_types", field=ExactJSONField(editable=False, null=True)
         ),
         migrations.AddField(
             model_name="job",
             name="progress",
-            field=django_cron_jobs.db.fields.ExactJSONField(
-                editable=False, null=True, verbose_name="progress"
-            ),
+            field=ExactJSONField(editable=False, null=True, verbose_name="progress"),
         ),
         migrations.AddField(
             model_name="job",
@@ -137,14 +113,12 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="jobschedule",
             name="declared_extra",
-            field=django_cron_jobs.db.fields.ExactJSONField(editable=False, null=True),
+            field=ExactJSONField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="jobschedule",
             name="ends_at",
-            field=django_cron_jobs.db.fields.UTCDateTimeField(
-                blank=True, null=True, verbose_name="ends at"
-            ),
+            field=UTCDateTimeField(blank=True, null=True, verbose_name="ends at"),
         ),
         migrations.AddField(
             model_name="jobschedule",
@@ -154,14 +128,12 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="jobschedule",
             name="owed_since",
-            field=django_cron_jobs.db.fields.UTCDateTimeField(editable=False, null=True),
+            field=UTCDateTimeField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="jobschedule",
             name="paused_until",
-            field=django_cron_jobs.db.fields.UTCDateTimeField(
-                editable=False, null=True, verbose_name="paused until"
-            ),
+            field=UTCDateTimeField(editable=False, null=True, verbose_name="paused until"),
         ),
         migrations.AddField(
             model_name="jobschedule",
@@ -171,9 +143,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="jobschedule",
             name="starts_at",
-            field=django_cron_jobs.db.fields.UTCDateTimeField(
-                blank=True, null=True, verbose_name="starts at"
-            ),
+            field=UTCDateTimeField(blank=True, null=True, verbose_name="starts at"),
         ),
         migrations.AddField(
             model_name="jobschedule",
@@ -184,9 +154,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="jobschedule",
             name="timed_from",
-            field=django_cron_jobs.db.fields.UTCDateTimeField(
-                default=django_cron_jobs.util.clock.now, editable=False, null=True
-            ),
+            field=UTCDateTimeField(default=clock.now, editable=False, null=True),
             preserve_default=False,
         ),
         migrations.AddField(
@@ -202,28 +170,18 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="jobschedule",
             name="waiting_times",
-            field=django_cron_jobs.db.fields.ExactJSONField(editable=False, null=True),
+            field=ExactJSONField(editable=False, null=True),
         ),
         migrations.AddField(
-            model_name="schedulestats",
-            name="covered_as_of",
-            field=django_cron_jobs.db.fields.UTCDateTimeField(null=True),
+            model_name="schedulestats", name="covered_as_of", field=UTCDateTimeField(null=True)
         ),
         migrations.AddField(
-            model_name="schedulestats",
-            name="covered_until",
-            field=django_cron_jobs.db.fields.UTCDateTimeField(null=True),
+            model_name="schedulestats", name="covered_until", field=UTCDateTimeField(null=True)
         ),
         migrations.AddField(
-            model_name="schedulestats",
-            name="last_job_id",
-            field=models.BigIntegerField(null=True),
+            model_name="schedulestats", name="last_job_id", field=models.BigIntegerField(null=True)
         ),
-        migrations.AddField(
-            model_name="worker",
-            name="limits",
-            field=django_cron_jobs.db.fields.ExactJSONField(null=True),
-        ),
+        migrations.AddField(model_name="worker", name="limits", field=ExactJSONField(null=True)),
         migrations.AddField(
             model_name="worker",
             name="stall",
@@ -286,9 +244,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="job",
-            index=django_cron_jobs.db.fields.SparseIndex(
-                fields=["status", "start_within"], name="cron_jobs_job_expiring"
-            ),
+            index=SparseIndex(fields=["status", "start_within"], name="cron_jobs_job_expiring"),
         ),
         migrations.AddIndex(
             model_name="jobschedule",
@@ -300,15 +256,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="jobschedule",
-            index=django_cron_jobs.db.fields.SparseIndex(
-                fields=["paused_until"], name="cron_jobs_schedule_pause"
-            ),
+            index=SparseIndex(fields=["paused_until"], name="cron_jobs_schedule_pause"),
         ),
         migrations.AddIndex(
             model_name="jobschedule",
-            index=django_cron_jobs.db.fields.SparseIndex(
-                fields=["turn_guard"], name="cron_jobs_schedule_turn"
-            ),
+            index=SparseIndex(fields=["turn_guard"], name="cron_jobs_schedule_turn"),
         ),
         migrations.AddIndex(
             model_name="hold",
@@ -318,8 +270,7 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddIndex(
-            model_name="hold",
-            index=models.Index(fields=["bucket"], name="cron_jobs_hold_bucket"),
+            model_name="hold", index=models.Index(fields=["bucket"], name="cron_jobs_hold_bucket")
         ),
         migrations.AddIndex(
             model_name="start",

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.db import migrations, models, router
 
-import django_cron_jobs.db.fields
+from django_cron_jobs.db.fields import ExactJSONField, SparseIndex
 
 
 def _rows(apps: Any, schema_editor: Any, name: str) -> Any:
@@ -46,9 +46,7 @@ def move_prune_cursor(apps: Any, schema_editor: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [
-        ("django_cron_jobs", "0002_second_release"),
-    ]
+    dependencies = [("django_cron_jobs", "0002_second_release")]
 
     operations = [
         migrations.RemoveIndex("hold", "cron_jobs_hold_order"),
@@ -66,9 +64,7 @@ class Migration(migrations.Migration):
         migrations.RenameField("jobschedule", "turn_guard", "catch_up_guard"),
         migrations.RenameField("jobschedule", "turn_job_id", "catch_up_job_id"),
         migrations.RenameField("alert", "subjects", "names"),
-        migrations.AddField(
-            "alert", "unmailed", django_cron_jobs.db.fields.ExactJSONField(default=list)
-        ),
+        migrations.AddField("alert", "unmailed", ExactJSONField(default=list)),
         migrations.AddField("worker", "prune_cursor", models.BigIntegerField(null=True)),
         migrations.RunPython(join_declarations, migrations.RunPython.noop),
         migrations.RunPython(cover_successes, migrations.RunPython.noop),
@@ -98,9 +94,6 @@ class Migration(migrations.Migration):
             "jobschedule", models.Index(fields=["unmet_since"], name="cron_jobs_schedule_unmet")
         ),
         migrations.AddIndex(
-            "jobschedule",
-            django_cron_jobs.db.fields.SparseIndex(
-                fields=["catch_up_guard"], name="cron_jobs_schedule_behind"
-            ),
+            "jobschedule", SparseIndex(fields=["catch_up_guard"], name="cron_jobs_schedule_behind")
         ),
     ]

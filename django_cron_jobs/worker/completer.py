@@ -1,20 +1,23 @@
-"""Recording how jobs ended. A report is kept until it is written, or its claim is lost."""
+"""Writing down what jobs report: their output while they run, and how they ended."""
 
 import math
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from django import db
 
 from ..db.bulk import id_in
 from ..db.dialects import dialect_of
 from ..engine.jobs.finish import finish
-from ..handlers.attempts import ClaimKey, Report
+from ..engine.jobs.save import save_live_output
+from ..handlers.attempts import ClaimKey, LiveOutput, Report
 from ..models import Job
 from ..models.job import jobs_db
 from ..states import Status
 from ..util import clock, logs
+from .pool.dispatcher import Dispatcher
 
 logger = logs.get_logger("worker")
 
@@ -24,9 +27,12 @@ _TRIES_TOGETHER = 2  # Then each report is tried alone, so that one cannot hold 
 _TRIES_WHOLE = 6  # Then it is shortened. Fewer failures could just be dropped connections.
 _MOST_REFUSED = 2  # With more refused reports than this, the worker stops claiming.
 _SECONDS_PER_TICK = 0.25
+_LIVE_OUTPUT_INTERVAL = 1
 
 
 class Completer:
+    """Keeps each report until it is written, or its claim is lost."""
+
     def __init__(self, worker: str) -> None:
         self.held: set[ClaimKey] = set()  # Our claims whose end is not recorded yet.
         self.reports: list[Report] = []
@@ -126,3 +132,26 @@ class Completer:
 
 def _age(report: Report) -> float:
     return (clock.now() - report.finished_at).total_seconds()
+
+
+class LiveOutputWriter:
+    """Writes at most once a second, for all of a worker's jobs together."""
+
+    def __init__(self, pool: Dispatcher) -> None:
+        self._pool = pool
+        self._due_at = 0.0
+        self._unwritten: dict[ClaimKey, LiveOutput] = {}
+
+    @property
+    def seconds_to_next(self) -> float:
+        return self._due_at - time.monotonic() if self._pool.load else math.inf
+
+    def write(self) -> None:
+        if time.monotonic() >= self._due_at:
+            self._due_at = time.monotonic() + _LIVE_OUTPUT_INTERVAL
+            running, latest = self._pool.running, self._unwritten | self._pool.take_live_output()
+            self._unwritten = {key: each for key, each in latest.items() if key in running}
+            # Losing this write is harmless, and the next step reports a database that is down.
+            with suppress(db.Error):
+                for key in save_live_output(dict(self._unwritten)):
+                    del self._unwritten[key]

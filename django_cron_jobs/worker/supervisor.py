@@ -19,15 +19,13 @@ from ..models.worker import Stall
 from ..util import background, clock, conf, logs
 from . import banner, callback_threads
 from .claimer import Claimer
-from .completer import Completer
+from .completer import Completer, LiveOutputWriter
 from .database import Database
-from .lease import Lease
-from .live_output import LiveOutputWriter
+from .lease import Lease, Stalls
 from .maintainer import Maintainer
 from .pinger import Pinger
 from .pool.dispatcher import Dispatcher
 from .pool.start_method import Launcher
-from .stalls import Stalls
 from .upkeep_runner import UpkeepRunner
 from .wakeup import StopRequests, Waker, listening
 

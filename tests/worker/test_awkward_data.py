@@ -107,6 +107,6 @@ def test_what_the_databases_encoding_lacks_is_stored_escaped(fleet, database_in,
     fleet.start(SANDBOX_IMPORTS=["tests.worker.handlers"])
 
     wait_until(lambda: Job.objects.filter(status="completed").count() == 2)
-    assert wait_for_status(job, "completed").result == r"'\u2603'"
+    assert wait_for_status(job, "completed").result == r"\u2603"
     assert job.history.get().output == "\\u2603\n"
     assert wait_for_status(following, "completed").result == {}

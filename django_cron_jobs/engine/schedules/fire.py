@@ -18,7 +18,7 @@ from django.db import DatabaseError, DataError, IntegrityError
 from django.db.models import QuerySet
 
 from ...cron import Timetable
-from ...cron.occurrences import Occurrence, occurrence
+from ...cron.timing import Occurrence, occurrence
 from ...db.bulk import Row, id_in
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction

@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from django_cron_jobs.worker import prefetch
+from django_cron_jobs.worker import claimer
 from django_cron_jobs.worker.pool import dispatcher
 
-prefetch.QUICK_SECONDS = dispatcher.LONGEST_WAIT_FOR_A_SLOT = 600
-prefetch.HORIZON = timedelta(minutes=10)
+claimer.QUICK_SECONDS = dispatcher.LONGEST_WAIT_FOR_A_SLOT = 600
+claimer.HORIZON = timedelta(minutes=10)
