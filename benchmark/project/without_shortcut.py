@@ -22,7 +22,7 @@ PATCHES = {
     "the head start": patch.object(
         claimer, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda seconds: None)
     ),
-    "prefetching": patch.object(prefetch, "QUICK_SECONDS", -1),
+    "prefetching": patch.object(claimer, "QUICK_SECONDS", -1),
     "the early refill": patch.object(claimer.Claimer, "refill", refill_only_when_notified),
 }
 
