@@ -5,6 +5,7 @@ A rule yields a sentence for each violation.
 
 import math
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 from .evidence import MOST_RUNNING, MOST_STARTS_A_SECOND
 
@@ -36,7 +37,11 @@ def no_job_is_lost(evidence):
 @rule
 def every_job_comes_to_an_end(evidence):
     for job in evidence.jobs:
-        endings = ("completed", "failed", "skipped") if job.schedule else ("completed", "failed")
+        endings = (
+            ["completed", "failed"]
+            + ["skipped"] * bool(job.schedule)
+            + ["cancelled"] * bool(job.key)
+        )
         if job.status not in endings:
             yield f"job {job.id} was left {job.status}"
 
@@ -149,6 +154,27 @@ def nothing_is_claimed_from_a_paused_queue(evidence):
     for claim in evidence.claims:
         if any(since < claim.since and claim.until < until for since, until in evidence.pauses):
             yield f"job {claim.job} was claimed at {claim.since:.2f}, during a pause"
+
+
+# Unique keys.
+
+
+@rule
+def the_last_request_of_each_key_is_served(evidence):
+    served = {(job.key, job.version) for job in evidence.jobs if job.status == "completed"}
+    for key, version in sorted(evidence.requests.items() - served):
+        yield f"no job of the key {key!r} completed version {version}"
+
+
+@rule
+def two_jobs_of_one_key_never_run_together(evidence):
+    keys = {job.id: job.key for job in evidence.jobs}
+    begun = [row for row in evidence.attempts if row.started_at and keys.get(row.job)]
+    begun.sort(key=lambda row: (keys[row.job], row.started_at))
+    for one, following in pairwise(begun):
+        is_same_key = one.job != following.job and keys[one.job] == keys[following.job]
+        if is_same_key and following.started_at + CLOCK_ERROR < one.finished_at:
+            yield f"job {following.job} began before job {one.job} had ended"
 
 
 # Schedules.

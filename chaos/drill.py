@@ -13,7 +13,7 @@ from django.db import OperationalError, connection, transaction
 from django_cron_jobs import queues
 from django_cron_jobs.models import Job, JobSchedule
 
-from . import evidence
+from . import evidence, keyed
 from .plan import JITTER
 
 STALL_TIMEOUT = 60  # Seconds without any progress.
@@ -28,7 +28,7 @@ class Drill:
     def __init__(self, plan, cluster):
         self.plan, self.size, self.cluster = plan, plan.size, cluster
         self.serials = count()
-        self.enqueued = {}
+        self.enqueued, self.requests = {}, {}
         self.created = {}  # For each schedule, the instants before and after its creation.
         self.in_force_until = 0
         self.landed, self.absences, self.pauses = [], [], []
@@ -79,6 +79,7 @@ class Drill:
                 next_round_at = time.monotonic() + self.size.round_seconds
                 self.set_paused(is_paused)
                 self.enqueue(jobs)
+                self.requests |= with_retries(lambda: keyed.request(next(self.serials)))
                 victim, execution = self.choose_victim(fault, target)
                 victim.is_under_fault = True
                 injections.append(threads.submit(self.inject, fault, victim, execution))
@@ -209,6 +210,7 @@ class Drill:
         with connection.cursor() as cursor:
             return evidence.Evidence(
                 enqueued=self.enqueued,
+                requests=self.requests,
                 watches=watches,
                 executions=self.cluster.ledger.read(),
                 jobs=evidence.read_jobs(cursor),

@@ -36,6 +36,8 @@ class JobRow:
     scheduled_for: float | None = None  # Instants are seconds of the epoch.
     skipped_until: float | None = None
     account: int | None = None  # If it is limited.
+    key: str | None = None
+    version: int | None = None  # Of the request that a keyed job serves.
 
 
 @dataclass
@@ -97,6 +99,7 @@ class Evidence:
     jobs: list[JobRow]
     attempts: list[AttemptRow]  # In the order of writing.
     run_counts: dict[str, int]
+    requests: dict[str, int] = field(default_factory=dict)  # Each key's last version.
     faults: Counter = field(default_factory=Counter)
     absences: list[Absence] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
@@ -116,6 +119,8 @@ def read_jobs(cursor):
             result=result and (json.loads(result) or "").partition(" ")[0],
             serial=json.loads(payload).get("serial"),
             account=json.loads(payload).get("account"),
+            key=json.loads(payload).get("key"),
+            version=json.loads(payload).get("version"),
             schedule=schedule,
             scheduled_for=_seconds(first),
             skipped_until=_seconds(last),

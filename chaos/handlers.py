@@ -4,15 +4,16 @@ import os
 import secrets
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
-from django.db import Error, transaction
+from django.db import Error, connection, transaction
 from django.dispatch import receiver
 from django.utils import translation
 
 from django_cron_jobs import Limit, Snooze, current_job, job, signals
 from tests.sandbox import ledger
 
+from . import keyed
 from .evidence import MOST_RUNNING, MOST_STARTS_A_SECOND
 
 # Noted by the first process to load the project, so forked and spawned children both inherit it.
@@ -32,6 +33,15 @@ def _open_a_transaction():
         transaction.atomic().__enter__()
 
 
+@contextmanager
+def note_if_it_raises(execution):
+    try:
+        yield
+    except Error:  # The database may be down.
+        ledger.write("raised", execution=execution)
+        raise
+
+
 @receiver([signals.job_succeeded, signals.schedule_fired])
 def wait_while_slowed(**kwargs):
     while (ledger.folder() / f"slow-receivers-{SUPERVISOR}").exists():
@@ -40,12 +50,22 @@ def wait_while_slowed(**kwargs):
 
 @job("chaos")
 def chaos(
-    serial=None, seconds=0, failures=0, padding="", leftover=None, account=None, snoozes=False
+    serial=None,
+    seconds=0,
+    failures=0,
+    padding="",
+    leftover=None,
+    account=None,
+    snoozes=False,
+    **keyed_by,
 ):
     execution = secrets.token_hex(8)
     ledger.write("started", execution=execution, supervisor=SUPERVISOR)
     if translation.get_language() != "en-us" or "LEFTOVER" in os.environ or os.getcwd() == "/":
         ledger.write("unclean start", execution=execution)
+    if keyed_by.get("version", 0) < keyed_by.get("pages", 0):
+        with note_if_it_raises(execution):
+            keyed.next_page(keyed_by)
     if leftover:
         LEFTOVERS[leftover]()
     time.sleep(seconds)
@@ -56,6 +76,9 @@ def chaos(
     if current_job().attempt <= failures:
         ledger.write("raised", execution=execution)
         raise ConnectionError("the other end is down")
+    if connection.in_atomic_block:  # The worker is going to fail this attempt.
+        ledger.write("raised", execution=execution)
+        return None
     ledger.write("returned", execution=execution)
     return f"{execution} {padding}".strip()  # So that a result names the execution that it is from.
 

@@ -57,8 +57,18 @@ def change(record, **values):
     vars(record).update(values)
 
 
+def overlap_under_one_key(evidence):
+    for job, attempt, start in (0, 1, 1), (1, 2, 2):
+        change(evidence.jobs[job], key="book")
+        change(evidence.attempts[attempt], started_at=start, finished_at=3)
+
+
 # For each rule, ways to break it.
 DAMAGE = {
+    checker.the_last_request_of_each_key_is_served: {
+        "dropped": lambda evidence: evidence.requests.update(book=2),
+    },
+    checker.two_jobs_of_one_key_never_run_together: {"overlap": overlap_under_one_key},
     checker.no_job_is_lost: {
         "row gone": lambda evidence: evidence.jobs.pop(1),
         "id reused": lambda evidence: change(evidence.jobs[1], serial=99),

@@ -1,6 +1,9 @@
+from typing import Any
+
 import django
 from django.apps import AppConfig
 from django.conf import settings
+from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate
 from django.utils.translation import gettext_lazy as _
 
@@ -15,9 +18,19 @@ class CronJobsConfig(AppConfig):
         from .engine.schedules import deploy
         from .handlers import discovery
 
+        connection_created.connect(_follow_its_clock)
         post_migrate.connect(deploy.write_after_migrate, sender=self)
         discovery.import_from_each_app("jobs")
         if django.VERSION >= (6, 0) and settings.is_overridden("TASKS"):  # type: ignore[misc]
             from .backend import discover_tasks
 
             discover_tasks()
+
+
+def _follow_its_clock(connection: Any, **kwargs: Any) -> None:
+    from .db import clock
+    from .models.job import jobs_db
+
+    # Without autocommit, reading the clock would begin a transaction.
+    if connection.alias == jobs_db() and connection.autocommit:
+        clock.follow(connection)

@@ -30,10 +30,10 @@ def register_task(name: str, **given: Unpack[HandlerOptions]) -> JobFunction[...
     """Register a handler that publishes the Celery task of that name, and returns the task's id."""
 
     def publish(args: Any = (), kwargs: Payload | None = None, **routing: Any) -> str:
-        # Another job may call this function directly.
-        if (run := current_job()) and run.name == name:
-            # Give every attempt the same task id. A manual run has no due time, so its id is used.
-            firing = f"{run.schedule_name}@{run.scheduled_for or run.id}"
+        if (run := current_job()) and run.name == name:  # Not when another job calls this.
+            # The same for every attempt of this job, and for no other job. The due time keeps it
+            # apart from a job with the same id in another database.
+            firing = f"{run.schedule_name}@{run.scheduled_for}#{run.id}"
             routing["task_id"] = str(uuid5(NAMESPACE_URL, firing))
         return str(_loaded_app().signature(name, args, kwargs).apply_async(**routing).id)
 

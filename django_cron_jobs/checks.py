@@ -14,10 +14,11 @@ from .db.dialects import dialect_of
 from .engine.schedules import definitions
 from .engine.schedules.definitions import Definition
 from .exceptions import did_you_mean
-from .handlers import discovery, registry
+from .handlers import discovery, placeholders, registry
 from .handlers.commands import CommandHandler
 from .handlers.limits import Limit
 from .models import Job
+from .states import MissedRunPolicy
 from .util import clock, conf
 
 _BACKEND = "django_cron_jobs.backend.CronJobsBackend"
@@ -73,6 +74,13 @@ def _check_schedule(schedule: Definition) -> Messages:
             hint="Change the payload in its upsert(), or the handler's parameters.",
             id="django_cron_jobs.E003",
         )
+    runs_all = schedule.missed_run_policy == MissedRunPolicy.RUN_ALL
+    if runs_all and placeholders.ignores_due_time(schedule.job_name, schedule.payload):
+        yield Error(
+            f"Schedule {schedule.name!r} is run-all, but its command is not told each time.",
+            hint=placeholders.REMEDY,
+            id="django_cron_jobs.E009",
+        )
     if schedule.timetable.next_after(clock.now()) is None:
         yield Warning(
             f"Every time in schedule {schedule.name!r} ({schedule.cron}) has passed.",
@@ -100,13 +108,12 @@ def check_handlers() -> Messages:
                 + did_you_mean(name, get_commands()),
                 id="django_cron_jobs.E004",
             )
-        if type(handler) is registry.Handler and discovery.is_wrapped_in_its_module(
-            handler.function
-        ):
-            yield Warning(
-                f"{handler.origin} has a decorator above @job, which its jobs run without.",
+        if isinstance(handler, registry.FunctionHandler) and handler.has_unknown_wrapper:
+            yield Error(
+                f"{handler.origin} has a decorator above @job that cannot be found by its name, "
+                "so its jobs would run without it.",
                 hint="Make @job the topmost decorator.",
-                id="django_cron_jobs.W006",
+                id="django_cron_jobs.E008",
             )
     for module, error in discovery.passed_over.items():
         yield Warning(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
@@ -36,18 +37,29 @@ class Enqueuer(Generic[P]):
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
         from .models import Job  # This module is imported before the models can be.
 
-        return Job.objects.enqueue(self.handler.name, self._payload(args, kwargs), **self.options)
+        [payload] = self._that_fit([self._payload(args, kwargs)])
+        return Job.objects.enqueue(self.handler.name, payload, **self.options)
 
     def enqueue_many(self, payloads: Iterable[Payload]) -> list[Job]:
         from .models import Job
 
-        return Job.objects.enqueue_many(self.handler.name, payloads, **self.options)
+        return Job.objects.enqueue_many(self.handler.name, self._that_fit(payloads), **self.options)
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
         return await sync_to_async(lambda: self.enqueue(*args, **kwargs))()
 
     async def aenqueue_many(self, payloads: Iterable[Payload]) -> list[Job]:
         return await sync_to_async(self.enqueue_many)(payloads)
+
+    def _that_fit(self, payloads: Iterable[Payload]) -> Iterator[Payload]:
+        """Refuse a payload that could only become a dead letter."""
+        checked = set()
+        for payload in payloads:
+            if isinstance(payload, dict) and (keys := tuple(payload)) not in checked:
+                if misfit := self.handler.misfit(payload):
+                    raise InvalidInputError("payload", misfit)
+                checked.add(keys)
+            yield payload
 
     def _payload(self, args: tuple[Any, ...], kwargs: Payload) -> Payload:
         if not args:
@@ -77,8 +89,8 @@ def job(
 ) -> Callable[[Callable[P, R_co]], JobFunction[P, R_co]]: ...
 def job(name: Any = None, **given: Unpack[HandlerOptions]) -> Any:
     """Register a function as a handler, under `name` or else under its dotted path."""
-    if callable(name):
-        return job(None, **given)(name)
+    caller = sys._getframe(1)
+    place = caller.f_code.co_filename, caller.f_lineno
 
     def decorate(function: Callable[P, R_co]) -> JobFunction[P, R_co]:
         path = f"{function.__module__}.{function.__qualname__}"
@@ -86,11 +98,11 @@ def job(name: Any = None, **given: Unpack[HandlerOptions]) -> Any:
             raise InvalidInputError(
                 "handler", f"{path} is a generator, so a call would run nothing."
             )
-        job_name = values.name("name", path if name is None else name)
-        register(registry.Handler(job_name, function, options.clean(given, OPTIONS)))
+        job_name = values.name("name", path if name is None or callable(name) else name)
+        register(registry.FunctionHandler(job_name, function, options.clean(given, OPTIONS), place))
         return cast(JobFunction[P, R_co], function)
 
-    return decorate
+    return decorate(name) if callable(name) else decorate
 
 
 def register_command(name: str, **given: Unpack[HandlerOptions]) -> JobFunction[..., None]:

@@ -159,9 +159,12 @@ def _repairing(connection: BaseDatabaseWrapper) -> Iterator[None]:
     """Roll back only if the job has broken the transaction. `atomic` would for any failure."""
     savepoint = connection.savepoint()
     assert savepoint, "Every supported database has savepoints."
+    depth = len(connection.atomic_blocks)
     try:
         yield
     finally:
+        while len(connection.atomic_blocks) > depth:  # The job has left these open.
+            connection.atomic_blocks[-1].__exit__(DatabaseError, DatabaseError(), None)
         try:
             connection.savepoint_commit(savepoint)
         except DatabaseError:

@@ -190,7 +190,7 @@ class TestPauses:
 
     def test_time_under_a_pause_counts_towards_no_grace_and_no_lag(self, clock):
         stranger = Job.objects.enqueue("nobody_has_it", queue="mail")
-        queues.pause("mail")
+        queues.pause("mail", until=at("18:00"))
         clock.move_to(at("12:00"))
         rows.worker("default")
         tick()
@@ -221,7 +221,7 @@ class TestLimits:
         claiming.claim("w", 3)
         clock.move_to(at("12:00"))
         rows.worker("default")
-        assert health.check().problems == []
+        assert [problem.kind for problem in health.check().problems] == ["held_jobs"]
         [use] = backlogs.limit_uses(stats.live_workers())
         assert (use.running, use.started.value, use.waiting.value, len(use.held)) == (1, 1, 2, 1)
 

@@ -2,12 +2,9 @@
 
 import re
 import sqlite3
-import sys
 from functools import partial
-from types import ModuleType
 
 import pytest
-from django.core import checks
 from django.core.management import call_command
 from django.db import connection
 from django.utils.html import strip_tags
@@ -26,65 +23,19 @@ from tests.worker.support import only_on
 
 pytestmark = pytest.mark.django_db
 
-DECORATED = """
-from django.db import transaction
-from django_cron_jobs import job
 
-def careless(function):
-    return lambda: function()
-
-@transaction.atomic
-@job
-def above(): ...
-
-@careless
-@job
-def above_without_wraps(): ...
-
-@job
-@transaction.atomic
-def below(): ...
-
-@job("one")
-@job("two")
-def twice(): ...
-
-class Reports:
-    @staticmethod
-    @job
-    def static(): ...
-"""
-
-
-def test_a_decorator_above_job_is_a_warning_that_names_the_function(monkeypatch):
-    monkeypatch.setitem(sys.modules, "decorated", module := ModuleType("decorated"))
-    exec(DECORATED, vars(module))
-
-    found = [each for each in checks.run_checks(tags=["cron_jobs"]) if each.id.endswith("W006")]
-
-    names = [each.msg.split()[0] for each in found]
-    assert names == ["decorated.above", "decorated.above_without_wraps"]
-    assert "topmost" in found[0].hint
-
-
-def test_arguments_that_cannot_bind_are_a_warning_at_once(caplog):
+def test_arguments_that_cannot_bind_are_refused_or_by_name_a_warning(caplog):
     positional = job("positional")(lambda a, /: None)
+    with pytest.raises(InvalidInputError, match="does not fit"):
+        positional.enqueue(1)
 
-    jobs = [add.enqueue(a=1, c=2), positional.enqueue(1), *add.enqueue_many([{"a": 1}, {}, {}])]
     add.enqueue(1, b=2)
+    Job.objects.enqueue("add", {"a": 1, "c": 2})
+    Job.objects.enqueue_many("add", [{"a": 1}, {}, {}])
 
-    assert len(jobs) == 5
-    assert ["does not fit" in message for message in caplog.messages] == [True] * 3
+    assert Job.objects.count() == 5
+    assert ["does not fit" in message for message in caplog.messages] == [True] * 2
     assert "unexpected keyword argument 'c'" in caplog.messages[0]
-
-
-def test_a_job_that_enqueues_its_own_key_is_warned():
-    again = job("again")(lambda: again.using(unique_key="k").enqueue().created)
-    running = again.using(unique_key="k").enqueue()
-
-    testing.drain()
-
-    assert "holds the unique key that it has just enqueued" in running.history.get().output
 
 
 def test_saving_a_stale_job_writes_only_what_was_edited():

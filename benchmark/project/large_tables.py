@@ -8,7 +8,7 @@ from django.core.management import call_command
 from django_cron_jobs import queues
 from django_cron_jobs.engine import workers
 from django_cron_jobs.engine.jobs.claim import Claimable, claim
-from django_cron_jobs.engine.jobs.enqueue import promote_due
+from django_cron_jobs.engine.jobs.promote import promote_due
 from django_cron_jobs.models import Job, JobAttempt, JobSchedule, ScheduleStats
 
 from . import tables

@@ -5,13 +5,15 @@ from importlib.util import find_spec
 
 from django import db
 from django.apps import apps
-from django.db.models import Model
+from django.db.models import Model, Q
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from ..cron import instants
 from ..engine import pauses
+from ..engine.jobs.replay import replay
 from ..exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
 from ..models import DeadLetter, Job, JobSchedule, QueuePause
+from ..models.job import IS_EXPIRED
 from ..monitoring import documents, health, stats
 from ..monitoring.checks import Health
 from ..states import Status
@@ -78,7 +80,10 @@ def change_schedule(call: Call, name: str) -> JsonResponse:
 
 def trigger_schedule(call: Call, name: str) -> JsonResponse:
     schedule = lookups.schedule(name)
-    job = JobSchedule.objects.trigger(schedule.name)
+    try:
+        job = JobSchedule.objects.trigger(schedule.name)
+    except InvalidScheduleError as error:
+        raise Refusal(409, f"The schedule must be corrected first. {error}") from None
     _add_to_history(call, schedule, f"Triggered job {job.pk}")
     return JsonResponse(documents.job(job), status=202)
 
@@ -184,7 +189,14 @@ def list_dead_letters(call: Call) -> JsonResponse:
 
 
 def replay_dead_letter(call: Call, job_id: int) -> JsonResponse:
-    replayed = DeadLetter.objects.filter(pk=job_id).replay()
+    # Whoever may only change dead letters must not reach the other jobs.
+    may_change_jobs = access.is_permitted(call.user, "change_job")
+    jobs = (
+        Job.objects.filter(Q(status=Status.FAILED) | IS_EXPIRED)
+        if may_change_jobs
+        else DeadLetter.objects
+    )
+    replayed = replay(jobs.filter(pk=job_id), chosen_one_by_one=True).count_or_raise()
     return _dead_letter_answer(call, job_id, "Replayed" if replayed else None)
 
 

@@ -39,7 +39,7 @@ def replay(console: Console, options: Namespace) -> None:
     replayed = 0
     refusals: dict[int, str] = {}
     for batch in _chosen(options):
-        count, blocked = replay_jobs(batch.filter(status=Status.FAILED))
+        count, blocked = replay_jobs(batch.exclude(status=Status.CANCELLED), chosen_one_by_one=True)
         replayed += count
         refusals |= {job_id: str(JobConflict(holder)) for job_id, holder in blocked.items()}
         console.progress(f"Replayed {replayed:,} so far.")
@@ -66,7 +66,9 @@ def _chosen(options: Namespace) -> Iterator[JobQuerySet]:
     if sum([bool(options.ids), options.all, options.job is not None]) != 1:
         raise Exit.BAD_INPUT.because("Give either ids, or --job NAME, or --all.")
     for job in map(lookups.job, options.ids):
-        if job.status != Status.FAILED or (job.resolved_at and options.subcommand == "resolve"):
+        can_replay = job.status == Status.FAILED or job.has_expired
+        can_resolve = job.status == Status.FAILED and not job.resolved_at
+        if not (can_resolve if options.subcommand == "resolve" else can_replay):
             raise Exit.REFUSED.because(f"{lookups.why_not_in_the_dlq(job)} Nothing was changed.")
     if options.ids:
         return (Job.objects.filter(id__in=ids) for ids in batches(options.ids))

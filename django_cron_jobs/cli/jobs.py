@@ -8,6 +8,7 @@ from django import db
 
 from ..api import lookups
 from ..engine.jobs import prune as pruning
+from ..exceptions import InvalidScheduleError
 from ..handlers.context import progress_in_words
 from ..models import Job, JobAttempt, JobSchedule
 from ..monitoring import documents, wait_reasons
@@ -57,7 +58,10 @@ def error(job: Job) -> str:
 def trigger(console: Console, options: Namespace) -> None:
     if options.timeout is not None and not options.wait:
         raise Exit.BAD_INPUT.because("--timeout limits --wait, so it needs that too.")
-    job = JobSchedule.objects.trigger(lookups.schedule(options.name).name)
+    try:
+        job = JobSchedule.objects.trigger(lookups.schedule(options.name).name)
+    except InvalidScheduleError as error:
+        raise Exit.REFUSED.because(f"The schedule must be corrected first. {error}") from None
     if why := wait_reasons.why_waiting(job):
         console.note(f"Job {job.pk} has to wait: {why}.")
     if not options.wait:

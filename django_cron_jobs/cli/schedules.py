@@ -52,7 +52,7 @@ def show(console: Console, options: Namespace) -> None:
     runs = Job.objects.filter(schedule=schedule).defer(*Job.LARGE_COLUMNS).order_by("-id")
     recent = list(runs[:_RECENT_RUNS])
     document = documents.schedule_in_full(schedule)
-    regular, to_backfill, total = WaitingTimes.of(schedule)
+    regular, to_backfill, total, _ = WaitingTimes.of(schedule)
     console.document(document | {"recent_runs": [documents.job(each) for each in recent]})
     local = partial(_in_its_zone, schedule)
     console.table(
@@ -121,9 +121,10 @@ def backfill(console: Console, options: Namespace) -> None:
 def _begin_backfill(console: Console, name: str, asked: tuple[str, str, bool], dry: bool) -> int:
     schedules = JobSchedule.objects.all()
     with write_transaction(schedules.db):
-        schedule, times = backfills.plan(schedules, name, *asked)
-        if times and not dry:
-            backfills.begin(schedule, times)
+        plan = backfills.plan(schedules.select_for_update(), name, *asked)
+        if not dry:
+            backfills.begin(plan)
+    schedule, times = plan.schedule, plan.times
     console.table((_in_its_zone(schedule, each),) for each in times)
     if not times:
         console.line("Nothing to run: each due time has run or is waiting to, or there is none.")
@@ -131,6 +132,8 @@ def _begin_backfill(console: Console, name: str, asked: tuple[str, str, bool], d
         console.line(f"Without --dry-run, workers would run these {len(times)} time(s).")
     else:
         console.line(f"Workers will run these {len(times)} time(s). `jobs show` has the progress.")
+    if plan.warning:
+        console.note(plan.warning)
     if times and (why := wait_reasons.why_waiting(Job(**run_row(schedule, None, clock.now())))):
         console.note(f"The first job has to wait: {why}.")
     return len(times)

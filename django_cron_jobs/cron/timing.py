@@ -43,16 +43,17 @@ class Timing(NamedTuple):
         share = int.from_bytes(hashlib.sha256(self.name.encode()).digest()[:8])
         return timedelta(milliseconds=share * int(self.jitter * 1000) >> 64)
 
-    def run_at(self, due: datetime | None) -> datetime | None:
-        return due and due + self.offset
-
-    def due_for(self, run_at: datetime | None) -> datetime | None:
-        """The due time that a stored `next_run_at` stands for: the reverse of `run_at`."""
+    def due_for(self, run_at: datetime | None, stored: datetime | None) -> datetime | None:
+        """The due time that a stored `next_run_at` stands for, which is before its jitter."""
         if not (run_at and (self.jitter or self.starts_at or self.ends_at)):
             return run_at
+        # Prefer the stored due time, since a new name changes the offset. Ignore it if SQL has
+        # moved `run_at` away from it.
+        jitter = self.jitter if values.is_seconds(self.jitter) else 0
+        is_current = stored and 0 <= (run_at - stored).total_seconds() <= jitter
         try:
-            # Search instead of subtracting, because raw SQL may have changed the jitter or window.
-            return self.timetable.next_after(run_at - self.offset - TICK)
+            due = stored if stored and is_current else run_at - self.offset
+            return self.timetable.next_after(due - TICK)  # SQL may have narrowed the window too.
         except InvalidScheduleError:
             return run_at
 

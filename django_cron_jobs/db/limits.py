@@ -14,10 +14,11 @@ GROUP_INDEX = "cron_jobs_blocked_order"
 _RUNNING = "FROM django_cron_jobs_job WHERE status = 'processing'"
 
 
-def count_running(dialect: Dialect) -> dict[int, int]:
-    """The number of running jobs in each bucket."""
-    sql = f"SELECT bucket, COUNT(*) {_RUNNING} AND bucket IS NOT NULL GROUP BY bucket"
-    return dict(dialect.execute(sql))
+def running_jobs(dialect: Dialect, names: Collection[str]) -> list[Any]:
+    """The id, name and stored bucket of each running job that has a bucket or one of `names`."""
+    listed = ", ".join(["%s"] * len(names)) or "NULL"
+    sql = f"SELECT id, name, bucket {_RUNNING} AND (bucket IS NOT NULL OR name IN ({listed}))"
+    return dialect.execute(sql, list(names))
 
 
 def count_starts(dialect: Dialect, buckets: Collection[int], since: datetime) -> list[Any]:

@@ -193,3 +193,11 @@ def any_pause_sql(dialect: Dialect) -> str:
 def _paused_queues_sql(dialect: Dialect) -> str:
     now = dialect.literal(clock.now())
     return f"SELECT queue FROM django_cron_jobs_queuepause WHERE until IS NULL OR until > {now}"
+
+
+def share_lock_if_waiting(dialect: Dialect, job_id: int) -> bool:
+    """Lock a job against claims, but not against other callers of this."""
+    waiting = f"WHERE id = {job_id:d} AND status IN ('scheduled', 'pending')"
+    return bool(
+        dialect.execute(f"SELECT id FROM django_cron_jobs_job {waiting}{dialect.share_lock}")
+    )

@@ -10,7 +10,7 @@ from .pending import any_pause_sql
 # The next waiting time can have its job once the guard is free. Where runs may overlap there is no
 # guard, and it waits only until the previous job has been claimed.
 _READY_TO_CATCH_UP = """SELECT id FROM django_cron_jobs_jobschedule AS behind
-    WHERE catch_up_guard >= ''
+    WHERE catch_up_guard >= '' AND last_error = ''
     AND (backfill_total IS NOT NULL OR (enabled = TRUE AND retired_at IS NULL))
     AND (SELECT id FROM django_cron_jobs_job WHERE active_guard = behind.catch_up_guard) IS NULL
     AND COALESCE((SELECT status FROM django_cron_jobs_job WHERE id = behind.catch_up_job_id), '')
@@ -19,14 +19,19 @@ _READY_TO_CATCH_UP = """SELECT id FROM django_cron_jobs_jobschedule AS behind
 # The bound on each time keeps out PostgreSQL's 'infinity', which Python cannot read.
 _ACTIVE = "FROM django_cron_jobs_jobschedule WHERE enabled = TRUE AND retired_at IS NULL"
 _SOONEST = (
-    "SELECT run_at FROM django_cron_jobs_job "
-    "WHERE status = '{}' AND run_at < '9999-01-01' ORDER BY run_at LIMIT 1"
+    "SELECT run_at FROM django_cron_jobs_job AS job "
+    "WHERE status = {} AND run_at < '9999-01-01' ORDER BY run_at LIMIT 1"
 )
+_KEY_IS_FREE = (
+    "(SELECT id FROM django_cron_jobs_job WHERE active_guard = job.awaited_guard) IS NULL"
+)
+_SOONEST_SCHEDULED = _SOONEST.format(f"'scheduled' AND {_KEY_IS_FREE}")
+_SOONEST_PENDING = _SOONEST.format("'pending'")
 _POLL = f"""SELECT
     (SELECT next_run_at {_ACTIVE} AND next_run_at < '9999-01-01' ORDER BY next_run_at LIMIT 1),
-    ({_SOONEST.format("scheduled")}),
+    ({_SOONEST_SCHEDULED}),
     (SELECT MIN(paused_until) FROM django_cron_jobs_jobschedule WHERE paused_until < '9999-01-01'),
-    ({_SOONEST.format("pending")}),
+    ({_SOONEST_PENDING}),
     ({_READY_TO_CATCH_UP} LIMIT 1),
     (SELECT id {_ACTIVE} AND next_run_at IS NULL AND NOT finished LIMIT 1),
     """

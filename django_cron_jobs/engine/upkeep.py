@@ -15,7 +15,7 @@ from django.db.models import QuerySet
 from ..db.queries import Poll
 from ..models import JobSchedule, Worker
 from ..util import clock, conf
-from .jobs import enqueue, expire, rescue
+from .jobs import expire, promote, rescue
 from .schedules import arm, catch_up, fire, lateness
 from .schedules.batches import Heartbeat, no_heartbeat
 
@@ -39,7 +39,7 @@ def tasks(
     settings, unknown_jobs = conf.settings(), rescue.UnknownJobs(worker, may_give_up)
     return [
         *schedule_tasks(JobSchedule.objects.all(), heartbeat),
-        Task("promote", enqueue.promote_due, _once_due("next_scheduled_job")),
+        Task("promote", promote.promote_due, _once_due("next_scheduled_job")),
         Task("expire", expire.expire_batch, _if("has_pending_jobs"), settings.poll_interval),
         Task(
             "fail_unknown",

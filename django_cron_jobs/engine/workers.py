@@ -3,7 +3,7 @@
 import os
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from ..handlers import registry
@@ -12,6 +12,8 @@ from ..util import clock, conf, logs
 from .schedules import definitions
 
 logger = logs.get_logger("worker")
+
+_MOST_DISPUTES = 20
 
 
 def for_this_process(concurrency: int, queues: Sequence[str] = ()) -> Worker:
@@ -26,7 +28,8 @@ def for_this_process(concurrency: int, queues: Sequence[str] = ()) -> Worker:
         handlers={name: registry.resolve_options(name).max_attempts for name in registry.handlers},
         limits={name: limit.as_json() for name, limit in registry.limits().items()},
         declarations={
-            name: definitions.digest(each.fields) for name, each in definitions.declared.items()
+            name: definitions.field_digests(each.fields)
+            for name, each in definitions.declared.items()
         },
     )
 
@@ -38,12 +41,20 @@ def renew_lease(worker: Worker, now: datetime) -> None:
     if not Worker.objects.filter(name=worker.name).update(
         state=worker.state,
         stall=worker.stall,
+        disputed=worker.disputed,
         heartbeat_at=worker.heartbeat_at,
         expires_at=worker.expires_at,
     ):
         worker.pk = None
         worker.started_at = worker.started_at or now
         worker.save()
+
+
+def note_disputes(worker: Worker, fields_by_schedule: Mapping[str, list[str]]) -> None:
+    """The next heartbeat writes them, for health to notice a disagreement that lasts."""
+    since = (worker.disputed or {}).get("since") or clock.now().isoformat()
+    first = dict(sorted(fields_by_schedule.items())[:_MOST_DISPUTES])
+    worker.disputed = {"since": since, "fields": first} if first else None
 
 
 def declare_lost(names: Sequence[str], now: datetime) -> None:

@@ -77,7 +77,7 @@ class CommandHandler(registry.Handler):
 
 def _words(args: object) -> list[str]:
     if isinstance(args, str):
-        return _split(args)
+        return split_arguments(args)
     if not isinstance(args, list | tuple):
         raise ValueError(f"args is {abridged(mask(args))}, not a list of words")
     for word in args:
@@ -86,7 +86,7 @@ def _words(args: object) -> list[str]:
     return [str(word) for word in args]
 
 
-def _split(line: str) -> list[str]:
+def split_arguments(line: str) -> list[str]:
     """Arguments as pasted from a crontab, where they often end in a redirection."""
     words = shlex.split(line)
     if symbol := _SHELL_SYNTAX.search(_QUOTED.sub("", line)):

@@ -1,14 +1,9 @@
 """Importing the modules in which handlers live. No name from the database is ever imported."""
 
-import inspect
-import sys
-from collections.abc import Callable
-from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from types import FunctionType, ModuleType
-from typing import Any
+from types import ModuleType
 
 from django.apps import AppConfig, apps
 from django.conf import settings
@@ -45,25 +40,6 @@ def is_the_projects_own(app: AppConfig) -> bool:
 def _is_written_for_us(module: str) -> bool:
     source = find_spec(module).loader.get_source(module) or ""  # type: ignore[union-attr]
     return "django_cron_jobs" in source or "django.tasks" in source
-
-
-def is_wrapped_in_its_module(function: Callable[..., object]) -> bool:
-    """Whether its module binds its name to a wrapper, as a decorator above `@job` does."""
-    found: Any = sys.modules.get(function.__module__)
-    for name in function.__qualname__.split("."):
-        found = inspect.getattr_static(found, name, None)
-    found = found.__func__ if type(found) is staticmethod else found
-    layers, seen = [found], set()
-    for layer in layers:
-        if layer is function:
-            return found is not function
-        if id(layer) not in seen and callable(layer):
-            seen.add(id(layer))
-            layers.append(inspect.getattr_static(layer, "__wrapped__", None))
-            if type(layer) is FunctionType:
-                with suppress(ValueError):  # A cell that is still empty.
-                    layers += [cell.cell_contents for cell in layer.__closure__ or ()]
-    return False
 
 
 def find_handler(name: str) -> registry.Handler | None:

@@ -4,15 +4,20 @@ import asyncio
 import os
 import sysconfig
 import traceback
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from django.db import connections
+from django.db.transaction import TransactionManagementError
+
 from .. import signals
+from ..db.dialects import dialect_of
 from ..exceptions import InvalidInputError, JobStopped, RetryableError
 from ..states import Outcome
 from ..util import clock, logs, values
-from ..util.text import abridged, clip
+from ..util.text import clip
 from . import discovery, payloads, registry
 from .attempts import Claim, Failure, Report, Run
 from .context import JobContext, Snooze, current
@@ -67,9 +72,34 @@ def _call(context: JobContext) -> Any:
         if context.stop_reason:  # The request to stop came before the handler began.
             context.was_stopped = True
             raise JobStopped(context.stop_reason)
-        return _handler(context.claim.name).call(context)
+        with _no_transaction_left_open():
+            return _handler(context.claim.name).call(context)
     finally:
         context.is_in_handler = False
+
+
+@contextmanager
+def _no_transaction_left_open() -> Iterator[None]:
+    """Its writes are about to be rolled back, so the attempt must not count as completed."""
+    depths = {
+        each.alias: len(each.atomic_blocks) for each in connections.all(initialized_only=True)
+    }
+    yield
+    for connection in connections.all(initialized_only=True):
+        is_left_open = len(connection.atomic_blocks) > depths.get(connection.alias, 0)
+        # Under the test kit, or without autocommit, there is a transaction in any case.
+        if (
+            connection.connection
+            and connection.settings_dict["AUTOCOMMIT"]
+            and not connection.in_atomic_block
+        ):
+            with suppress(Exception):  # The handler may have closed the driver's connection.
+                is_left_open = dialect_of(connection).is_in_transaction()
+        if is_left_open:
+            raise TransactionManagementError(
+                f"The handler returned with a transaction still open on {connection.alias!r}, so "
+                "its writes were rolled back. Commit it, or use `with transaction.atomic():`."
+            )
 
 
 def _handler(name: str) -> registry.Handler:
@@ -86,14 +116,11 @@ def _storable(result: object) -> Any:
         return None
     # The work is done. Raising here would fail the attempt, and so have it done again.
     try:
-        return payloads.plain_json("result", result)
+        return payloads.as_result(result)
     except Exception as error:
         with suppress(Exception):
             logger.warning("Only a description of the result is kept. %s", error)
-    try:
-        return clip(abridged(result, 200), 2000)
-    except Exception:
-        return f"<{type(result).__name__}>"
+    return payloads.describe(result)
 
 
 def _describe(error: BaseException, handler: registry.Handler | None) -> Failure:

@@ -90,6 +90,7 @@ class EnqueueOptions(Options, total=False):
     run_at: datetime | None
     delay: Duration | None
     unique_key: str | None
+    debounce: Duration | None
 
 
 OPTIONS: dict[str, Option] = {

@@ -6,9 +6,10 @@ can be mistaken for one. The leaves of that tree are tags, such as "uuid", or "d
 Europe/Berlin" with a fold and a zone.
 """
 
+import itertools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -16,12 +17,12 @@ from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.utils.dateparse import parse_duration
 from django.utils.duration import duration_iso_string
 
 from ..exceptions import InvalidInputError
-from ..util.text import UNSTORABLE, abridged
+from ..util.text import UNSTORABLE, abridged, clip, escape
 
 Payload = dict[str, Any]
 
@@ -66,6 +67,47 @@ def clean_with_types(payload: object) -> tuple[Payload, dict[str, Any] | None]:
 
 def plain_json(field: str, value: object) -> Any:
     return _Walk(field).copy(value)
+
+
+def as_result(returned: object) -> Any:
+    """A copy in which typed values are strings, and what JSON cannot hold is described.
+
+    Raises InvalidInputError if it is too large.
+    """
+    return plain_json("result", _storable(returned, 0, iter(range(MAX_BYTES // 2))))
+
+
+def _storable(value: object, depth: int, budget: Iterator[int]) -> Any:
+    if next(budget, None) is None:  # Stop early at a huge value, or one that contains itself.
+        raise _Walk("result").too_large()
+    if isinstance(value, _TYPES):
+        return next(kind.write(value) for kind in _KINDS.values() if isinstance(value, kind.type))
+    if isinstance(value, dict | list | tuple) and depth >= MAX_DEPTH:
+        return f"<a {type(value).__name__} that is nested too deep>"
+    if isinstance(value, dict):
+        return {_as_key(key): _storable(each, depth + 1, budget) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(each, depth + 1, budget) for each in value]
+    if isinstance(value, str):
+        return escape(UNSTORABLE, value)
+    return describe(value) if _problem_with(value) else value
+
+
+def describe(value: object) -> str:
+    try:
+        # The repr of a queryset would run a query.
+        return (
+            f"<QuerySet of {value.model.__name__}>"
+            if isinstance(value, QuerySet)
+            else clip(abridged(value, 200), 2000)
+        )
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _as_key(key: object) -> str:
+    plain = describe(key) if isinstance(key, tuple) else _storable(key, 0, itertools.count())
+    return plain if isinstance(plain, str) else json.dumps(plain)
 
 
 def _as_dict(payload: object) -> Payload:

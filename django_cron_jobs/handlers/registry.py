@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
 from ..exceptions import PermanentError, RetryableError
 from ..util.masking import mask
-from . import options, payloads
+from . import options, payloads, wrappers
 from .attempts import Claim
 from .context import JobContext
 from .limits import Limit
@@ -25,10 +25,14 @@ class Handler:
     function: Callable[..., Any]
     options: Mapping[str, Any]
 
-    @cached_property
+    @property
+    def target(self) -> Callable[..., Any]:
+        """What a job calls."""
+        return self.function
+
+    @property
     def signature(self) -> inspect.Signature:
-        # Use the outermost function, because a decorator such as mock.patch may supply arguments.
-        return inspect.signature(self.function, follow_wrapped=False)
+        return _signature_of(self.target)
 
     def usage(self) -> str:
         """The signature for people to read, with secret defaults masked."""
@@ -79,10 +83,40 @@ class Handler:
 
     def call(self, context: JobContext) -> Any:
         self.require_fit(arguments := self.arguments(context.claim))
-        return context.wait_for(self.function(**arguments))
+        return context.wait_for(self.target(**arguments))
 
     def arguments(self, claim: Claim) -> Any:
         return payloads.restore(claim.read_payload(), read_json(claim.types_json or "null"))
+
+
+@dataclass(frozen=True)
+class FunctionHandler(Handler):
+    """A function that `@job` has registered."""
+
+    place: tuple[str, int]  # The file and the line of that `@job`.
+
+    @property
+    def target(self) -> Callable[..., Any]:
+        # Not cached, because the decorators above @job are applied only after it has run.
+        return wrappers.outermost(self.function) or self.function
+
+    @property
+    def has_unknown_wrapper(self) -> bool:
+        return not wrappers.outermost(self.function) and wrappers.is_below_another_decorator(
+            *self.place
+        )
+
+
+@lru_cache(maxsize=1024)
+def _signature_of(target: Callable[..., Any]) -> inspect.Signature:
+    # Stop at a decorator, since one such as mock.patch may supply arguments. A context manager
+    # that is used as one, such as transaction.atomic, is known to pass them on unchanged.
+    called = inspect.unwrap(target, stop=lambda each: not _is_from_contextlib(each))
+    return inspect.signature(called, follow_wrapped=False)
+
+
+def _is_from_contextlib(function: Callable[..., Any]) -> bool:
+    return getattr(function, "__globals__", {}).get("__name__") == "contextlib"
 
 
 handlers: dict[str, Handler] = {}

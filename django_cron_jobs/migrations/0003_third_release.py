@@ -2,7 +2,7 @@ from typing import Any
 
 from django.db import migrations, models, router
 
-from django_cron_jobs.db.fields import ExactJSONField, SparseIndex
+from django_cron_jobs.db.fields import ExactJSONField, SparseIndex, UTCDateTimeField
 
 
 def _rows(apps: Any, schema_editor: Any, name: str) -> Any:
@@ -65,7 +65,20 @@ class Migration(migrations.Migration):
         migrations.RenameField("jobschedule", "turn_job_id", "catch_up_job_id"),
         migrations.RenameField("alert", "subjects", "names"),
         migrations.AddField("alert", "unmailed", ExactJSONField(default=list)),
+        migrations.AddField("alert", "first_seen", ExactJSONField(default=dict)),
+        migrations.AddField("alert", "signal_again_at", UTCDateTimeField(null=True)),
         migrations.AddField("worker", "prune_cursor", models.BigIntegerField(null=True)),
+        migrations.AddField("worker", "disputed", ExactJSONField(null=True)),
+        migrations.AddField("job", "debounce", models.FloatField(editable=False, null=True)),
+        migrations.AddField(
+            "job", "awaited_guard", models.CharField(editable=False, max_length=64, null=True)
+        ),
+        migrations.AddField(
+            "job", "enqueued_by", models.CharField(editable=False, max_length=64, null=True)
+        ),
+        migrations.AddField(
+            "jobschedule", "jittered_from", UTCDateTimeField(editable=False, null=True)
+        ),
         migrations.RunPython(join_declarations, migrations.RunPython.noop),
         migrations.RunPython(cover_successes, migrations.RunPython.noop),
         migrations.RunPython(move_alert_names, migrations.RunPython.noop),

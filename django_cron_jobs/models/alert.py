@@ -13,4 +13,6 @@ class Alert(Bookkeeping):
     raised_at = UTCDateTimeField(null=True)
     # Stays set until the mail has gone, so that any worker can retry a failed delivery.
     mail_again_at = UTCDateTimeField(null=True)
+    signal_again_at = UTCDateTimeField(null=True)  # Likewise, until every receiver has returned.
+    first_seen = ExactJSONField(default=dict)  # When each name was first found, if it must last.
     version = models.PositiveBigIntegerField(default=0)

@@ -1,5 +1,6 @@
 """The abstract models."""
 
+import hashlib
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -104,9 +105,10 @@ def _with_fingerprints(loaded: dict[str, Any]) -> dict[str, Any]:
     return loaded
 
 
-def _fingerprint(value: object) -> int | None:
+def _fingerprint(value: object) -> object:
     """A hash of the repr, because JSON can be edited in place, and 1 == True in Python."""
     try:
-        return None if value is None else hash(repr(value))
+        # Not hash(), which differs in each process that unpickles the instance.
+        return None if value is None else hashlib.blake2s(repr(value).encode()).digest()
     except (RecursionError, ValueError):
         return id(value)

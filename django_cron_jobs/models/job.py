@@ -33,6 +33,13 @@ from ..util.text import one_line
 from ..util.values import MAX_NAME_LENGTH, Duration
 from .base import OptionColumns, TracksEdits
 
+# A job that a limit has blocked is found through these. If one changes, the job is unblocked.
+_DECIDE_BLOCKING = {"queue", "name", "payload", "priority", "run_at"}
+
+
+# A skipped job. The other skipped rows only record due times that got no job.
+IS_EXPIRED = models.Q(status=states.Status.SKIPPED, skipped_until=None)
+
 
 def jobs_db() -> str:
     """The alias of the database that holds this app's tables."""
@@ -48,14 +55,14 @@ class JobQuerySet(PrimaryQuerySet["Job"]):
         run_at: datetime | None = None,
         delay: Duration | None = None,
         unique_key: str | None = None,
+        debounce: Duration | None = None,
         **options: Unpack[Options],
     ) -> Job:
-        """Add a job. If its unique key is taken, return the holder with `created` false."""
+        """Add a job. If another with its key takes its place, return that with `created` false."""
         from ..engine.jobs.enqueue import enqueue
 
-        return enqueue(
-            self.db, name, payload, run_at=run_at, delay=delay, unique_key=unique_key, **options
-        )
+        when = {"run_at": run_at, "delay": delay, "debounce": debounce}
+        return enqueue(self.db, name, payload, unique_key=unique_key, **when, **options)
 
     def enqueue_many(
         self,
@@ -66,14 +73,14 @@ class JobQuerySet(PrimaryQuerySet["Job"]):
         run_at: datetime | None = None,
         delay: Duration | None = None,
         unique_key: str | None = None,
+        debounce: Duration | None = None,
         **options: Unpack[Options],
     ) -> list[Job]:
         """Add one job for each payload: all of them, or none."""
         from ..engine.jobs.enqueue import enqueue_many
 
-        return enqueue_many(
-            self.db, name, payloads, run_at=run_at, delay=delay, unique_key=unique_key, **options
-        )
+        when = {"run_at": run_at, "delay": delay, "debounce": debounce}
+        return enqueue_many(self.db, name, payloads, unique_key=unique_key, **when, **options)
 
     async def aenqueue(
         self, name: str, payload: Payload | None = None, **options: Unpack[EnqueueOptions]
@@ -98,20 +105,22 @@ class JobQuerySet(PrimaryQuerySet["Job"]):
         return cancel(self)
 
     def replay(self) -> int:
-        """Run failed and cancelled jobs again. Then raise JobConflict if any could not be."""
-        from ..engine.conflict import JobConflict
+        """Run dead letters and cancelled jobs again. Then raise JobConflict if any could not be."""
         from ..engine.jobs.replay import replay
 
-        replayed, blocked = replay(self)
-        for holder in blocked.values():
-            raise JobConflict(holder)
-        return replayed
+        return replay(self).count_or_raise()
 
     def resolve(self) -> int:
         """Take dead letters out of the queue. They stay failed."""
         from ..engine.jobs.replay import resolve
 
         return resolve(self, clock.now())
+
+    def update(self, **changes: Any) -> int:
+        if changes.keys() & _DECIDE_BLOCKING:
+            is_running = models.When(status=states.Status.PROCESSING, then="bucket")
+            changes.setdefault("bucket", models.Case(is_running))
+        return super().update(**changes)
 
     def unresolved(self) -> Self:
         return self.filter(status=states.Status.FAILED, resolved_at=None)
@@ -161,6 +170,11 @@ class Job(OptionColumns, TracksEdits):
         db_persist=True,
     )
 
+    debounce = models.FloatField(null=True, editable=False)
+    # These two are set on a successor. See engine/jobs/keys.py.
+    awaited_guard = models.CharField(max_length=64, null=True, editable=False)  # noqa: DJ001
+    enqueued_by = models.CharField(max_length=64, null=True, editable=False)  # noqa: DJ001
+
     attempts = models.PositiveIntegerField(_("attempts"), default=0)
     attempts_before_replay = models.PositiveIntegerField(default=0, editable=False)
     worker = NameField(_("worker"), max_length=MAX_NAME_LENGTH, blank=True)
@@ -189,7 +203,7 @@ class Job(OptionColumns, TracksEdits):
 
     objects = JobManager()
 
-    created = True  # False on the holder that a duplicate `enqueue` returns.
+    created = True  # False on the existing job that a duplicate `enqueue` returns.
 
     class Meta:
         verbose_name = _("job")
@@ -223,6 +237,9 @@ class Job(OptionColumns, TracksEdits):
         if is_same_row and not kwargs.get("force_insert") and kwargs.get("update_fields") is None:
             kwargs["update_fields"] = self.changed_fields()
         super().save(**kwargs)
+        if _DECIDE_BLOCKING.intersection(kwargs.get("update_fields") or ()):
+            row = Job.objects.using(self._state.db).filter(pk=self.pk)
+            row.filter(status=states.Status.PENDING).update(bucket=None)
         self.mark_unchanged(kwargs.get("update_fields"))
 
     @classmethod
@@ -237,14 +254,20 @@ class Job(OptionColumns, TracksEdits):
         return None
 
     @property
+    def has_expired(self) -> bool:
+        return self.status == states.Status.SKIPPED and self.skipped_until is None
+
+    @property
     def first_due(self) -> datetime:
         """When it was first due. Retries and replays move `run_at`, but not this."""
         due: datetime = self.scheduled_for or self.created_at
         return due
 
     def replay(self) -> bool:
-        """Run a failed or cancelled job again. Raises JobConflict if its guard is taken."""
-        return self._change(JobQuerySet.replay)
+        """Run a failed, cancelled or expired job again. Raises JobConflict if its key is taken."""
+        from ..engine.jobs.replay import replay
+
+        return self._change(lambda jobs: replay(jobs, chosen_one_by_one=True).count_or_raise())
 
     def resolve(self) -> bool:
         """Take a dead letter out of the queue without running it."""

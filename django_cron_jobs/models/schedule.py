@@ -169,6 +169,8 @@ class JobSchedule(OptionColumns, TracksEdits):
     succeed_within = models.FloatField(_("succeed within"), null=True, blank=True)
 
     next_run_at = UTCDateTimeField(_("next run"), null=True, editable=False)
+    # The due time that `next_run_at` stands for, if jitter has moved it. Read `next_due`.
+    jittered_from = UTCDateTimeField(null=True, editable=False)
     paused_until = UTCDateTimeField(_("paused until"), null=True, editable=False)
     # Tells a schedule with no times left from one that has yet to be armed.
     finished = models.BooleanField(_("finished"), default=False, editable=False)
@@ -227,6 +229,7 @@ class JobSchedule(OptionColumns, TracksEdits):
         instance neither rewinds `next_run_at` nor undoes somebody else's pause.
         """
         from ..engine.schedules.define import validate_and_schedule
+        from ..engine.schedules.runs import follow_rename
 
         alias = using or router.db_for_write(JobSchedule, instance=self)
         edited = self.changed_fields()
@@ -242,6 +245,8 @@ class JobSchedule(OptionColumns, TracksEdits):
             if stored:  # Write only what differs: a value that SQL damaged may be unwritable.
                 kwargs["update_fields"] = self.changed_fields(since=stored) | {"last_error"}
             super().save(using=alias, **kwargs)
+            if stored and stored.name != self.name:
+                follow_rename(stored, self.name)
         self.mark_unchanged()
         self.__dict__.update(held_back)
 
@@ -252,7 +257,7 @@ class JobSchedule(OptionColumns, TracksEdits):
     @property
     def next_due(self) -> datetime | None:
         """`next_run_at` without its jitter."""
-        return self.timing.due_for(self.next_run_at)
+        return self.timing.due_for(self.next_run_at, self.jittered_from)
 
     @property
     def timetable(self) -> Timetable | None:

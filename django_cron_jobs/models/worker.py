@@ -58,7 +58,9 @@ class Worker(models.Model):
     # {job name: max_attempts}. Whoever rescues this worker's jobs may not have their handlers.
     handlers = ExactJSONField(default=dict)
     limits = ExactJSONField(null=True)  # {job name: Limit's arguments}
-    declarations = ExactJSONField(default=dict)  # {schedule name: digest}
+    declarations = ExactJSONField(default=dict)  # {schedule name: its fields' digests}
+    # While it and another worker declare schedules differently: `since`, and `fields` by schedule.
+    disputed = ExactJSONField(null=True)
     started_at = UTCDateTimeField(_("started at"))
     heartbeat_at = UTCDateTimeField(_("last seen"))
     expires_at = UTCDateTimeField()

@@ -16,15 +16,18 @@ _DEAD_LETTERS_SAMPLED = 200
 def _names_in(found: Any) -> list[str]:
     if isinstance(found, QuerySet):
         return list(found.values_list("name", flat=True)[:_MOST_NAMES])
-    return [each.name for each in found]
+    return [getattr(each, "name", each) for each in found]
 
 
 class AlertRule(NamedTuple):
-    causes: Callable[[list[str]], list[str]]  # The lines of the message about these names.
+    causes: Callable[[list[str]], list[str]] = lambda names: names[:_MOST_NAMES]  # Lines of text.
     names: Callable[[Any], list[str]] = _names_in  # The alert is raised again for each new name.
     total: Callable[[list[str]], stats.Count] = lambda names: stats.Count(len(names))
     subject: str = ""  # If set, the signal's `subjects` has this in place of the names.
     is_gradual: bool = False  # Names tend to come seconds apart, so even the first mail waits.
+    # If set, the check runs only once in a WORKER_TIMEOUT, and a name is announced when it has
+    # been found for this many of those.
+    patience: int | None = None
 
 
 def _dead_letter_names(letters: QuerySet[Job]) -> list[str]:
@@ -79,6 +82,8 @@ DEAD_LETTERS = AlertRule(
     total=lambda names: stats.count(stats.unresolved_dead_letters()),
     subject="dead letter queue",
 )
+IF_IT_LASTS = AlertRule(patience=4)  # For what also happens briefly in a deploy.
+HAS_LASTED = AlertRule(patience=0)  # For a check that itself finds only what has lasted.
 LATE_SCHEDULES = AlertRule(_why_late, is_gradual=True)
 BROKEN_SCHEDULES = AlertRule(_why_broken)
 STALLED_WORKERS = AlertRule(_why_stalled)

@@ -6,6 +6,7 @@ and only the worker that wins it makes the announcement.
 
 import threading
 import time
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -14,14 +15,14 @@ from django.core.mail import mail_admins
 
 from .. import signals
 from ..models import Alert
-from ..util import conf, logs
+from ..util import background, clock, conf, logs
 from ..util.text import clip, one_line
 from .alert_rules import AlertRule
 from .checks import CHECKS, Check, Fleet
 
 logger = logs.get_logger("alerts")
 
-_FIRST_MAIL_RETRY = timedelta(minutes=5)
+_FIRST_RETRY = timedelta(minutes=5)
 
 
 class AlertMessage(NamedTuple):
@@ -40,18 +41,28 @@ class Alerts:
     def __init__(self, worker_name: str) -> None:
         self._worker_name = worker_name
         self._deliveries: list[threading.Thread] = []
+        self._next_slow_review = clock.EARLIEST
 
     def review(self, now: datetime, *, is_leaving: bool = False) -> None:
         """A worker that is leaving sends delayed mail at once, since it may be the last worker."""
         # Read the rows before running the checks, so that a swap cannot overwrite newer findings.
         alerts, fleet = {alert.kind: alert for alert in Alert.objects.all()}, Fleet()
         mail_due_by = now + _mail_delay() * is_leaving
+        # A worker that has signed off sees an incomplete fleet, so it leaves the slow checks alone.
+        if runs_slow_checks := now >= self._next_slow_review and not is_leaving:
+            self._next_slow_review = now + _mail_delay()
         for check in CHECKS:
-            if rule := check.alert:
-                alert, found = alerts.get(check.kind) or Alert(str(check.kind)), check.find(fleet)
-                names = [] if found is False else rule.names(found)
-                if _update(check, rule, alert, names, now) and names:
-                    self._mail_if_due(check, rule, alert, now, mail_due_by)
+            if not (rule := check.alert):
+                continue
+            alert = alerts.get(check.kind) or Alert(str(check.kind))
+            if rule.patience is None or runs_slow_checks:
+                names = [] if (found := check.find(fleet)) is False else rule.names(found)
+                lasting = _that_have_lasted(alert, names, rule.patience, now)
+                if lasting is None or not _update(check, rule, alert, lasting, now):
+                    continue
+            if alert.names:
+                _signal_again_if_due(check, rule, alert, now)
+                self._mail_if_due(check, rule, alert, now, mail_due_by)
 
     def wait_for_mail(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -66,8 +77,7 @@ class Alerts:
         if not (alert.raised_at and alert.mail_again_at and alert.mail_again_at <= due_by):
             return
         message = _message(check, rule, alert.unmailed, alert.names)
-        wait = max(now - alert.raised_at, _FIRST_MAIL_RETRY)  # The wait doubles with each retry.
-        if _swap(alert, mail_again_at=now + wait):
+        if _swap(alert, mail_again_at=_next_retry(alert, now)):
             self.mail(message, alert.kind, alert.raised_at)
 
     def mail(self, message: AlertMessage, kind: str, raised_at: datetime) -> None:
@@ -86,6 +96,19 @@ class Alerts:
         self._deliveries = [*filter(threading.Thread.is_alive, self._deliveries), delivery]
 
 
+def _that_have_lasted(
+    alert: Alert, names: list[str], patience: int | None, now: datetime
+) -> list[str] | None:
+    """Note when each name was first found. Returns None if another worker has changed the alert."""
+    if not patience:
+        return names
+    first_seen = {name: alert.first_seen.get(name, now.timestamp()) for name in names}
+    if first_seen != alert.first_seen and not _swap(alert, first_seen=first_seen):
+        return None
+    cutoff = now.timestamp() - patience * conf.settings().worker_timeout
+    return [name for name in names if first_seen[name] <= cutoff]
+
+
 def _update(check: Check, rule: AlertRule, alert: Alert, names: list[str], now: datetime) -> bool:
     """Bring the alert in line with `names`. Returns False if another worker has changed it."""
     announced = set(alert.names)
@@ -96,9 +119,13 @@ def _update(check: Check, rule: AlertRule, alert: Alert, names: list[str], now: 
     if new or (names and age >= conf.settings().alert_reminder_interval):
         message = _message(check, rule, new, names)  # First, so that no query fails after the swap.
         mail_at = _when_to_mail(alert, now, may_wait=bool(new), is_gradual=rule.is_gradual)
-        if not _swap(alert, names=names, unmailed=unmailed, raised_at=now, mail_again_at=mail_at):
+        # If the last signal may not have arrived, this one covers its names too.
+        told = names if alert.names and alert.signal_again_at else new or names
+        signal_at = now + _FIRST_RETRY if signals.alert_raised.has_listeners(Alert) else None
+        times = {"raised_at": now, "mail_again_at": mail_at, "signal_again_at": signal_at}
+        if not _swap(alert, names=names, unmailed=unmailed, **times):
             return False
-        _announce(alert.kind, rule, message, new or names, is_reminder=not new)
+        _announce(alert, rule, message, told, is_reminder=not new)
     elif names != alert.names:
         # Drop a delayed mail if everything that it was about has cleared.
         again_at = None if awaiting_mail and not unmailed else alert.mail_again_at
@@ -121,19 +148,43 @@ def _mail_delay() -> timedelta:
 
 
 def _announce(
-    kind: str, rule: AlertRule, message: AlertMessage, names: list[str], *, is_reminder: bool
+    alert: Alert, rule: AlertRule, message: AlertMessage, names: list[str], *, is_reminder: bool
 ) -> None:
     words = message.headline, "; ".join(message.causes), message.advice
     # The kind is part of the template, because error trackers group events by the template.
-    logger.error(f"Alert {kind}: %s (%s). %s", *words, extra={"alert": kind})
-    signals.alert_raised.announce(
-        Alert,
-        kind=kind,
-        subjects=[rule.subject] if rule.subject else names,
-        names=names,
-        message=str(message),
-        reminder=is_reminder,
-    )
+    logger.error(f"Alert {alert.kind}: %s (%s). %s", *words, extra={"alert": alert.kind})
+    _signal(alert, rule, message, names, is_reminder=is_reminder)
+
+
+def _signal_again_if_due(check: Check, rule: AlertRule, alert: Alert, now: datetime) -> None:
+    if alert.signal_again_at and alert.signal_again_at <= now:
+        message = _message(check, rule, alert.names, alert.names)
+        if _swap(alert, signal_again_at=_next_retry(alert, now)):
+            _signal(alert, rule, message, alert.names, is_reminder=False)
+
+
+def _signal(
+    alert: Alert, rule: AlertRule, message: AlertMessage, names: list[str], *, is_reminder: bool
+) -> None:
+    unchanged = Alert.objects.filter(kind=alert.kind, signal_again_at=alert.signal_again_at)
+    subjects = [rule.subject] if rule.subject else names
+    arguments = {"names": names, "subjects": subjects, "message": str(message)}
+
+    def deliver() -> None:
+        answers = signals.alert_raised.send_robust(
+            Alert, kind=alert.kind, reminder=is_reminder, **arguments
+        )
+        if not any(isinstance(answer, Exception) for _, answer in answers):
+            with suppress(db.Error):  # Then it is sent again, which is better than not at all.
+                unchanged.update(signal_again_at=None)
+
+    if alert.signal_again_at:
+        background.receivers.call(deliver)
+
+
+def _next_retry(alert: Alert, now: datetime) -> datetime:
+    """The wait doubles with each retry."""
+    return now + max(now - (alert.raised_at or now), _FIRST_RETRY)
 
 
 def _message(check: Check, rule: AlertRule, new: list[str], names: list[str]) -> AlertMessage:

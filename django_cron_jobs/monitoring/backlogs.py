@@ -57,7 +57,7 @@ def queue_lags(
     the time that a job has spent under a pause. `oldest` has each partition's earliest `run_at`.
     """
     limits, now = wait_reasons.limits_in_force(workers), clock.now()
-    next_limited = _first_jobs(dict.fromkeys(each for each in oldest if each.name in limits))
+    next_limited = first_jobs(dict.fromkeys(each for each in oldest if each.name in limits))
     jobs = list(Job.objects.filter(id_in([job["id"] for job in next_limited])))
     held = wait_reasons.held_by_limits(jobs, limits)
     full = {(job.queue, job.name) for job in jobs if job.pk in held}
@@ -82,7 +82,7 @@ def queues(workers: Sequence[Worker]) -> list[Queue]:
     if not (depths := _depths(_pending())):
         return []
     pauses, limits = Pauses.read(), wait_reasons.limits_in_force(workers)
-    lags = queue_lags(_oldest_by_partition(), workers, pauses)
+    lags = queue_lags(oldest_by_partition(), workers, pauses)
     running = [worker for worker in workers if worker.state == Worker.State.RUNNING]
 
     def is_served(name: str) -> bool:
@@ -134,7 +134,8 @@ def _partitions() -> Iterator[Partition]:
     return pending.partitions(dialect_of(jobs_db()))
 
 
-def _oldest_by_partition() -> dict[Partition, datetime]:
+def oldest_by_partition() -> dict[Partition, datetime]:
+    """The earliest `run_at` among each partition's unblocked jobs."""
     oldest: dict[Partition, datetime] = {}
     for job in _oldest_candidates():
         partition = Partition(job["queue"], job["name"])
@@ -155,14 +156,14 @@ def _oldest_candidates() -> Iterator[Row]:
         return
     below = dict.fromkeys(_partitions())
     for _ in range(_MOST_PRIORITIES_READ):
-        yield from (jobs := _first_jobs(below))
+        yield from (jobs := first_jobs(below))
         below = {Partition(job["queue"], job["name"]): job["priority"] for job in jobs}
     for queue, name in below:
         rest = _pending().filter(queue=queue, name=name, bucket=None)
         yield from rest.order_by("run_at").values(*_COLUMNS)[:1]
 
 
-def _first_jobs(below_priority: Mapping[Partition, int | None]) -> list[Row]:
+def first_jobs(below_priority: Mapping[Partition, int | None]) -> list[Row]:
     """The first job of each of these partitions, below the priority that is given for it."""
     dialect = dialect_of(jobs_db())
     queries = [

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 from django.utils.translation import gettext_lazy as _
@@ -13,14 +14,16 @@ from django.utils.translation import ngettext_lazy
 from ..db import pending
 from ..db.dialects import dialect_of
 from ..models import DeadLetter, Job, JobSchedule, QueuePause, Worker
-from ..models.job import jobs_db
+from ..models.job import IS_EXPIRED, jobs_db
 from ..models.schedule import IS_ACTIVE
-from ..util import conf
-from . import alert_rules, backlogs, late_schedules, schedule_states, stats
+from ..util import clock, conf
+from . import alert_rules, backlogs, late_schedules, schedule_states, stats, stuck
 from .alert_rules import AlertRule
 
 # What a check has found: the rows, queues or job names that are affected, or just whether it fails.
 Found = QuerySet[Any] | Sequence[Any] | bool
+
+_LONGEST_DEPLOY = 10  # In WORKER_TIMEOUTs. Old and new workers may disagree for this long.
 
 
 class Health(StrEnum):
@@ -43,6 +46,8 @@ class Kind(StrEnum):
     UNKNOWN_JOBS = "unknown_jobs"
     LAGGING_QUEUES = "lagging_queues"
     DRAINING = "draining"
+    HELD_JOBS = "held_jobs"
+    DISPUTED_SCHEDULES = "disputed_schedules"
 
 
 class Fleet:
@@ -55,6 +60,12 @@ class Fleet:
     @cached_property
     def queues(self) -> list[backlogs.Queue]:
         return backlogs.queues(self.workers)
+
+    @cached_property
+    def has_old_jobs(self) -> bool:
+        """Whether any pending job is older than MAX_QUEUE_LAG, while some worker is alive."""
+        tolerated = conf.settings().max_queue_lag
+        return bool(self.workers and tolerated and backlogs.longest_wait() > tolerated)
 
     @property
     def running(self) -> list[Worker]:
@@ -125,9 +136,37 @@ def _unknown_job_names(fleet: Fleet) -> Found:
 
 def _lagging_queues(fleet: Fleet) -> Found:
     tolerated = conf.settings().max_queue_lag
-    if not (fleet.workers and tolerated and backlogs.longest_wait() > tolerated):
+    if not fleet.has_old_jobs:
         return False
     return [queue for queue in fleet.queues if queue.lag > tolerated]
+
+
+def _held_too_long(fleet: Fleet) -> Found:
+    tolerated = conf.settings().max_queue_lag
+    if not fleet.has_old_jobs:
+        return False
+    return stuck.held_since(clock.now() - timedelta(seconds=tolerated), fleet.workers)
+
+
+class _Dispute(NamedTuple):
+    name: str
+    fields: str
+
+
+def _lasting_disputes(fleet: Fleet) -> Found:
+    cutoff = clock.now() - timedelta(seconds=_LONGEST_DEPLOY * conf.settings().worker_timeout)
+    lasting = [
+        worker.disputed["fields"]
+        for worker in fleet.running
+        if worker.disputed and datetime.fromisoformat(worker.disputed["since"]) < cutoff
+    ]
+    return sorted({_Dispute(name, ", ".join(each[name])) for each in lasting for name in each})
+
+
+def _recently_expired(fleet: Fleet) -> Found:
+    since = clock.now() - timedelta(days=1)
+    expired = Job.objects.filter(IS_EXPIRED, resolved_at=None, finished_at__gt=since)
+    return expired.defer(*Job.LARGE_COLUMNS).order_by("-finished_at")
 
 
 def _counted(one: str, many: str) -> Any:
@@ -159,6 +198,7 @@ CHECKS = (
         _("Look in the workers' logs, and for a transaction that has been left open."),
         health=Health.DOWN,
         model=JobSchedule,
+        alert=alert_rules.IF_IT_LASTS,
     ),
     Check(
         Kind.STALLED_WORKERS,
@@ -223,6 +263,7 @@ CHECKS = (
         ),
         _("A worker that is started without `--queue` serves every queue."),
         model=Job,
+        alert=alert_rules.IF_IT_LASTS,
     ),
     Check(
         Kind.UNKNOWN_JOBS,
@@ -233,6 +274,7 @@ CHECKS = (
         ),
         _("Restart the workers if it is new, or correct the name if it has changed."),
         model=Job,
+        alert=alert_rules.IF_IT_LASTS,
     ),
     Check(
         Kind.LAGGING_QUEUES,
@@ -242,6 +284,45 @@ CHECKS = (
             "Jobs have waited too long in %(count)s queues",
         ),
         _("Add workers, or raise their `--concurrency`."),
+        model=Job,
+        alert=alert_rules.HAS_LASTED,
+    ),
+    Check(
+        Kind.HELD_JOBS,
+        _held_too_long,
+        _counted(
+            "Jobs have been held too long by %(count)s pause or limit",
+            "Jobs have been held too long by %(count)s pauses or limits",
+        ),
+        _("Resume the queue or give its pause an end, or see what is using the limit."),
+        model=Job,
+        detail=lambda each: str(each.cause),
+        alert=alert_rules.HAS_LASTED,
+    ),
+    Check(
+        Kind.DISPUTED_SCHEDULES,
+        _lasting_disputes,
+        _counted(
+            "Workers declare %(count)s schedule differently",
+            "Workers declare %(count)s schedules differently",
+        ),
+        _(
+            "Those fields keep their old values. Stop any worker that has old code, and declare "
+            "constants only, not a value such as `now()`."
+        ),
+        detail=lambda dispute: str(dispute.fields),
+        model=JobSchedule,
+        alert=alert_rules.HAS_LASTED,
+    ),
+    Check(
+        "expired_jobs",
+        _recently_expired,
+        _counted(
+            "%(count)s job expired in the last day, before it could start",
+            "%(count)s jobs expired in the last day, before they could start",
+        ),
+        _("To run one after all, open it and choose Replay."),
+        health=Health.OK,
         model=Job,
     ),
     Check(

@@ -41,7 +41,7 @@ def schedule(row: JobSchedule) -> Document:
 def schedule_in_full(row: JobSchedule) -> Document:
     late = next(late_schedules.explain([row]), None)
     why = {"late_cause": late and late.cause, "late_job": late and late.job and late.job.pk}
-    regular, backfill, total = WaitingTimes.of(row)
+    regular, backfill, total, _ = WaitingTimes.of(row)
     progress = {"total": total, "remaining": len(backfill)} if total else None
     more = {"payload": mask(row.payload), "waiting_times": len(regular), "backfill": progress}
     return schedule(row) | why | _pick(row, *_SCHEDULE_OPTIONS) | more

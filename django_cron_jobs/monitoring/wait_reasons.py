@@ -72,8 +72,17 @@ def what_is_missing(job: Job) -> Missing | None:
     return Missing.QUEUE if running else Missing.WORKER
 
 
+def predecessor(job: Job) -> Job | None:
+    """The job that has a successor's unique key, and so must end first."""
+    if not (job.awaited_guard and job.status == Status.SCHEDULED):
+        return None
+    return Job.objects.filter(active_guard=job.awaited_guard).defer(*Job.LARGE_COLUMNS).first()
+
+
 def why_waiting(job: Job) -> str:
-    """The reason as a clause. It is empty if the job is not pending, or only waits for a slot."""
+    """The reason as a clause. It is empty if the job waits only for its time or for a slot."""
+    if holder := predecessor(job):
+        return f"it follows {holder}, which has the same unique key"
     if held := why_held(job):
         return f"it is held {held}"
     missing = job.status == Status.PENDING and what_is_missing(job)
@@ -89,7 +98,7 @@ def held_by_limits(jobs: Iterable[Job], limits: Limits) -> dict[int, Held]:
             limited[job.pk] = limit, key, limit.bucket(key)
     if not limited:
         return {}
-    usage = Usage(clock.now())
+    usage = Usage(clock.now(), limits, known={})
     usage.count_starts({bucket: limit for limit, _, bucket in limited.values()})
     return {
         pk: Held(usage.opens_at(bucket, limit), limit=limit, key=_masked_key(limit, key))

@@ -1,5 +1,6 @@
-"""The one clock: the database's inside a worker, the host's everywhere else."""
+"""The one clock. It follows the database's, so that hosts with wrong clocks still agree."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,8 +19,32 @@ _END = datetime(9999, 12, 30, tzinfo=UTC)  # From here on, some zones have no su
 offset: float | None = None
 
 
+# Otherwise it is the host's time plus this. Workers set `offset`, and other processes measure this.
+_skew = 0.0
+_measured_at = (-math.inf, -math.inf)  # By the host's clock, and by the monotonic one.
+_MEASURE_EVERY = 600
+_NEGLIGIBLE = 0.05
+
+
 def now() -> datetime:
-    return datetime.fromtimestamp(time.time() if offset is None else time.monotonic() + offset, UTC)
+    seconds = time.time() + _skew if offset is None else time.monotonic() + offset
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def needs_measuring() -> bool:
+    """Whether the skew is unknown, is old, or was measured before the host's clock jumped."""
+    by_host, age = time.time() - _measured_at[0], time.monotonic() - _measured_at[1]
+    return offset is None and (age > _MEASURE_EVERY or abs(by_host - age) > _NEGLIGIBLE)
+
+
+def measure_skew(read_clock: Callable[[], float]) -> None:
+    global _skew, _measured_at
+    asked = time.time()
+    reading = read_clock()
+    # Take the smallest skew that the reading allows, so that a slow answer adds no error.
+    skew = min(max(0, reading - time.time()), reading - asked)
+    _skew = skew if abs(skew) > _NEGLIGIBLE else 0.0
+    _measured_at = time.time(), time.monotonic()
 
 
 def synchronize(read_clock: Callable[[], float]) -> None:

@@ -15,6 +15,7 @@ from django.core.management import CommandError
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ..db.dialects import dialect_of
+from ..engine import repair
 from ..util import conf, logs
 from ..util.text import one_line
 
@@ -66,6 +67,10 @@ class Database:
         except db.Error as error:
             self._note(error)
             return False
+        except (TypeError, ValueError):
+            if not repair.replace_unreadable_times():
+                raise
+            return self.attempt(step)
         return True
 
     def end_round(self) -> float:

@@ -78,7 +78,9 @@ class Maintainer:
         newest = max((pk for pk, _, _ in rows), default=None)
         if (fleet, newest) != self._fleet_as_reconciled:
             running = Worker.objects.filter(state=Worker.State.RUNNING, expires_at__gt=started_at)
-            self._was_locked_out = not deploy.reconcile(running, self._lease.renew_if_due)
+            is_complete, disputed = deploy.reconcile(running, self._lease.renew_if_due)
+            self._was_locked_out = not is_complete
+            workers.note_disputes(self._lease.worker, disputed)
             self._fleet_as_reconciled = fleet, newest
 
     def prune(self) -> None:

@@ -5,7 +5,7 @@ from django.contrib.sessions.models import Session
 from django_cron_jobs import testing
 from django_cron_jobs.admin.jobs import changelist
 from django_cron_jobs.admin.snapshot import Snapshot
-from django_cron_jobs.engine.jobs.enqueue import promote_due
+from django_cron_jobs.engine.jobs.promote import promote_due
 from django_cron_jobs.models import Job, JobSchedule
 
 from .support import ROOT, Page, dead_letters, declared, fresh, schedule

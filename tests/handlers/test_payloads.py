@@ -131,4 +131,4 @@ def test_a_result_that_is_not_json_does_not_fail_the_job():
     assert drain().completed == 1
 
     finished.refresh_from_db()
-    assert finished.result == "{'today': datetime.date(2027, 1, 13)}"
+    assert finished.result == {"today": "2027-01-13"}

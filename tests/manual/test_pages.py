@@ -58,7 +58,8 @@ def test_the_examples_of_the_jobs_guide_run(db):
         exec(code, namespace)
 
     assert drain().completed == 5
-    assert Job.objects.get(status="scheduled").payload == {"invoice_id": 8}
+    waiting = Job.objects.filter(status="scheduled").order_by("id")
+    assert [job.payload for job in waiting] == [{"invoice_id": 8}, {"ids": [12]}]
 
 
 def test_the_examples_of_the_limits_guide_run(db):

@@ -96,7 +96,8 @@ def test_an_older_job_in_a_paused_queue_hides_no_job_that_starves():
     Job.objects.enqueue("echo", queue="paused", run_at=rows.ago(9000))
     queues.pause("paused")
 
-    assert [problem.names for problem in health.check().problems] == [["default"]]
+    found = {problem.kind: problem.names for problem in health.check().problems}
+    assert found == {"lagging_queues": ["default"], "held_jobs": ["paused"]}
 
 
 def test_a_queue_with_no_worker_is_named_however_many_come_before_it():

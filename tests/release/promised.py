@@ -35,10 +35,10 @@ SIGNATURES = {
     "models.JobSchedule.objects.trigger": "(name)",
     "models.JobSchedule.objects.fire_due": "(now=None)",
     "models.Job.objects.enqueue": "(name, payload=None, *, run_at=None, delay=None, "
-    "unique_key=None, **options)",
+    "unique_key=None, debounce=None, **options)",
     # unique_key is there only to be refused with a reason.
     "models.Job.objects.enqueue_many": "(_1, _2, /, *, run_at=None, delay=None, "
-    "unique_key=None, **options)",
+    "unique_key=None, debounce=None, **options)",
     "models.Job.objects.aenqueue": "(name, payload=None, **options)",
     "models.Job.objects.aenqueue_many": "(_1, _2, /, **options)",
     "models.Job.objects.replay": "()",
@@ -75,7 +75,7 @@ OPTIONS = {
 }
 HANDLER_OPTIONS = {"fresh_process": False, "max_retry_delay": 3600}
 HANDLER_OBJECTS = "limit retry_on"
-USING_ALSO_TAKES = "run_at delay unique_key"
+USING_ALSO_TAKES = "run_at delay unique_key debounce"
 
 BASE_CLASSES = {
     "PermanentError": "Exception",
@@ -125,8 +125,9 @@ VALUES = {
     "health": "ok degraded down",
     "health reason": "database_unreachable no_worker overdue_schedules dead_letters "
     "broken_schedules unserved_queues stalled_workers late_schedules unknown_jobs "
-    "lagging_queues draining",
-    "alert kind": "dead_letters broken_schedules lost_workers late_schedules stalled_workers",
+    "lagging_queues draining held_jobs disputed_schedules",
+    "alert kind": "dead_letters broken_schedules lost_workers late_schedules stalled_workers "
+    "overdue_schedules unserved_queues unknown_jobs lagging_queues held_jobs disputed_schedules",
 }
 
 SETTINGS = {
@@ -304,4 +305,4 @@ LOGGERS = {
 }
 
 CHECK_TAG = "cron_jobs"
-CHECKS = "E001 E002 E003 E004 E005 E006 E007 W001 W002 W003 W004 W005 W006 W007"
+CHECKS = "E001 E002 E003 E004 E005 E006 E007 E008 E009 W001 W002 W003 W004 W005 W007"

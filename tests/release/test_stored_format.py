@@ -83,7 +83,7 @@ def test_what_the_second_release_stored_is_upgraded_whole_and_runs(migrate, time
     assert [each.name for each in late_schedules.late()] == ["late"]
     heard = listen(signals.alert_raised)
     Alerts("w").review(clock.now())
-    assert heard == []
+    assert [each["kind"] for each in heard] == ["lagging_queues"]  # The only one that is new.
 
     before = list(JobSchedule.objects.order_by("pk").values())
     history.deploy(history.DECLARED_LATER, "web-1:8:same")

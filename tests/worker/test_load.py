@@ -95,7 +95,7 @@ def test_nothing_after_a_handlers_return_runs_it_again(fleet):
     worker = fleet.run_once(SANDBOX_IMPORTS=HANDLERS)
 
     assert [outcomes(job) for job in jobs] == [["completed"]] * 3
-    assert "an integer of 16,610 bits" in wait_for_status(jobs[0], "completed").result
+    assert "an integer of 16,610 bits" in wait_for_status(jobs[0], "completed").result[0]
     assert len(long_winded.history.get().error) <= 32_000
     assert len(worker.output) < 200_000
 

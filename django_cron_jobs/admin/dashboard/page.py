@@ -130,8 +130,8 @@ def _late(problem: Problem, access: Access) -> Iterator[Notice]:
 
 
 def _named(problem: Problem, item: Any, access: Access) -> str:
-    is_schedule = isinstance(item, JobSchedule)
-    name = access.schedules.link(item) if is_schedule else display.code(getattr(item, "name", item))
+    section = {JobSchedule: access.schedules, Job: access.jobs}.get(type(item))
+    name = section.link(item) if section else display.code(getattr(item, "name", item))
     is_queue = isinstance(item, backlogs.Queue)
     detail = display.duration(item.lag) if is_queue else problem.check.detail(item)
     return format_html("{} ({})", name, detail) if detail else name

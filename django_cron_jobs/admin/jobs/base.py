@@ -13,7 +13,7 @@ from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from ...db.bulk import id_in
-from ...engine.jobs.replay import replay
+from ...engine.jobs.replay import IN_BULK, ONE_BY_ONE, replay
 from ...models import Job
 from ...models.job import JobQuerySet
 from ...states import Status
@@ -106,12 +106,13 @@ class BaseJobAdmin(BaseAdmin):
 
     @admin.action(description=_("Replay selected jobs"), permissions=["change"])
     def replay(self, request: HttpRequest, jobs: JobQuerySet) -> None:
-        jobs = jobs.filter(status__in=page.REPLAYABLE)
+        is_chosen = request.POST.get("select_across") != "1"
+        jobs = jobs.filter(ONE_BY_ONE if is_chosen else IN_BULK)
         newest = self.newest(jobs)
-        count, blocked = replay(jobs)
+        count, blocked = replay(jobs, chosen_one_by_one=is_chosen)
         replayed = [job for job in newest if job.pk not in blocked]
         summary = ngettext("Replayed {count} job: {jobs}.", "Replayed {count} jobs: {jobs}.", count)
-        refusal = gettext("Nothing was replayed: only failed or cancelled jobs can be.")
+        refusal = gettext("Nothing was replayed: only failed, cancelled or expired jobs can be.")
         self.report(
             request, replayed, count, gettext("Replayed."), summary, "" if blocked else refusal
         )

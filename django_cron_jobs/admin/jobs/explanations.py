@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
+from ...engine.schedules.runs import run_row
 from ...handlers import options, registry
 from ...handlers.options import Resolved
 from ...models import Job, JobSchedule, QueuePause, Worker
@@ -17,6 +18,13 @@ _REPLAYS_COMPARED = 5  # Kept small, because each comparison loads two payloads.
 
 def wait_reason(job: Job) -> str:
     """Why no live worker will start this job now, as HTML. It is empty if one will."""
+    if job.awaited_guard:
+        holder = wait_reasons.predecessor(job)
+        return (
+            format_html(_("It follows {job}, which has the same key."), job=holder)
+            if holder
+            else ""
+        )
     if held := wait_reasons.why_held(job):
         return _why_held(held)
     wording = {
@@ -79,7 +87,10 @@ def outdated(job: Job, schedule: JobSchedule) -> list[str]:
     old, new = options_of(job.name, job), options_of(schedule.job_name, schedule)
     pairs = {
         "job_name": (job.name, schedule.job_name),
-        "payload": (job.payload, schedule.payload or {}),
+        "payload": (
+            job.payload,
+            run_row(schedule, None, job.created_at, job.scheduled_for)["payload"],
+        ),
         "queue": (job.queue, schedule.queue or job.queue),
         **{name: (getattr(old, name), getattr(new, name)) for name in options.OVERRIDABLE},
     }

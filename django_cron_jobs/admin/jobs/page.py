@@ -20,15 +20,15 @@ from .causes import CAUSE
 from .explanations import mark_abandoned, options_of, outdated, wait_reason
 
 MAX_EVENTS = 50
-REPLAYABLE = (Status.FAILED, Status.CANCELLED)
 
 
 def context(job: Job, access: Access, section: Section, can_change: bool) -> dict[str, Any]:
     """`section` is Jobs or Dead letters, whichever the page was opened under."""
     mark_abandoned([job])
     letters, unresolved = access.dead_letters, job.status == Status.FAILED and not job.resolved_at
+    is_replayable = job.status in (Status.FAILED, Status.CANCELLED) or job.has_expired
     buttons = [
-        (section, "replay", _("Replay"), can_change and job.status in REPLAYABLE),
+        (section, "replay", _("Replay"), can_change and is_replayable),
         (section, "run_now", _("Run now"), can_change and job.status == Status.SCHEDULED),
         (section, "cancel", _("Cancel"), can_change and job.status in ACTIVE),
         (letters, "resolve", _("Resolve"), unresolved and letters.can_change),
@@ -36,7 +36,7 @@ def context(job: Job, access: Access, section: Section, can_change: bool) -> dic
     ]
     # Not `job.schedule`, which raises if raw SQL has deleted the schedule.
     schedule = JobSchedule.objects.filter(pk=job.schedule_id or 0).first()
-    changed = outdated(job, schedule) if schedule and job.status in REPLAYABLE else []
+    changed = outdated(job, schedule) if schedule and is_replayable else []
     offers_new_run = changed and access.schedules.can_change
     snapshot = Snapshot.of() if offers_new_run else Snapshot()
     snapshot.finished_by = job.finished_at.isoformat() if job.finished_at else None
@@ -49,7 +49,7 @@ def context(job: Job, access: Access, section: Section, can_change: bool) -> dic
         "options": options_of(job.name, job),
         "attempt_summary": _attempt_summary(job),
         "is_active": job.status in ACTIVE,
-        "wait_reason": job.status == Status.PENDING and wait_reason(job),
+        "wait_reason": (job.status == Status.PENDING or job.awaited_guard) and wait_reason(job),
         "outdated": changed,
         "backfill": schedule and _backfill_form(job, schedule, access),
         "run_now_url": offers_new_run and access.schedules.url("run_now", job.schedule_id),

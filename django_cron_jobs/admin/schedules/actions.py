@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from ...db.transactions import write_transaction
 from ...engine.conflict import JobConflict
 from ...engine.schedules import backfill
-from ...engine.schedules.definitions import Definition, read_declared
+from ...engine.schedules.definitions import read_declared
 from ...engine.schedules.runs import run_row
 from ...exceptions import InvalidInputError
 from ...models import Job, JobSchedule
@@ -61,7 +61,6 @@ class ScheduleActions(BaseAdmin):
                 for job in since.filter(scheduled_for=None).only("name")[:1]:
                     just_run = gettext("it has just been run, as {job}.")
                     raise Refused(format_html(just_run, job=jobs.link(job)))
-            Definition.of(schedule)  # Raises if the row is invalid, so that no bad job is made.
             try:
                 job = JobSchedule.objects.trigger(schedule.name)
             except JobConflict as conflict:
@@ -162,14 +161,15 @@ class ScheduleActions(BaseAdmin):
     def backfill_view(self, request: HttpRequest, pk: int) -> HttpResponse:
         """List the times first. Begin only once the operator has confirmed those very times."""
         schedule, form = self.object_to_change(request, pk), BackfillForm(request.POST or None)
-        schedules, times = JobSchedule.objects.all(), None
+        schedules, times, warning = JobSchedule.objects.select_for_update(), None, ""
         if form.is_valid():
             try:
                 with write_transaction(schedules.db):
-                    schedule, times = backfill.plan(schedules, schedule.name, **form.cleaned_data)
+                    plan = backfill.plan(schedules, schedule.name, **form.cleaned_data)
+                    schedule, times, warning = plan.schedule, plan.times, plan.warning
                     is_as_shown = Snapshot.read(request.POST).showed("times", times)
                     if times and is_as_shown and "confirm" in request.POST:
-                        backfill.begin(schedule, times)
+                        backfill.begin(plan)
                         return self._confirm_backfill(request, schedule, times)
             except InvalidInputError as error:
                 form.add_error(error.field if error.field in form.fields else None, error.reason)
@@ -177,6 +177,7 @@ class ScheduleActions(BaseAdmin):
         context: dict[str, Any] = {
             "lead": lead % {"zone": schedule.timezone},
             "times": times,
+            "warning": warning,
             "snapshot": Snapshot().showing(times=times),
             "zone": schedule.timetable and schedule.timetable.zone,
         }

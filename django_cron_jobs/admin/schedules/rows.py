@@ -71,7 +71,7 @@ class ScheduleRow:
         return badge
 
     def catching_up(self) -> str:
-        regular, backfill, total = WaitingTimes.of(self.schedule)
+        regular, backfill, total, _next = WaitingTimes.of(self.schedule)
         if total:
             done = total - len(backfill)
             words = _("Backfill: %(done)d of %(total)d begun.") % {"done": done, "total": total}

@@ -23,6 +23,7 @@ class Dialect:
     most_parameters = 65_535
     has_small_payload = "LENGTH(payload) <= 8192"
     skip_locked = " FOR UPDATE SKIP LOCKED"
+    share_lock = " FOR SHARE"
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -79,6 +80,10 @@ class Dialect:
     def storable(self, text: str) -> str:
         return text
 
+    def unreadable_times(self, table: Any, column: str) -> list[tuple[Any, str]]:
+        """The key and the text of each row whose value is no time. `table` is a model's `_meta`."""
+        return []
+
     # Locks.
 
     def begin_writing(self) -> None:
@@ -94,6 +99,14 @@ class Dialect:
         return False
 
     def is_deadlock(self, error: Exception) -> bool:
+        return False
+
+    def is_stale_snapshot(self, error: Exception) -> bool:
+        """Whether only the statement failed, because its row is newer than the snapshot."""
+        return False
+
+    def is_in_transaction(self) -> bool:
+        """Whether a transaction is open, also one that Django knows nothing of."""
         return False
 
     def is_lock_conflict(self, error: Exception) -> bool:

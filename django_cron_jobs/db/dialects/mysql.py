@@ -3,6 +3,7 @@
 import re
 from typing import Any, TypeVar
 
+from django.db import DatabaseError
 from django.db.models.lookups import IContains, IEndsWith, IExact, IStartsWith
 from django.db.models.query_utils import RegisterLookupMixin
 
@@ -12,12 +13,14 @@ from .base import Dialect
 F = TypeVar("F", bound=type[RegisterLookupMixin])
 
 _BEYOND_UTF8MB3 = re.compile("[\U00010000-\U0010ffff]")
-_LOCK_WAIT_TIMEOUT, _DEADLOCK = 1205, 1213
+_LOCK_WAIT_TIMEOUT, _DEADLOCK, _IN_TRANSACTION = 1205, 1213, 1568
+_ROW_CHANGED = 1020  # Under MariaDB's snapshot isolation. Like a deadlock, it ends the transaction.
 
 
 class MySQL(Dialect):
     orders_by_fixed_columns = False  # MariaDB would sort by them.
     locks_duplicates = True
+    share_lock = " LOCK IN SHARE MODE"
     # MySQL's own JSON type rounds floats and large integers, and overflows sort buffers.
     json_column = "longtext"
     now = "UTC_TIMESTAMP(6)"
@@ -57,7 +60,14 @@ class MySQL(Dialect):
         return error.args[:1] == (_LOCK_WAIT_TIMEOUT,)
 
     def is_deadlock(self, error: Exception) -> bool:
-        return error.args[:1] == (_DEADLOCK,)
+        return error.args[:1] in [(_DEADLOCK,), (_ROW_CHANGED,)]
+
+    def is_in_transaction(self) -> bool:
+        try:  # mysqlclient does not tell, but the server refuses this inside a transaction.
+            self.execute("SET TRANSACTION READ WRITE")
+        except DatabaseError as error:
+            return error.args[:1] == (_IN_TRANSACTION,)
+        return False
 
     def socket_descriptor(self) -> int:
         driver = self.connection.connection

@@ -16,7 +16,7 @@ CHANNEL = "django_cron_jobs"
 _LOCK_NOT_AVAILABLE, _DEADLOCK, _SERIALIZATION_FAILURE = "55P03", "40P01", "40001"
 # This lasts for the session. Behind PgBouncer other clients inherit it, which is harmless.
 _CHECK_FOR_CLIENT = "set_config('client_connection_check_interval', '1s', false)"
-_ACTIVE = 1  # libpq's PQTRANS_ACTIVE.
+_ACTIVE, _IN_TRANSACTION, _IN_ERROR = 1, 2, 3  # libpq's transaction statuses.
 
 
 class ExactFloatEncoder(json.JSONEncoder):
@@ -78,6 +78,12 @@ class PostgreSQL(Dialect):
 
     def is_deadlock(self, error: Exception) -> bool:
         return self._code(error) in (_DEADLOCK, _SERIALIZATION_FAILURE)
+
+    def is_stale_snapshot(self, error: Exception) -> bool:
+        return self._code(error) == _SERIALIZATION_FAILURE
+
+    def is_in_transaction(self) -> bool:
+        return self.connection.connection.info.transaction_status in (_IN_TRANSACTION, _IN_ERROR)
 
     def _code(self, error: Exception) -> object:
         return getattr(error.__cause__, "pgcode" if self.is_psycopg2 else "sqlstate", None)

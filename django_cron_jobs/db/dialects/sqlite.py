@@ -11,7 +11,7 @@ class SQLite(Dialect):
     now = "'now'"
     epoch_seconds = "(julianday({}) - 2440587.5) * 86400"
     force_index = " INDEXED BY {}"
-    skip_locked = ""
+    skip_locked = share_lock = ""
 
     @property
     def is_in_memory(self) -> bool:  # type: ignore[override]
@@ -23,6 +23,19 @@ class SQLite(Dialect):
         # The driver parses a plain column, and leaves the result of a subquery as text.
         parsed = datetime.fromisoformat(value) if isinstance(value, str) else value
         return super().from_column(parsed)
+
+    def unreadable_times(self, table: Any, column: str) -> list[tuple[Any, str]]:
+        # The cast keeps the driver from parsing it. Adding 0 days normalises an impossible date.
+        start = f"substr({column}, 1, 19)"
+        suspects = self.execute(
+            f"SELECT {table.pk.column}, CAST({column} AS TEXT) FROM {table.db_table} "
+            f"WHERE datetime({start}, '+0 days') IS NOT {start} OR {column} GLOB '* 24:*' "
+            f"OR substr({column}, 20) GLOB '*[^.0-9]*'"
+        )
+        return [(pk, text) for pk, text in suspects if not _is_a_time(text)]
+
+    def is_in_transaction(self) -> bool:
+        return bool(self.connection.connection.in_transaction)
 
     def begin_writing(self) -> None:
         # A transaction that has read fails at once, whatever its timeout, if it then has to wait
@@ -59,3 +72,11 @@ class SQLite(Dialect):
                 driver.execute(f"PRAGMA busy_timeout = {busy_timeout}")
         if not is_wal:
             self.connection.transaction_mode = "IMMEDIATE"
+
+
+def _is_a_time(text: str) -> bool:
+    try:
+        datetime.fromisoformat(text)
+    except ValueError:
+        return False
+    return True

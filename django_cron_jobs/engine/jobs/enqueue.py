@@ -2,45 +2,36 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Case, QuerySet, Value, When
 
 from ...db import bulk
-from ...db.bulk import BATCH_SIZE, Row, batches, id_in
+from ...db import clock as database_clock
+from ...db.bulk import Row, batches
 from ...db.dialects import dialect_of
 from ...db.transactions import retry_deadlocks, write_transaction
 from ...exceptions import InvalidInputError
 from ...handlers import options, payloads, registry
-from ...handlers.context import current_job
 from ...models import Job
-from ...models.job import jobs_db
 from ...states import WAITING, Status
 from ...util import clock, logs, values
-from ..conflict import JobConflict
-from . import guards
+from . import guards, keys
 
 logger = logs.get_logger("handlers")
 
 
 def enqueue(db: str, name: str, payload: object, /, **given: Any) -> Job:
-    row = _checked_row(name, **given) | _payload_columns(payload)
+    row = _checked_row(db, name, **given) | _payload_columns(payload)
     _warn_of_misfits([row])
-    try:
-        return insert(db, row)
-    except JobConflict as conflict:
-        if (running := current_job()) and running.id == conflict.job.pk:
-            message = "Job %s holds the unique key that it has just enqueued, so nothing was added"
-            logger.warning(message, conflict.job)
-        conflict.job.created = False
-        return conflict.job
+    return keys.enqueue(db, row, partial(insert, db)) if row["guard"] else insert(db, row)
 
 
 def enqueue_many(db: str, name: str, payload_list: Iterable[object], /, **given: Any) -> list[Job]:
     if given.get("unique_key") is not None:
         raise InvalidInputError("unique_key", "many jobs cannot share one. Use enqueue().")
-    shared = _checked_row(name, **given)
+    shared = _checked_row(db, name, **given)
     rows = [shared | _payload_columns(each) for each in payload_list]
     _warn_of_misfits(rows)
     with write_transaction(db):
@@ -76,20 +67,14 @@ def insert_many(db: str, rows: Iterable[Row]) -> list[Job]:
 
 
 def reschedule(jobs: QuerySet[Job], run_at: object, delay: object) -> int:
-    now = clock.now()
+    now = database_clock.now(jobs.db)
     changes = _due_columns(_due_time(run_at, delay, now), now) | {"bucket": None}
+    # A successor stays scheduled until its key is free.
+    is_free = When(awaited_guard=None, then=Value(changes["status"]))
+    changes["status"] = Case(is_free, default=Value(Status.SCHEDULED))
     moved = retry_deadlocks(jobs.db, lambda: jobs.filter(status__in=WAITING).update(**changes))
     dialect_of(jobs.db).notify()
     return moved
-
-
-def promote_due(now: datetime) -> int:
-    """Make one batch of the scheduled jobs whose time has come pending. Returns how many."""
-    due = Job.objects.filter(status=Status.SCHEDULED, run_at__lte=now).order_by("run_at")
-    with write_transaction(jobs_db()):
-        locked = due.select_for_update(skip_locked=True).values_list("id", flat=True)
-        ids = list(locked[:BATCH_SIZE])
-        return Job.objects.filter(id_in(ids)).update(status=Status.PENDING, bucket=None)
 
 
 def _insert_batch(db: str, given: Sequence[Row]) -> list[Job]:
@@ -108,17 +93,27 @@ def _column_defaults() -> Row:
 
 
 def _checked_row(
+    db: str,
     name: object,
     /,
     *,
     run_at: object = None,
     delay: object = None,
     unique_key: object = None,
+    debounce: object = None,
     **given: object,
 ) -> Row:
     job_name, key = values.name("name", name), values.unique_key(unique_key)
-    chosen, now = options.clean(given), clock.now()
-    return new_row(job_name, chosen, key, _due_time(run_at, delay, now), now)
+    if debounce is not None:
+        if key is None:
+            raise InvalidInputError("debounce", "it needs a unique_key, to know the same work by.")
+        if run_at is not None or delay is not None:
+            raise InvalidInputError("debounce", "it sets the time, so give no run_at or delay.")
+        delay = debounce = values.seconds("debounce", debounce)
+    chosen, now = options.clean(given), database_clock.now(db)
+    return new_row(job_name, chosen, key, _due_time(run_at, delay, now), now) | {
+        "debounce": debounce
+    }
 
 
 def _due_time(run_at: object, delay: object, now: datetime) -> datetime:
@@ -139,7 +134,7 @@ def _payload_columns(payload: object) -> Row:
 
 
 def _warn_of_misfits(rows: Sequence[Row]) -> None:
-    """Only a warning, because the workers may have a newer handler than this process has."""
+    """Only a warning, because a caller that enqueues by name may have an older handler."""
     handler = registry.handlers.get(rows[0]["name"]) if rows else None
     one_of_each_shape = {tuple(row["payload"]): row["payload"] for row in rows} if handler else {}
     for payload in one_of_each_shape.values():

@@ -6,6 +6,8 @@ writes it. Whatever must follow such a change belongs there.
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
+from typing import Any
 
 from django.db import DataError, NotSupportedError
 from django.db.models import QuerySet
@@ -13,17 +15,18 @@ from django.db.models import QuerySet
 from ...db import bulk
 from ...db.bulk import Row, batches, id_in
 from ...db.transactions import write_transaction
-from ...handlers.attempts import Report
+from ...handlers.attempts import ClaimKey, Report
 from ...models import Job
 from ...models.job import jobs_db
 from ...states import FINISHED, Status
+from ...util import clock
 from .. import events, hooks
-from . import history, rows
+from . import history, keys, rows
 from .verdicts import Verdict, judge
 
 
 def finish(reports: Sequence[Report]) -> list[Verdict]:
-    """Record how these attempts ended. Returns the verdicts of the reports that were accepted.
+    """Record how these attempts ended. Returns the verdicts that were written.
 
     A report is accepted only while its job is running under the report's token. That rejects one
     that comes after a rescue, or is sent twice. A report whose job another transaction has locked
@@ -41,7 +44,7 @@ def apply_to_idle(
     """Give a verdict to jobs that are not running. The caller must lock them, and announce it."""
     found = rows.current_rows(jobs)
     reports = [Report(rows.as_claim(row), now, started_at=row["started_at"]) for row in found]
-    return _apply(jobs.db, list(filter(None, map(verdict_for, reports))), schedule_ids={})
+    return _apply(jobs.db, list(filter(None, map(verdict_for, reports))), running={})
 
 
 def _finish_or_escape(reports: Sequence[Report]) -> list[Verdict]:
@@ -59,7 +62,14 @@ def _finish_batch(reports: Sequence[Report]) -> list[Verdict]:
     hooks.before_finish(reports)
     with write_transaction(db):
         locked = jobs.select_for_update(skip_locked=True).values_list(
-            "id", "token", "status", "cancel_requested", "schedule_id", named=True
+            "id",
+            "token",
+            "status",
+            "cancel_requested",
+            "schedule_id",
+            "unique_key",
+            "guard",
+            named=True,
         )
         running = {(row.id, row.token): row for row in locked if row.status == Status.PROCESSING}
         verdicts = [
@@ -67,19 +77,33 @@ def _finish_batch(reports: Sequence[Report]) -> list[Verdict]:
             for report in reports
             if (row := running.get(report.claim.key))
         ]
-        _apply(db, verdicts, {row.id: row.schedule_id for row in running.values()})
+        verdicts = _apply(db, verdicts, running)
         hooks.before_finish_commits(verdicts)
     return verdicts
 
 
-def _apply(
-    db: str, verdicts: list[Verdict], schedule_ids: Mapping[int, int | None]
-) -> list[Verdict]:
-    """Write verdicts to their locked jobs, and add them to the history and the counters."""
+def _apply(db: str, verdicts: list[Verdict], running: Mapping[ClaimKey, Any]) -> list[Verdict]:
+    """Write verdicts to their locked jobs, and do what follows from them.
+
+    `running` has the rows of those that were running. Returns these verdicts and any that followed.
+    """
     changes = {verdict.report.claim.job_id: _columns(verdict) for verdict in verdicts}
     bulk.update(Job.objects.using(db), changes)
-    history.record(db, verdicts, schedule_ids)
-    return verdicts
+    history.record(db, verdicts, {row.id: row.schedule_id for row in running.values()})
+    # An attempt that did not complete may have enqueued its successor too early, so withdraw that.
+    incomplete = {
+        verdict.report.claim.key: row.guard
+        for verdict in verdicts
+        if verdict.status != Status.COMPLETED
+        and (row := running.get(verdict.report.claim.key))
+        and row.unique_key is not None
+    }
+    if not incomplete:
+        return verdicts
+    successors = keys.own_successors(db, incomplete).select_for_update(skip_locked=True)
+    return verdicts + apply_to_idle(
+        successors, clock.now(), partial(Verdict, status=Status.CANCELLED)
+    )
 
 
 def _columns(verdict: Verdict) -> Row:

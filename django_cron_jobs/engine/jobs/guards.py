@@ -32,6 +32,10 @@ def for_schedule(schedule_name: str) -> str:
     return _digest("schedule", schedule_name)
 
 
+def for_successor(guard: str) -> str:
+    return _digest("successor", guard)
+
+
 def _digest(*parts: str) -> str:
     # A hash is compared exactly under every collation.
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

@@ -43,6 +43,7 @@ class LimiterState:
     retry_at: datetime | None = None  # When another claim is worth trying.
     is_scanning: bool = False  # A backlog is being blocked, so read a whole batch at a time.
     locked_by_others: set[int] = field(default_factory=set)
+    running_buckets: dict[int, int] = field(default_factory=dict)
 
     def retry_by(self, instant: datetime) -> None:
         self.retry_at = min(instant, self.retry_at or instant)
@@ -55,9 +56,23 @@ class LimiterState:
 class Usage:
     """How much of its limit each bucket is using at one instant."""
 
-    def __init__(self, now: datetime) -> None:
+    def __init__(self, now: datetime, by_name: Mapping[str, Limit], known: dict[int, int]) -> None:
+        """`known` caches running jobs' buckets by id. This updates it."""
         self._dialect, self._now = dialect_of(jobs_db()), now
-        self.running = Counter(limits.count_running(self._dialect))
+        # A job's stored bucket is by the code that claimed it. That may have had another name or
+        # key for the limit, or no limit, so work the bucket out again for the names that we know.
+        running = limits.running_jobs(self._dialect, by_name)
+        new = {pk: by_name[name] for pk, name, _ in running if name in by_name and pk not in known}
+        per_key = Job.objects.filter(id_in([pk for pk, limit in new.items() if limit.per]))
+        keys = {
+            pk: registry.key_of(new[pk], name, payload)
+            for pk, name, payload in per_key.values_list("id", "name", "payload")
+        }
+        buckets = {pk: known.get(pk, stored) for pk, _, stored in running}
+        buckets |= {pk: limit.bucket(keys.get(pk)) for pk, limit in new.items()}
+        known.clear()
+        known.update(buckets)
+        self.running = Counter(buckets.values())
         self.started: Counter[int] = Counter()
         self._oldest_start: dict[int, datetime] = {}
 
@@ -107,7 +122,7 @@ class Limiter:
         self.now = clock.now()
         # Count before reading the groups. Counts can only fall meanwhile, so a bucket with room
         # also shows its group as open, and a new job cannot overtake the jobs blocked there.
-        self._usage = Usage(self.now)
+        self._usage = Usage(self.now, registry.limits(), self._state.running_buckets)
         most = min(wanted, _MOST_PER_CLAIM)
         candidates, complete_until = self._read_candidates(most)
         locked = self._lock_jobs(candidates)
@@ -128,6 +143,7 @@ class Limiter:
                 if limit.starts:
                     times = {"at": self.now, "counts_until": self.now + limit.window}
                     events.append({"limit": limit.name, "bucket": bucket, **times})
+        self._state.running_buckets.update(buckets)
         if events:
             bulk.insert(RateLimitEvent.objects.all(), events)
         if self._usage:

@@ -6,14 +6,16 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Coalesce
 
+from ...db import clock as database_clock
 from ...db.bulk import batches, id_in
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
 from ...models import Job
+from ...models.job import IS_EXPIRED
 from ...states import Status
-from ...util import clock
 from ..conflict import JobConflict
 from ..schedules import lateness
 from . import finish, guards
@@ -24,12 +26,23 @@ class Replayed(NamedTuple):
     replayed: int
     blocked: dict[int, Job]  # For each job that was not replayed, the job that has its guard.
 
+    def count_or_raise(self) -> int:
+        for holder in self.blocked.values():
+            raise JobConflict(holder)
+        return self.replayed
 
-def replay(jobs: QuerySet[Job]) -> Replayed:
-    """Make the failed and cancelled jobs pending again, with their attempts counted afresh."""
-    ended, now = jobs.filter(status__in=[Status.FAILED, Status.CANCELLED]), clock.now()
-    by_guard = defaultdict(list)
-    for job_id, guard in ended.order_by("-id").values_list("id", "guard"):
+
+# A replay in bulk leaves out what somebody has already dealt with, or was meant not to run late.
+IN_BULK = Q(status=Status.FAILED, resolved_at=None) | Q(status=Status.CANCELLED)
+ONE_BY_ONE = Q(status__in=[Status.FAILED, Status.CANCELLED]) | IS_EXPIRED
+_KEYS_GUARD = Coalesce("awaited_guard", "guard")  # A replayed successor is a job like any other.
+
+
+def replay(jobs: QuerySet[Job], *, chosen_one_by_one: bool = False) -> Replayed:
+    """Make jobs that did not complete pending again, with their attempts counted afresh."""
+    ended = jobs.filter(ONE_BY_ONE if chosen_one_by_one else IN_BULK)
+    by_guard, now = defaultdict(list), database_clock.now(jobs.db)
+    for job_id, guard in ended.order_by("-id").values_list("id", _KEYS_GUARD):
         by_guard[guard].append(job_id)
 
     def requeue(guard: str | None, ids: Sequence[int]) -> int:
@@ -53,9 +66,11 @@ def _requeue(ended: QuerySet[Job], ids: Sequence[int], now: datetime) -> int:
     batch = Job.objects.using(ended.db).filter(id_in(ids))
     with write_transaction(ended.db):
         # An UPDATE locks the jobs that still match, also through joins that FOR UPDATE refuses.
-        if not ended.filter(id_in(ids)).update(run_at=now):
+        if not ended.filter(id_in(ids)).update(
+            run_at=now, guard=_KEYS_GUARD, awaited_guard=None, enqueued_by=None
+        ):
             return 0
-        locked = batch.filter(status__in=[Status.FAILED, Status.CANCELLED], run_at=now)
+        locked = batch.filter(ONE_BY_ONE, run_at=now)
         verdict = partial(Verdict, status=Status.PENDING, is_replay=True)
         return len(finish.apply_to_idle(locked, now, verdict))
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache, partial
 
 from django.db.models import QuerySet
@@ -23,12 +23,19 @@ from .definitions import Definition, checked_timetable
 
 logger = logs.get_logger("schedules")
 
+# Begins the error of a schedule that has lost a value, and so must wait for an operator.
+UNREADABLE = "Not a time: "
 _UNARMED = {"next_run_at": None, "finished": False}
 
 
-def armed(next_run_at: datetime | None) -> Row:
-    """The columns of a valid schedule that fires next at this time, or never again."""
-    return {"next_run_at": next_run_at, "finished": next_run_at is None, "last_error": ""}
+def armed(due: datetime | None, offset: timedelta) -> Row:
+    """The columns of a valid schedule that is next due at this time, or never again."""
+    return {
+        "next_run_at": due and due + offset,
+        "jittered_from": due if offset else None,
+        "finished": due is None,
+        "last_error": "",
+    }
 
 
 def arm_batch(schedules: QuerySet[JobSchedule], now: datetime) -> int:
@@ -40,12 +47,12 @@ def arm_batch(schedules: QuerySet[JobSchedule], now: datetime) -> int:
 def _arm(unarmed: QuerySet[JobSchedule], now: datetime, batch: list[JobSchedule]) -> int:
     by_time, next_after = defaultdict(list), cache(Timetable.next_after)
     for schedule, timetable in valid_only(unarmed.db, batch):
-        by_time[schedule.timing.run_at(next_after(timetable, now))].append(schedule.pk)
+        by_time[next_after(timetable, now), schedule.timing.offset].append(schedule.pk)
     with write_transaction(unarmed.db):
         valid = unarmed.filter(id_in([pk for ids in by_time.values() for pk in ids]))
         locked = set(valid.select_for_update(skip_locked=True).values_list("pk", flat=True))
-        for next_run_at, ids in by_time.items():
-            unarmed.filter(id_in(locked.intersection(ids))).update(**armed(next_run_at))
+        for (due, offset), ids in by_time.items():
+            unarmed.filter(id_in(locked.intersection(ids))).update(**armed(due, offset))
     return len(locked)
 
 
@@ -65,15 +72,15 @@ def end_pauses(schedules: QuerySet[JobSchedule], now: datetime) -> int:
 def _resumed(schedule: JobSchedule) -> Row:
     if not (timetable := schedule.timetable):
         return {"enabled": True, **_UNARMED}  # Arming will disable it again, with the reason.
-    run_at = schedule.next_run_at
-    if not (run_at and run_at >= schedule.paused_until):
-        run_at = schedule.timing.run_at(timetable.next_after(schedule.paused_until - TICK))
-    return {"enabled": True, "unmet_since": None, **armed(run_at)}
+    due = schedule.next_due
+    if not (due and schedule.next_run_at >= schedule.paused_until):
+        due = timetable.next_after(schedule.paused_until - TICK)
+    return {"enabled": True, "unmet_since": None, **armed(due, schedule.timing.offset)}
 
 
 def resume_corrected(schedules: QuerySet[JobSchedule], heartbeat: Heartbeat = no_heartbeat) -> None:
     """Enable the schedules that an error disabled, if this process finds them valid."""
-    broken = schedules.filter(IS_BROKEN)
+    broken = schedules.filter(IS_BROKEN).exclude(last_error__startswith=UNREADABLE)
     for ids in bulk.batches(list(broken.values_list("pk", flat=True))):
         heartbeat()
         for schedule in broken.filter(id_in(ids)).only(*COLUMNS):
@@ -94,20 +101,24 @@ def valid_only(db: str, batch: Iterable[JobSchedule]) -> Iterator[tuple[JobSched
         except JobSchedule.DoesNotExist:  # It was deleted before its large payload was read.
             pass
     if invalid:
-        _disable_if_invalid(JobSchedule.objects.using(db).filter(IS_ACTIVE, id_in(invalid)))
+        with write_transaction(db):
+            # Check each again under its lock, in case somebody has just corrected it.
+            suspects = JobSchedule.objects.using(db).filter(IS_ACTIVE, id_in(invalid))
+            for schedule in suspects.select_for_update(skip_locked=True):
+                is_valid_or_disabled(schedule)
 
 
-def _disable_if_invalid(schedules: QuerySet[JobSchedule]) -> None:
-    with write_transaction(schedules.db):
-        # Check each again under its lock, in case somebody has just corrected it.
-        for schedule in schedules.select_for_update(skip_locked=True):
-            try:
-                Definition.of(schedule)
-            except InvalidScheduleError as error:
-                schedules.filter(pk=schedule.pk).update(
-                    enabled=False,
-                    next_run_at=None,
-                    last_error=str(error),
-                    unmet_since=lateness.unless_already_unmet(schedule.next_run_at),
-                )
-                logger.warning("Schedule %s is disabled until corrected. %s", schedule, error)
+def is_valid_or_disabled(schedule: JobSchedule) -> bool:
+    """Return whether a locked schedule is valid. If it is not, disable it with the reason."""
+    try:
+        Definition.of(schedule)
+    except InvalidScheduleError as error:
+        JobSchedule.objects.using(schedule._state.db).filter(pk=schedule.pk).update(
+            enabled=False,
+            next_run_at=None,
+            last_error=str(error),
+            unmet_since=lateness.unless_already_unmet(schedule.next_run_at),
+        )
+        logger.warning("Schedule %s is disabled until corrected. %s", schedule, error)
+        return False
+    return True

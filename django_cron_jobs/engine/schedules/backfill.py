@@ -1,75 +1,122 @@
 """Backfills: choosing the past due times to run. catch_up.py then runs them."""
 
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
-from django.db import router
+from django.db import router, transaction
 from django.db.models import Q, QuerySet
 
 from ...cron import instants
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
 from ...exceptions import InvalidInputError
+from ...handlers import placeholders
 from ...models import Job, JobSchedule
 from ...states import ACTIVE, Status
-from ...util import clock, conf, values
-from .. import upkeep
-from . import catch_up
+from ...util import clock, conf, logs, values
+from .. import events
+from . import catch_up, fire
+from .batches import no_heartbeat
 from .catch_up import MOST_WAITING, WaitingTimes
 from .definitions import Definition
 from .runs import span_in_words
+
+logger = logs.get_logger("schedules")
+
+
+class Plan(NamedTuple):
+    schedule: JobSchedule
+    times: list[datetime]
+    # Completed runs in the range at times that the schedule no longer has, so none was left out.
+    other_runs: int
+    overdue: set[datetime]  # Times in the range that are left to the schedule's own next firing.
+
+    @property
+    def warning(self) -> str:
+        if not (self.other_runs and self.times):
+            return ""
+        return (
+            f"This range already has {self.other_runs:,} completed run(s), at times that the "
+            "schedule no longer has. Their work may be done twice."
+        )
 
 
 def backfill(
     schedules: QuerySet[JobSchedule], name: str, start: object, end: object, again: bool
 ) -> int:
     with write_transaction(schedules.db):
-        schedule, times = plan(schedules, name, start, end, again)
-        if times:
-            begin(schedule, times)
-    return len(times)
+        planned = plan(schedules.select_for_update(), name, start, end, again)
+        begin(planned)
+    if planned.warning:
+        logger.warning("Backfill of %s: %s", name, planned.warning)
+    return len(planned.times)
 
 
 def plan(
     schedules: QuerySet[JobSchedule], name: str, start: object, end: object, again: bool
-) -> tuple[JobSchedule, list[datetime]]:
-    """Lock the schedule, and return it with the times to run. Call it in a transaction."""
-    row = schedules.filter(name=name)
-    locked = row.select_for_update()
-    times = _times_between(locked.get(), start, end, values.boolean("again", again))
-    # Fire an overdue time first. Otherwise it would run in this backfill, and again as it fires.
-    firing = [task for task in upkeep.schedule_tasks(row) if task.name != "catch_up"]
-    upkeep.run_until_done(firing, clock.now())
-    schedule = locked.get()
-    waiting, left_out = WaitingTimes.of(schedule), set[datetime | None]()
-    if times and not again:
-        runs = Job.objects.using(schedules.db).filter(
-            # Also the runs of a deleted row of this name, since a declared schedule comes back.
-            Q(schedule=schedule) | Q(name=schedule.job_name, schedule_name=schedule.name),
-            scheduled_for__range=(times[0], times[-1]),
-            status__in=[*ACTIVE, Status.COMPLETED],
-        )
-        about_to_fire = schedule.next_due if schedule.is_active else None
-        left_out = {*runs.values_list("scheduled_for", flat=True), *waiting.regular, about_to_fire}
-    times = sorted(set(times) - left_out - set(waiting.backfill))
+) -> Plan:
+    """Work out the times to run, and write nothing. Before `begin`, pass a locking queryset."""
+    schedule = schedules.get(name=name)
+    if placeholders.ignores_due_time(schedule.job_name, schedule.payload):
+        problem = f"its command is not told which time to run for. {placeholders.REMEDY}"
+        raise InvalidInputError("schedule", problem)
+    first, last, times = _times_between(schedule, start, end, values.boolean("again", again))
+    runs = Job.objects.using(schedules.db).filter(
+        # Also the runs of a deleted row of this name, since a declared schedule comes back.
+        Q(schedule=schedule) | Q(name=schedule.job_name, schedule_name=schedule.name),
+        scheduled_for__range=(first, last),
+        status__in=[*ACTIVE, Status.COMPLETED],
+    )
+    statuses, waiting = dict(runs.values_list("scheduled_for", "status")), WaitingTimes.of(schedule)
+    others = statuses.keys() - set(times)
+    about_to_fire = set(times).intersection(_about_to_fire(schedule))
+    left_out = {*waiting.backfill, *about_to_fire}
+    if not again:
+        left_out.update(statuses, waiting.regular)
+    times = sorted(set(times) - left_out)
     if len(times) + len(waiting.backfill) > MOST_WAITING:
         raise InvalidInputError(
             "end",
             f"with the {len(waiting.backfill):,} times of the backfill that is under way, "
             f"these would be over {MOST_WAITING:,}.",
         )
-    return schedule, times
+    other_runs = sum(statuses[due] == Status.COMPLETED for due in others)
+    return Plan(schedule, times, other_runs, about_to_fire)
 
 
-def begin(schedule: JobSchedule, times: list[datetime]) -> None:
+def begin(planned: Plan) -> None:
     """Add the times to those that wait. Call it in the transaction that planned them."""
-    catch_up.store(schedule, WaitingTimes.of(schedule).with_backfill(times))
-    dialect_of(router.db_for_write(JobSchedule, instance=schedule)).notify()
+    schedule, db = planned.schedule, router.db_for_write(JobSchedule, instance=planned.schedule)
+    # Fire now, because a later firing might skip the overdue times that the plan has left to it.
+    firings = _firings_if_overdue(schedule) if planned.overdue or planned.times else []
+    _, inserted = fire.write(db, firings, clock.now())
+    skipped = {job.scheduled_for for job in inserted if job.last_error.startswith(fire.OVERLAP)}
+    if times := [*planned.times, *(planned.overdue & skipped)]:
+        schedule.refresh_from_db(fields=catch_up.COLUMNS)
+        catch_up.store(schedule, WaitingTimes.of(schedule).with_backfill(times))
+    transaction.on_commit(partial(events.announce_firings, inserted), using=db)
+    dialect_of(db).notify()
+
+
+def _firings_if_overdue(schedule: JobSchedule) -> list[fire.Firing]:
+    now = clock.now()
+    is_overdue = schedule.is_active and schedule.next_run_at and schedule.next_run_at <= now
+    return fire.plan(
+        [(schedule, schedule.timing.timetable)] if is_overdue else [], no_heartbeat, now
+    )
+
+
+def _about_to_fire(schedule: JobSchedule) -> list[datetime | None]:
+    for _, overdue, _ in _firings_if_overdue(schedule):
+        return [*overdue.to_run, overdue.next_due]
+    return [schedule.next_due] if schedule.is_active else []  # It may be waiting out its jitter.
 
 
 def _times_between(
     schedule: JobSchedule, start: object, end: object, again: bool
-) -> list[datetime]:
+) -> tuple[datetime, datetime, list[datetime]]:
     timetable, now = Definition.of(schedule).timetable.without_window(), clock.now()
     first = instants.clean("start", start, timetable.zone)
     last = instants.clean("end", end, timetable.zone, is_end=True)
@@ -93,4 +140,4 @@ def _times_between(
             "may no longer be on record (KEEP_FINISHED), so it could run twice. "
             "Start later, or give the option 'again' to run every time regardless.",
         )
-    return times
+    return first, last, times

@@ -13,7 +13,7 @@ from .definitions import FIELDS
 Heartbeat = Callable[[], None]  # Called between transactions, so that a worker keeps its lease.
 
 COLUMNS = (
-    *("id", "next_run_at", "retimed_at", "handler_queue", "handler_priority"),
+    *("id", "next_run_at", "jittered_from", "retimed_at", "handler_queue", "handler_priority"),
     *(name for name in FIELDS if name != "payload"),
 )
 

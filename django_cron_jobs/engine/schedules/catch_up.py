@@ -10,6 +10,7 @@ import random
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from typing import Any, NamedTuple
 
 from django.db import IntegrityError
@@ -24,6 +25,7 @@ from ...states import Status
 from ...util import clock
 from .. import events
 from ..jobs import enqueue
+from . import arm
 from .batches import Heartbeat
 from .runs import guard_of, run_row, skip_row, span_in_words
 
@@ -33,21 +35,22 @@ _SCHEDULES_PER_BATCH = 50
 
 
 class WaitingTimes(NamedTuple):
-    """Each kind is oldest first, and regular times run before a backfill's."""
+    """Each kind is oldest first, and regular times usually run before a backfill's."""
 
     regular: Sequence[datetime] = ()
     backfill: Sequence[datetime] = ()
     backfill_total: int | None = None  # Stays set until the backfill's last job is out of the way.
+    regular_since: datetime | None = None  # When the latest job was made, if it was a regular one.
 
     @classmethod
     def from_columns(cls, stored: Any, backfill_total: int | None) -> WaitingTimes:
         if not stored:
             return cls((), (), backfill_total)
         try:
-            regular, backfill = ([*map(datetime.fromisoformat, each)] for each in stored)
+            regular, backfill, *more = ([*map(datetime.fromisoformat, each)] for each in stored)
         except (TypeError, ValueError):  # Damaged by SQL.
             return cls()
-        return cls(regular, backfill, backfill_total)
+        return cls(regular, backfill, backfill_total, *chain(*more))
 
     @classmethod
     def of(cls, schedule: JobSchedule) -> WaitingTimes:
@@ -68,11 +71,14 @@ class WaitingTimes(NamedTuple):
         total = (self.backfill_total or 0) + len(times)
         return self._replace(backfill=sorted([*self.backfill, *times]), backfill_total=total)
 
-    def take(self, *, is_paused: bool) -> tuple[datetime | None, WaitingTimes]:
+    def take(self, now: datetime, *, is_paused: bool) -> tuple[datetime | None, WaitingTimes]:
         """The next time to run, and the rest. A pause holds regular times, but not a backfill."""
         total = self.backfill_total if self.backfill else None
         if self.regular and not is_paused:
-            return self.regular[0], WaitingTimes(self.regular[1:], self.backfill, total)
+            # If times come due as fast as their jobs run, a backfill would never get its place.
+            keeps_coming = self.regular_since and self.regular[-1] > self.regular_since
+            if not (self.backfill and keeps_coming):
+                return self.regular[0], WaitingTimes(self.regular[1:], self.backfill, total, now)
         return next(iter(self.backfill), None), WaitingTimes(self.regular, self.backfill[1:], total)
 
 
@@ -93,6 +99,8 @@ def _start_next_of(row: QuerySet[JobSchedule], now: datetime) -> bool:
         behind = row.filter(catch_up_guard__isnull=False)
         if (schedule := behind.select_for_update(skip_locked=True).first()) is None:
             return False
+        if not arm.is_valid_or_disabled(schedule):
+            return False
         guard, waiting = guard_of(schedule), WaitingTimes.of(schedule)
         last_is_unclaimed = Q(pk=schedule.catch_up_job_id, status=Status.PENDING)
         if jobs.filter(Q(active_guard=guard or "") | last_is_unclaimed).exists():
@@ -100,7 +108,7 @@ def _start_next_of(row: QuerySet[JobSchedule], now: datetime) -> bool:
                 schedule, waiting
             )  # This refreshes the stored guard, in case SQL changed the key.
             return False
-        due, rest = waiting.take(is_paused=not schedule.is_active)
+        due, rest = waiting.take(now, is_paused=not schedule.is_active)
         inserted = enqueue.insert_many(row.db, [run_row(schedule, guard, now, due)] if due else [])
         if (
             due in waiting.backfill
@@ -116,7 +124,7 @@ def stop(schedules: QuerySet[JobSchedule], name: str) -> int:
     """Stop a backfill or, if there is none, skip what waits under run-all. Returns how many."""
     with write_transaction(schedules.db):
         schedule = schedules.select_for_update().get(name=name)
-        regular, backfill, total = WaitingTimes.of(schedule)
+        regular, backfill, total, _ = WaitingTimes.of(schedule)
         store(schedule, WaitingTimes(regular if total else ()))
         if total or not regular:
             return len(backfill)
@@ -129,9 +137,10 @@ def stop(schedules: QuerySet[JobSchedule], name: str) -> int:
 
 def store(schedule: JobSchedule, waiting: WaitingTimes, **more_columns: int | None) -> None:
     """Write a schedule's waiting times. Lock its row first."""
-    kinds = [[due.isoformat() for due in kind] for kind in (waiting.regular, waiting.backfill)]
+    lists = waiting.regular, waiting.backfill, [waiting.regular_since]
+    stored = [[time.isoformat() for time in times if time] for times in lists]
     JobSchedule.objects.using(schedule._state.db).filter(pk=schedule.pk).update(
-        waiting_times=kinds if any(kinds) else None,
+        waiting_times=stored if waiting.regular or waiting.backfill else None,
         backfill_total=waiting.backfill_total,
         catch_up_guard=(guard_of(schedule) or "") if waiting.is_catching_up else None,
         **more_columns,

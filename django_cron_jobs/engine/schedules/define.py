@@ -14,8 +14,9 @@ from ...db import bulk
 from ...db.bulk import id_in
 from ...db.transactions import write_transaction
 from ...exceptions import InvalidInputError, InvalidScheduleError
-from ...handlers import registry
+from ...handlers import placeholders, registry
 from ...models import Job, JobSchedule
+from ...states import MissedRunPolicy
 from ...util import clock, values
 from . import definitions
 from .arm import armed
@@ -147,7 +148,22 @@ def validate_and_schedule(
         schedule.handler_queue, schedule.handler_priority = usual.queue, usual.priority
     if schedule.catch_up_guard is not None:
         schedule.catch_up_guard = guard_of(schedule) or ""
+    _check_run_all(schedule, stored)
     _set_next_run(schedule, stored, last_fired)
+
+
+def _check_run_all(schedule: JobSchedule, stored: JobSchedule | None) -> None:
+    """A command that is not told its time would do today's work once for each missed time."""
+    names = "missed_run_policy", "job_name", "payload"
+    is_unchanged = stored and all(getattr(stored, n) == getattr(schedule, n) for n in names)
+    if (
+        schedule.missed_run_policy == MissedRunPolicy.RUN_ALL
+        and not is_unchanged
+        and placeholders.ignores_due_time(schedule.job_name, schedule.payload)
+        and _differs_from_code(schedule, names)  # For a declaration, a system check says it.
+    ):
+        problem = f"run-all needs the command to be told each time. {placeholders.REMEDY}"
+        raise InvalidScheduleError("missed_run_policy", problem)
 
 
 def _set_next_run(
@@ -166,9 +182,9 @@ def _set_next_run(
         schedule.unmet_since = unmet if stored.can_be_late and schedule.can_be_late else None
         schedule.retimed_at = clock.now()
     if not stored or is_retimed or (schedule.is_active and not stored.is_active):
-        vars(schedule).update(armed(timing.run_at(_first_due(schedule, stored, last_fired))))
-    elif stored.jitter != schedule.jitter and stored.next_run_at:
-        vars(schedule).update(armed(timing.run_at(stored.next_due)))
+        vars(schedule).update(armed(_first_due(schedule, stored, last_fired), timing.offset))
+    elif stored.timing.offset != timing.offset and stored.next_run_at:
+        vars(schedule).update(armed(stored.next_due, timing.offset))
 
     # This depends on the date, so it spares what code declares, or it could stop a deploy.
     has_new_cron = not (stored and stored.cron == schedule.cron)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, fields
 from datetime import datetime
 from functools import lru_cache
+from itertools import count
 from operator import attrgetter
 from typing import Any
 
@@ -23,6 +24,7 @@ from ...util.text import abridged
 Fields = dict[str, Any]
 
 MAX_DESCRIPTION_LENGTH = 10_000
+_DIGEST_LENGTH = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,6 +195,25 @@ def read_declared(stored: Any) -> Fields:
     if not isinstance(stored, dict) or not stored:
         return {}
     return dict.fromkeys(FIELDS) | stored  # A field that was added since then was left empty.
+
+
+def field_digests(declared: Fields) -> str:
+    """A short hash of each of FIELDS, joined. With these, workers compare their declarations."""
+    return "".join(_short_digest(payloads.canonical(declared[name])) for name in FIELDS)
+
+
+@lru_cache(maxsize=1024)
+def _short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_LENGTH]
+
+
+def differing_fields(digests: Collection[str]) -> list[str]:
+    """The fields in which these results of `field_digests` are not all the same."""
+    return [
+        name
+        for name, start in zip(FIELDS, count(step=_DIGEST_LENGTH))
+        if len({each[start : start + _DIGEST_LENGTH] for each in digests}) > 1
+    ]
 
 
 def digest(value: object) -> str:

@@ -1,14 +1,14 @@
 """Writing the schedules that code declares, without undoing what operators have changed.
 
-Each worker's row lists a digest of each schedule that its code declares. A changed declaration is
-written only when all running workers agree on it, so a rolling deploy does not flip it back and
-forth. merge.py decides which fields it changes.
+Each worker's row has a digest of every field that its code declares. A changed field is written
+only when all running workers agree on it, so a rolling deploy does not flip it back and forth.
+merge.py then keeps the operators' edits of the other fields.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import DatabaseError, connections, router
 from django.db.migrations.executor import MigrationExecutor
@@ -17,6 +17,7 @@ from django.db.models import QuerySet
 from ...db.bulk import batches
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
+from ...exceptions import InvalidScheduleError
 from ...handlers import registry
 from ...models import JobSchedule, Worker
 from ...models.job import jobs_db
@@ -25,7 +26,7 @@ from ..jobs import unblock
 from . import arm, definitions
 from .batches import Heartbeat, no_heartbeat
 from .define import validate_and_schedule
-from .definitions import Definition, Fields, digest, fields_of, read_declared
+from .definitions import Definition, Fields, differing_fields, digest, fields_of, read_declared
 from .merge import merge
 
 logger = logs.get_logger("schedules")
@@ -33,11 +34,13 @@ logger = logs.get_logger("schedules")
 Step = Callable[[], None]
 
 
-def reconcile(fleet: QuerySet[Worker], heartbeat: Heartbeat = no_heartbeat) -> bool:
-    """Write this worker's declarations where `fleet` agrees, and retire what nobody declares.
+class Reconciled(NamedTuple):
+    is_complete: bool  # False if another transaction kept a schedule locked.
+    disputed: dict[str, list[str]]  # The fields that workers declare differently, by schedule.
 
-    Returns False if some of that has to wait, because another transaction keeps a row locked.
-    """
+
+def reconcile(fleet: QuerySet[Worker], heartbeat: Heartbeat = no_heartbeat) -> Reconciled:
+    """Write this worker's declarations where `fleet` agrees, and retire what nobody declares."""
     # Read the schedules before the workers. Otherwise a schedule that a new worker adds in between
     # would seem to be declared by nobody.
     stored, retired = _stored_declarations(), _retired_names()
@@ -46,12 +49,12 @@ def reconcile(fleet: QuerySet[Worker], heartbeat: Heartbeat = no_heartbeat) -> b
         for name, each in declarations.items():
             digests[name].add(each)
 
-    agreed = {name for name, seen in digests.items() if len(seen) == 1}
+    disputed = {name: differing_fields(seen) for name, seen in digests.items() if len(seen) > 1}
     gone = [name for name, declared in stored.items() if declared and name not in digests]
     steps: list[Step] = [
         *_additions(stored),
-        *_changes({name: stored[name] for name in stored.keys() & agreed}),
-        *(partial(revive, name) for name in retired & agreed),
+        *_changes({name: stored[name] for name in stored.keys() & digests}, disputed),
+        *(partial(revive, name) for name in retired & digests.keys()),
         *(partial(retire, name) for name in gone if name not in retired),
         _store_handler_defaults,
     ]
@@ -68,7 +71,7 @@ def reconcile(fleet: QuerySet[Worker], heartbeat: Heartbeat = no_heartbeat) -> b
     arm.resume_corrected(JobSchedule.objects.all(), heartbeat)
     for _ in unblock.unblock_outdated(fleet.only("limits")):
         heartbeat()
-    return is_complete
+    return Reconciled(is_complete, disputed)
 
 
 def write_after_migrate(using: str, plan: object = None, **kwargs: Any) -> None:
@@ -80,7 +83,7 @@ def write_after_migrate(using: str, plan: object = None, **kwargs: Any) -> None:
     stored = _stored_declarations()
     steps = _additions(stored)
     if not Worker.objects.alive().exists():  # Live workers may still declare the previous values.
-        steps += _changes(stored)
+        steps += _changes(stored, disputed={})
         steps += [partial(revive, name) for name in definitions.declared.keys() & _retired_names()]
     for step in steps:
         step()
@@ -152,9 +155,17 @@ def _additions(stored: Mapping[str, Fields]) -> list[Step]:
     return [partial(add, batch) for batch in batches(missing)]
 
 
-def _changes(stored: Mapping[str, Fields]) -> list[Step]:
-    return [
-        partial(redeclare, definition)
-        for name, definition in definitions.declared.items()
-        if name in stored and digest(stored[name]) != digest(definition.fields)
-    ]
+def _changes(stored: Mapping[str, Fields], disputed: Mapping[str, list[str]]) -> list[Step]:
+    steps: list[Step] = []
+    for name in sorted(stored.keys() & definitions.declared.keys()):
+        wanted, before = definitions.declared[name], stored[name]
+        if name in disputed:
+            try:  # Keep the previous value of each disputed field.
+                wanted = Definition.clean(
+                    wanted.fields | {key: before[key] for key in disputed[name]}
+                )
+            except (KeyError, InvalidScheduleError):
+                continue  # It has no previous values, or they do not fit the others. Wait.
+        if digest(before) != digest(wanted.fields):
+            steps.append(partial(redeclare, wanted))
+    return steps

@@ -57,7 +57,7 @@ def fire_batch(schedules: QuerySet[JobSchedule], heartbeat: Heartbeat, now: date
 
 
 def _fire_valid(db: str, heartbeat: Heartbeat, now: datetime, batch: list[JobSchedule]) -> int:
-    firings = _plan(arm.valid_only(db, batch), heartbeat, now)
+    firings = plan(arm.valid_only(db, batch), heartbeat, now)
     try:
         return _fire(db, firings, now) if firings else 0
     except DatabaseError as error:
@@ -68,7 +68,7 @@ def _fire_valid(db: str, heartbeat: Heartbeat, now: datetime, batch: list[JobSch
     return _fire_one_by_one(db, firings, heartbeat, now)
 
 
-def _plan(
+def plan(
     batch: Iterable[tuple[JobSchedule, Timetable]], heartbeat: Heartbeat, now: datetime
 ) -> list[Firing]:
     compute = cache(occurrence)  # Thousands of schedules tend to share a few expressions.
@@ -77,7 +77,7 @@ def _plan(
         heartbeat()  # A run-all schedule that is far behind takes a while to compute.
         timing, skips = schedule.timing, schedule.missed_run_policy == MissedRunPolicy.SKIP
         grace = conf.settings().missed_run_grace if skips else None
-        first, most = timing.due_for(schedule.next_run_at), _most_waiting(schedule)
+        first, most = schedule.next_due, _most_waiting(schedule)
         planned = compute(timetable, first, now - timing.offset, grace, most)
         firings.append(Firing(schedule, planned))
     return firings
@@ -86,13 +86,19 @@ def _plan(
 def _fire(db: str, firings: Sequence[Firing], now: datetime) -> int:
     hooks.before_swap(firings)
     with write_transaction(db):
-        won = _swap(db, firings)
-        rows, waiting = _rows_for(db, won, now)
-        inserted = enqueue.insert_many(db, rows)
-        for schedule, times in waiting.items():
-            catch_up.store(schedule, times)
+        won, inserted = write(db, firings, now)
     events.announce_firings(inserted)
-    return len(won)
+    return won
+
+
+def write(db: str, firings: Sequence[Firing], now: datetime) -> tuple[int, list[Job]]:
+    """Swap and insert, in the caller's transaction. Returns the swaps won, and the new rows."""
+    won = _swap(db, firings)
+    rows, waiting = _rows_for(db, won, now)
+    inserted = enqueue.insert_many(db, rows)
+    for schedule, times in waiting.items():
+        catch_up.store(schedule, times)
+    return len(won), inserted
 
 
 def _swap(db: str, firings: Sequence[Firing]) -> list[Firing]:
@@ -105,13 +111,13 @@ def _swap(db: str, firings: Sequence[Firing]) -> list[Firing]:
     groups = defaultdict(list)  # Schedules with the same times share one UPDATE.
     for schedule, planned, _ in firings:
         if schedule.pk in waiting:
-            new = schedule.timing.run_at(planned.next_due)
+            new = planned.next_due, schedule.timing.offset
             groups[schedule.next_run_at, new, _first_fired(schedule, planned)].append(schedule.pk)
 
     token, swapped = secrets.token_hex(16), 0
     for (old, new, fired), ids in groups.items():
         swapped += table.filter(IS_ACTIVE, id_in(ids), next_run_at=old).update(
-            **arm.armed(new), firing_token=token, unmet_since=lateness.unless_already_unmet(fired)
+            **arm.armed(*new), firing_token=token, unmet_since=lateness.unless_already_unmet(fired)
         )
     ours = batch.filter(firing_token=token).values_list("pk", flat=True)
     won = waiting.keys() if swapped == len(waiting) else set(ours)
@@ -121,7 +127,10 @@ def _swap(db: str, firings: Sequence[Firing]) -> list[Firing]:
 def _first_fired(schedule: JobSchedule, planned: Occurrence) -> datetime | None:
     """The first due time of this firing that needs a success, or None if there is none."""
     first = lateness.Lateness(
-        schedule.timing, next_run_at=schedule.next_run_at, retimed_at=schedule.retimed_at
+        schedule.timing,
+        next_run_at=schedule.next_run_at,
+        jittered_from=schedule.jittered_from,
+        retimed_at=schedule.retimed_at,
     ).first_unmet()
     return None if first == planned.next_due else first
 

@@ -23,7 +23,14 @@ from ...exceptions import InvalidScheduleError
 from ...models import Job, JobSchedule
 from ...util import conf, values
 
-COLUMNS = (*Timing._fields, "succeed_within", "next_run_at", "unmet_since", "retimed_at")
+COLUMNS = (
+    *Timing._fields,
+    "succeed_within",
+    "next_run_at",
+    "jittered_from",
+    "unmet_since",
+    "retimed_at",
+)
 COVERED_UNTIL = "stats__covered_until"
 
 
@@ -33,6 +40,7 @@ class Lateness(NamedTuple):
     timing: Timing
     succeed_within: float | None = None
     next_run_at: datetime | None = None
+    jittered_from: datetime | None = None
     unmet_since: datetime | None = None
     retimed_at: datetime | None = None
     covered_until: datetime | None = None
@@ -53,7 +61,7 @@ class Lateness(NamedTuple):
         covered, retimed_at = self.covered_until, self.retimed_at
         if self.unmet_since and not (covered and covered >= self.unmet_since):
             return self.unmet_since
-        first = self.unmet_since or self.timing.due_for(self.next_run_at)
+        first = self.unmet_since or self.timing.due_for(self.next_run_at, self.jittered_from)
         clear_until = max(filter(None, [covered, retimed_at]), default=None)
         if not (first and clear_until and clear_until >= first):
             return first
@@ -65,7 +73,7 @@ class Lateness(NamedTuple):
     def first_unmet_fired(self) -> datetime | None:
         """`first_unmet`, if that time has fired. This is the correct value of `unmet_since`."""
         first = self.first_unmet() if self.unmet_since else None
-        upcoming = first and self.timing.due_for(self.next_run_at)
+        upcoming = first and self.timing.due_for(self.next_run_at, self.jittered_from)
         return None if first and upcoming and first >= upcoming else first
 
     @property

@@ -1,20 +1,33 @@
 """The job rows that a schedule produces: a run, or the record of times that were skipped."""
 
+from contextlib import suppress
 from datetime import datetime
 
+from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
 from ...db.bulk import Row
-from ...handlers import options, registry
+from ...handlers import options, placeholders, registry
 from ...models import Job, JobSchedule
 from ...states import Status
 from ...util import clock
 from ..jobs import enqueue, guards
+from .definitions import Definition
 
 
 def trigger(schedules: QuerySet[JobSchedule], name: str) -> Job:
     schedule = schedules.get(name=name)
+    Definition.of(schedule)  # A broken row would make a job with the wrong payload or options.
     return enqueue.insert(schedules.db, run_row(schedule, guard_of(schedule), clock.now()))
+
+
+def follow_rename(before: JobSchedule, name: str) -> None:
+    """Give a renamed schedule's jobs its new guard, so that its next run cannot overlap them."""
+    jobs = Job.objects.using(before._state.db).filter(schedule=before)
+    guarded = jobs.filter(guard=guards.for_schedule(before.name)).exclude(status=Status.COMPLETED)
+    # A job of a deleted schedule with that name may still be active, and then it guards this one.
+    with suppress(IntegrityError), transaction.atomic(jobs.db):
+        guarded.update(guard=guards.for_schedule(name))
 
 
 def guard_of(schedule: JobSchedule) -> str | None:
@@ -35,6 +48,9 @@ def run_row(
     row = enqueue.new_row(schedule.job_name, chosen, schedule.unique_key, run_at or now, now)
     row.update(schedule_id=schedule.pk, schedule_name=schedule.name, scheduled_for=scheduled_for)
     row.update(guard=guard, payload=schedule.payload or {})
+    if placeholders.has_placeholder(schedule.job_name, schedule.payload) and schedule.timetable:
+        due = (scheduled_for or now).astimezone(schedule.timetable.zone)
+        row["payload"] = placeholders.fill(schedule.payload, due)
     return row
 
 

@@ -155,7 +155,7 @@ def test_awkward_errors_and_results_are_recorded(fleet, charset):
         wait_for_status(failing, "failed").last_error == rf"ValueError: raised \x00 {emoji} \ud800"
     )
     assert failing.history.get().output == f"printed \\x00 {emoji}\n"
-    assert "'lock': <unlocked _thread.lock" in wait_for_status(succeeding, "completed").result
+    assert "<unlocked _thread.lock" in wait_for_status(succeeding, "completed").result["lock"]
     assert len(ledger.read("ran")) == 1
 
 

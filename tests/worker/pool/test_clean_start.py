@@ -99,8 +99,14 @@ def test_a_transaction_that_an_async_job_leaves_open_does_not_reach_the_next(fle
     untidy = "add_group_async", {"name": "untidy", "leave_open": True, "elsewhere": elsewhere}
     tidy = "add_group_async", {"name": "tidy", "elsewhere": elsewhere}
 
-    run(fleet, untidy, tidy, database=database_settings(CONN_MAX_AGE=None))
+    jobs = [Job.objects.enqueue(*each, max_attempts=1) for each in (untidy, tidy)]
 
+    fleet.run_once(SANDBOX_IMPORTS=MESSY, database=database_settings(CONN_MAX_AGE=None))
+
+    assert [outcomes(job) for job in jobs] == [
+        ["completed" if elsewhere else "failed"],
+        ["completed"],
+    ]
     assert [group.name for group in Group.objects.all()] == ["tidy"]
 
 
