@@ -227,7 +227,7 @@ class TestLimits:
 
         clock.shift(timedelta(days=1))
         rows.worker("default")
-        assert [each.kind for each in health.check().problems] == ["unserved_queues"]
+        assert [each.kind for each in health.check().problems] == ["unserved_queues", "held_jobs"]
 
     def test_checks_find_a_name_defined_twice_and_a_key_that_is_no_parameter(self):
         job("a", limit=Limit("gateway", rate="60/m", per="account"))(lambda account: None)

@@ -283,8 +283,10 @@ def test_an_impossible_time_fails_only_its_own_row(fleet, table, column):
     assert row.status == "failed" if table == "job" else row.is_broken
 
 
-@pytest.mark.skipif(not getattr(connection, "mysql_is_mariadb", False), reason="Only MariaDB")
+@pytest.mark.skipif(connection.vendor != "mysql", reason="Only MariaDB")
 def test_a_conflict_under_snapshot_isolation_is_retried(transactional_db):
+    if not connection.mysql_is_mariadb:
+        pytest.skip("Only MariaDB")
     waiting, errors = Job.objects.enqueue("echo"), []
     dialect = dialect_of(connection)
     dialect.execute("SET SESSION innodb_snapshot_isolation = ON")
