@@ -2,6 +2,7 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.conf import settings
 from django.contrib.sessions.models import Session
 
 from django_cron_jobs import register_command
@@ -101,9 +102,70 @@ def test_arguments_cannot_import_anything(run, tmp_path):
 
     job = run({"args": ["--pythonpath", str(tmp_path), "--settings", "planted"]})
 
-    assert job.status == "completed"
+    assert job.status == "failed"
     assert "planted" not in sys.modules
     assert str(tmp_path) not in sys.path
+
+
+@pytest.mark.parametrize(
+    "args",
+    ["--settings=staging", "now --settings staging", "--pythonpath /no", "--configuration=Staging"],
+)
+def test_a_command_for_other_settings_fails_for_good_without_running(run, args, monkeypatch):
+    monkeypatch.setenv("DJANGO_CONFIGURATION", "Live")
+    job = Job.objects.enqueue("errand", {"args": args}, max_attempts=3)
+
+    tick()
+
+    job.refresh_from_db()
+    assert (job.status, job.attempts) == ("failed", 1)
+    assert "not the worker's" in job.last_error
+    assert job.history.get().output == ""
+
+
+def test_a_command_may_name_the_workers_own_settings(run):
+    args = ["--settings", settings.SETTINGS_MODULE or "tests.settings", "--pythonpath", sys.path[0]]
+
+    assert run({"args": args}).status == "completed"
+
+
+FOR_EACH_TENANT = """
+import sys
+from django.core.management import BaseCommand, CommandError, load_command_class
+
+class Command(BaseCommand):
+    def run_from_argv(self, argv):
+        try:
+            for tenant in "ab":
+                command = load_command_class("tests.shop", argv[2])
+                command.run_from_argv([argv[0], *argv[2:], tenant])
+        except CommandError:
+            sys.exit(1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("args", "error", "output"),
+    [
+        ("--times 2", "", "['a', 'a']\na warning\n['b', 'b']\na warning\n"),
+        ("--refuse", "CommandError: the shop is shut", "['a']\na warning\n"),
+        ("--exit 3", "SystemExit: exit status 3", "['a']\na warning\n"),
+        ("--tmies", "unrecognized arguments: --tmies", ""),
+    ],
+)
+def test_a_command_that_reads_its_own_command_line_runs_as_from_a_shell(
+    run, settings, make_app, args, error, output
+):
+    app = make_app("tenants", {"management/commands/each.py": FOR_EACH_TENANT})
+    settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, app]
+    job = register_command("each").enqueue(args=f"errand {args}")
+
+    tick()
+
+    job.refresh_from_db()
+    assert job.status == ("failed" if error else "completed")
+    assert error in (job.last_error or "")
+    assert job.history.get().output == output
 
 
 def test_a_command_that_is_not_registered_never_runs(db):
