@@ -35,6 +35,12 @@ def register_task(name: str, **given: Unpack[HandlerOptions]) -> JobFunction[...
             # apart from a job with the same id in another database.
             firing = f"{run.schedule_name}@{run.scheduled_for}#{run.id}"
             routing["task_id"] = str(uuid5(NAMESPACE_URL, firing))
+            if run.schedule_name:
+                # Result backends and monitors look for these. As in django-celery-beat, a run by
+                # hand has only the name.
+                headers: Payload = {"periodic_task_name": run.schedule_name}
+                headers |= {"celery_beat_task": True} if run.scheduled_for else {}
+                routing["headers"] = (routing.get("headers") or {}) | headers
         return str(_loaded_app().signature(name, args, kwargs).apply_async(**routing).id)
 
     publish.__doc__ = 'Publishes to Celery, with a payload such as {"args": [3], "queue": "mail"}.'

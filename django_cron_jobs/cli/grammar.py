@@ -105,7 +105,7 @@ def add_subcommands(parser: ArgumentParser) -> None:
     sources = importer.add_subparsers(dest="source", required=True, metavar="SOURCE")
     crontab = add("crontab", importing.from_crontab, "Read a crontab.", to=sources)
     crontab.add_argument("file", metavar="FILE", help="Or - for stdin.")
-    crontab.add_argument("--timezone", metavar="ZONE", help="Cron's zone. Default: UTC.")
+    crontab.add_argument("--timezone", metavar="ZONE", help="Default: this machine's.")
     crontab.add_argument("--system", action="store_true", help="The file has a user column.")
     celery = add("celery", importing.from_celery, "Read Celery beat's entries.", to=sources)
     celery.add_argument("--app", metavar="MODULE", help="As for `celery --app`.")

@@ -49,7 +49,7 @@ def _deliver(plan: Plan, console: Console, options: Namespace) -> None:
     if options.apply:
         console.table(applying.apply(plan, enable=options.enable).items())
         if missing := [name for name in plan.job_names if name not in registry.handlers]:
-            calls = ", ".join(f"{plan.registrar.function}({name!r})" for name in missing)
+            calls = ", ".join(code.registration(plan, name) for name in missing)
             plan.notes.append(f"These handlers must still be registered: {calls}.")
     else:
         for line in code.module(plan):

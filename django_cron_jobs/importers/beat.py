@@ -33,6 +33,11 @@ def read(app_path: str | None) -> Plan:
     plan = Plan(Registrar("django_cron_jobs.celery", "register_task", CeleryHandler))
     app = _app(app_path, plan)
     configured, rows = app.conf.beat_schedule, _rows()
+    keeps_results = app.conf.result_backend and app.conf.result_expires
+    if keeps_results and _CLEANUP not in rows and not app.backend.supports_autoexpire:
+        # Beat adds this entry by itself. Without it, results would pile up.
+        cleanup = {"task": _CLEANUP, "schedule": crontab("0", "4"), "options": {"expires": 43_200}}
+        configured = {_CLEANUP: cleanup, **configured}
     for name in {**configured, **rows}:
         try:
             entry = _entry(configured.get(name), rows.get(name))
@@ -54,6 +59,7 @@ def _app(path: str | None, plan: Plan) -> Celery:
         raise ImproperlyConfigured("No Celery app was found. Give --app, as you do to Celery.")
     if app is not loaded:
         plan.notes.append(f"Import the app of {path} in the project's __init__.py, for the jobs.")
+        plan.prerequisite = f"an import of {path} in the project's __init__.py"
     load_tasks(app)
     return app
 
@@ -115,11 +121,10 @@ def _arguments(entry: dict[str, Any], app: Celery) -> dict[str, Any]:
     if entry.get("one_off") and not cron.startswith("@at"):
         raise CannotMove("It is a one-off with no time of its own. Give it a clocked schedule.")
     has_run = entry.get("one_off") and entry.get("total_run_count")
-    has_deadline = (
-        isinstance(entry["schedule"], crontab) and app.conf.beat_cron_starting_deadline is not None
-    )
+    is_crontab = isinstance(entry["schedule"], crontab)
+    deadline = app.conf.beat_cron_starting_deadline if is_crontab else None
     payload = _payload(entry)
-    expires = payload.get("expires")
+    waits = [each for each in (payload.get("expires"), deadline) if isinstance(each, int | float)]
     return {
         "job_name": entry["task"],
         "cron": cron,
@@ -127,8 +132,7 @@ def _arguments(entry: dict[str, Any], app: Celery) -> dict[str, Any]:
         "payload": payload,
         "starts_at": _as_text(entry.get("start_time")),
         "ends_at": _as_text(entry.get("expires")),
-        "start_within": expires if isinstance(expires, int | float) else None,
-        "missed_run_policy": "skip" if has_deadline else None,
+        "start_within": min(waits, default=None),
         "description": entry.get("description"),
         "enabled": None if entry.get("enabled", True) and not has_run else False,
     }
@@ -163,8 +167,6 @@ def _notes(plan: Plan, app: Celery, in_both: list[str]) -> Iterator[str]:
             f"beat_schedule outranks the rows of {', '.join(in_both)}, as when beat starts. "
             f"As there, the only options that count are {', '.join(_ROW_OPTIONS)}."
         )
-    if (deadline := app.conf.beat_cron_starting_deadline) is not None:
-        yield f"For beat_cron_starting_deadline, set CRON_JOBS['MISSED_RUN_GRACE'] to {deadline}."
     if names := [each.name for each in plan.entries if each.arguments["cron"].startswith("@every")]:
         yield (
             "An interval keeps its period, but its phase changes: it follows a fixed grid, where "
@@ -172,9 +174,6 @@ def _notes(plan: Plan, app: Celery, in_both: list[str]) -> Iterator[str]:
         )
     if unknown := [name for name in plan.job_names if name not in app.tasks]:
         yield f"This app has no task named {', '.join(unknown)}. It is published all the same."
-    keeps_results = app.conf.result_backend and app.conf.result_expires
-    if keeps_results and _CLEANUP not in plan.job_names and not app.backend.supports_autoexpire:
-        yield f"Unasked, beat also runs {_CLEANUP} at 04:00. Add a schedule for it."
     yield (
         "Each job only publishes its task. Publishing stops after a timeout, is retried, and "
         "does not overlap itself. The task runs on Celery as before."

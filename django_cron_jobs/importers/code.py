@@ -17,16 +17,23 @@ def module(plan: Plan) -> Iterator[str]:
     if not plan.entries:
         return
     yield "# For the jobs.py of an installed app."
-    yield f"from {plan.registrar.module} import {plan.registrar.function}"
+    limit = "Limit, " if plan.limits else ""
+    yield f"from {plan.registrar.module} import {limit}{plan.registrar.function}"
     yield "from django_cron_jobs.models import JobSchedule"
     yield ""
-    yield from (f"{plan.registrar.function}({_literal(name)})" for name in plan.job_names)
+    yield from (registration(plan, name) for name in plan.job_names)
     yield ""
     for entry in plan.entries:
         yield "JobSchedule.objects.upsert("
         for key, value in entry.arguments.items():
             yield from _argument("" if key == "name" else f"{key}=", value)
         yield ")"
+
+
+def registration(plan: Plan, job_name: str) -> str:
+    name = plan.limits.get(job_name)
+    limit = f", limit=Limit({_literal(name)}, running=1)" if name else ""
+    return f"{plan.registrar.function}({_literal(job_name)}{limit})"
 
 
 def comments_on_what_is_left(plan: Plan) -> Iterator[str]:

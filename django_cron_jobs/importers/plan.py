@@ -35,12 +35,12 @@ class Entry(NamedTuple):
 class Plan:
     registrar: Registrar
     entries: list[Entry] = field(default_factory=list)
-    left: list[tuple[str, str]] = field(
-        default_factory=list
-    )  # Each entry's source, and the reason.
+    left: list[tuple[str, str]] = field(default_factory=list)  # Sources, with their reasons.
     notes: list[str] = field(default_factory=list)
+    limits: dict[str, str] = field(default_factory=dict)  # The name of a limit, by job name.
+    prerequisite: str | None = None  # What the project lacks, besides handlers, to run the jobs.
 
-    def add(self, source: str, **arguments: Any) -> None:
+    def add(self, source: str, **arguments: Any) -> Entry:
         """Add a schedule, without its empty arguments. Raises CannotMove if it is invalid."""
         given = {key: value for key, value in arguments.items() if value not in (None, "", {})}
         schedule = JobSchedule(**given)
@@ -52,16 +52,15 @@ class Plan:
         if holder and not isinstance(holder, self.registrar.handler_class):
             raise CannotMove(f"The job name {schedule.job_name!r} is taken by {holder.origin}.")
         given |= {key: getattr(schedule, key) for key in given.keys() & {"timezone", "payload"}}
-        self.entries.append(Entry(source, given))
-        self._note_any_secret(schedule.name, [schedule.payload, schedule.description])
+        if mask(content := [schedule.payload, schedule.description]) != content:
+            self.notes.append(
+                f"{schedule.name} seems to hold a secret. Take it out before you commit."
+            )
+        self.entries.append(entry := Entry(source, given))
+        return entry
 
     def leave(self, source: str, reason: object) -> None:
-        self.left.append((source, str(reason)))
-        self._note_any_secret(f"The entry that was left, {mask(source)},", source)
-
-    def _note_any_secret(self, subject: str, content: object) -> None:
-        if mask(content) != content:
-            self.notes.append(f"{subject} seems to hold a secret. Take it out before you commit.")
+        self.left.append((mask(source), mask(str(reason))))
 
     @property
     def job_names(self) -> list[str]:
@@ -70,6 +69,7 @@ class Plan:
     def document(self) -> dict[str, Any]:
         return {
             "schedules": [entry.arguments for entry in self.entries],
+            "limits": self.limits,
             "left": [{"source": source, "reason": reason} for source, reason in self.left],
             "notes": self.notes,
         }

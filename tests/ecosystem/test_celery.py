@@ -33,7 +33,7 @@ def note(task_id, task, retval, **kwargs):
         ran.write(f"{task_id} {task.request.timelimit[0]} {retval}\\n")
 """
 SCHEDULE = """
-from django_cron_jobs.models import JobSchedule
+from django_cron_jobs.models import Job, JobSchedule
 
 schedule = JobSchedule.objects.upsert(
     "index", job_name="reports.tasks.rebuild_index", payload={"kwargs": {"shard": 3}},
@@ -43,10 +43,11 @@ schedule = JobSchedule.objects.upsert(
 TRIGGER = f"{SCHEDULE}print(JobSchedule.objects.trigger('index').pk)"
 FIRE_TWO_TIMES_AND_TRIGGER = f"""{SCHEDULE}
 for _ in range(2):
-    print(schedule.next_run_at)
     JobSchedule.objects.fire_due(schedule.next_run_at)
     schedule.refresh_from_db()
-print(JobSchedule.objects.trigger("index").pk)
+JobSchedule.objects.trigger("index")
+for job in Job.objects.order_by("pk"):
+    print(f"{{job.scheduled_for}}#{{job.pk}}")
 """
 
 
@@ -115,4 +116,4 @@ def test_a_broker_that_is_down_loses_no_run(project, start, closed_port):
 
     del project.env["CELERY_BROKER_URL"]
 
-    assert runs_on_celery(project, start, count=1) == [run_of(job_id)]
+    assert runs_on_celery(project, start, count=1) == [run_of(f"None#{job_id}")]

@@ -33,6 +33,11 @@ def enqueue(project, *jobs):
     project.manage("shell", "--command", script)
 
 
+def import_their_line(project, status):
+    (project.folder / "crontab").write_text("@daily python manage.py runjobs daily")
+    return project.manage("jobs", "import", "crontab", "crontab", "--timezone=UTC", status=status)
+
+
 def test_with_ours_first_runjobs_is_the_worker(tmp_path):
     project = project_with(tmp_path, "django_cron_jobs", "django_extensions")
     enqueue(project, ["ours"])
@@ -42,6 +47,7 @@ def test_with_ours_first_runjobs_is_the_worker(tmp_path):
     assert "Our job ran" in output
     assert "W004" not in output
     assert "unrecognized arguments: daily" in project.manage("runjobs", "daily", status=2)
+    assert "'django_extensions' above" in import_their_line(project, status=3)
 
 
 def test_with_theirs_first_a_check_points_to_jobs_run(tmp_path):
@@ -53,3 +59,4 @@ def test_with_theirs_first_a_check_points_to_jobs_run(tmp_path):
     assert "(django_cron_jobs.W004) `manage.py runjobs` is the command of django_ext" in output
     assert "Our job ran" in output
     assert "Their job ran" in output
+    assert 'register_command("runjobs")' in import_their_line(project, status=0)

@@ -18,6 +18,7 @@ def test_a_time_is_kept_as_it_was_written(cron):
         "job_name": "sync",
         "cron": cron,
         "timezone": "UTC",
+        "timeout": 0,
     }
 
 
@@ -29,6 +30,13 @@ def test_a_time_is_kept_as_it_was_written(cron):
         (f"0 9 */2 * MON {SYNC}", "both to match"),
         (f"0 22-2 * * * {SYNC}", "runs backwards, 22-2"),
         (f"0 0 * * fri-mon {SYNC}", "runs backwards, FRI-MON"),
+        (f"0 9 * * 1#2 {SYNC}", "disagree on 1#2"),
+        (f"0 9 * * FRIL {SYNC}", "disagree on FRIL"),
+        (f"0 9 1,L * * {SYNC}", "disagree on L"),
+        (f"0 9 15W * * {SYNC}", "disagree on 15W"),
+        (f"0 9 ? * MON {SYNC}", "disagree on ?"),
+        (f"5/10 * * * * {SYNC}", "disagree on 5/10"),
+        (f"0 9\u201317 * * * {SYNC}", "disagree on 9"),
         (f"0 0 30 2 * {SYNC}", "never fires"),
         (f"* * * * * * {SYNC}", "It runs '*'"),
         ("0 3 * * *", "neither a variable"),
@@ -52,12 +60,25 @@ def test_cron_tz_outranks_the_option_for_the_lines_below_it():
     assert "assumed" not in str(found["notes"])
 
 
-def test_without_a_zone_a_note_names_the_one_assumed_and_tz_is_none():
+def test_without_a_zone_this_machines_counts_and_tz_does_not(etc):
     lines = "TZ=Asia/Tokyo", f"@daily {SYNC}"
+    (etc / "localtime").unlink()
+    assert "Give --timezone" in reason(*lines)
 
-    assert moved(*lines)["timezone"] == "UTC"
-    assert "UTC was assumed" in notes(*lines)
+    (etc / "localtime").symlink_to("../usr/share/zoneinfo/Europe/Berlin")
+
+    assert moved(*lines)["timezone"] == "Europe/Berlin"
+    assert "Europe/Berlin was assumed" in notes(*lines)
     assert "TZ was not taken for the zone" in notes(*lines)
+
+
+def test_a_cron_tz_that_debians_cron_has_ignored_is_left(etc):
+    (etc / "default").mkdir()
+    (etc / "default/cron").touch()
+    lines = "CRON_TZ=Asia/Tokyo", f"@daily {SYNC}"
+
+    assert "ignores CRON_TZ" in reason(*lines)
+    assert moved(*lines, timezone="Asia/Tokyo")
 
 
 def test_a_variable_is_literal_and_counts_from_its_own_line_on():
@@ -93,20 +114,11 @@ def test_a_job_name_that_is_taken_by_a_function_is_left():
     assert "is taken by" in reason(f"@daily {SYNC}")
 
 
-def test_the_note_on_timeouts_is_given_only_where_one_applies(settings):
-    assert "TIMEOUT, 3600 seconds" in notes(f"@daily {SYNC}")
-    assert "TIMEOUT" not in notes(f"@daily timeout 5 {SYNC}")
-    settings.CRON_JOBS = {"TIMEOUT": 0}
-    assert "TIMEOUT" not in notes(f"@daily {SYNC}")
-    assert "overlap" in notes(f"@daily {SYNC}")
+def test_notes_name_overlaps_and_missing_commands():
+    said = notes(f"@daily {SYNC}")
 
-
-def test_notes_name_shared_locks_and_missing_or_dangerous_commands():
-    said = notes(f"@daily flock /x {SYNC}", "@daily flock -n /x ./manage.py shell -c 1")
-
-    assert "sync, shell shared the lock /x" in said
+    assert "overlap" in said
     assert "no command named sync." in said
-    assert "can give shell any arguments" in said
 
 
 def test_a_secret_is_kept_and_its_entry_is_named():
@@ -115,13 +127,23 @@ def test_a_secret_is_kept_and_its_entry_is_named():
     found = read(*lines)
 
     assert words(found["schedules"][0]) == ["sync", "--token", "hush"]
-    first, second = [note for note in found["notes"] if "secret" in note]
-    assert first.startswith("sync ")
-    assert "@daily dump" in second
-    assert "hush" not in str(found["notes"])
+    (note,) = [note for note in found["notes"] if "secret" in note]
+    assert note.startswith("sync ")
+    assert "@daily dump" in found["left"][0]["source"]
+    assert "hush" not in str([found["notes"], found["left"]])
 
 
-def test_a_secret_with_a_space_or_an_ampersand_is_masked_whole():
+@pytest.mark.parametrize("command", [f"API_KEY=hush {SYNC}", f"{SYNC} --token=hush$X"])
+def test_a_line_that_is_left_is_shown_without_its_secret(command):
+    found = read(f"@daily {command}")
+
+    assert found["left"]
+    assert "hush" not in str(found)
+
+
+def test_a_secret_with_a_space_or_an_ampersand_is_masked_whole(monkeypatch):
+    for name, value in {"API_TOKEN": "aa hush", "PASSWORD": "a hush", "AUTH": "b&hush"}.items():
+        monkeypatch.setenv(name, value)
     said = notes(
         "SECRET_KEY=ab&hush",
         "PGPASSWORD=correct hush",
@@ -130,14 +152,6 @@ def test_a_secret_with_a_space_or_an_ampersand_is_masked_whole():
 
     assert said.count("=****") == 5
     assert "hush" not in said
-
-
-def test_lines_from_several_projects_are_told_apart():
-    ours = "@daily cd /srv/shop && python manage.py a", "@daily /srv/shop/manage.py b"
-
-    assert "other project" not in notes(*ours, "@daily django-admin c")
-    said = notes(*ours, "@daily cd /srv && python blog/manage.py c")
-    assert "These ran in /srv/shop (a, b); /srv/blog (c)" in said
 
 
 def test_mailto_has_its_counterpart_named():

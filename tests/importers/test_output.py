@@ -9,7 +9,8 @@ import pytest
 from django.core import checks
 from django.core.management.sql import emit_post_migrate_signal
 
-from django_cron_jobs import register_command
+from django_cron_jobs import Limit, register_command
+from django_cron_jobs.handlers import registry
 from django_cron_jobs.importers import code, crontab
 from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.testing import drain, load_schedules
@@ -33,6 +34,12 @@ def run(tmp_path):
     return run
 
 
+@pytest.fixture
+def deployed():
+    register_command("clearsessions")
+    register_command("errand")
+
+
 def states():
     return dict(JobSchedule.objects.values_list("name", "enabled"))
 
@@ -51,7 +58,7 @@ def test_the_code_runs_as_pasted(db, run, settings, make_app, install_shop):
     drain(max(each.next_run_at for each in schedules), raise_errors=True)
 
     assert {(each.cron, each.timezone, each.timeout) for each in schedules} == {
-        ("0 3 * * *", "Europe/Berlin", None),
+        ("0 3 * * *", "Europe/Berlin", 0),
         ("30 8 * * Mon", "Europe/Berlin", 600),
     }
     errand = Job.objects.get(name="errand", status="completed")
@@ -97,12 +104,9 @@ def test_a_file_as_people_save_it_gives_the_same_result(run, saved, monkeypatch)
 def test_json_has_the_arguments_of_upsert_and_the_status_says_whether_all_moved(db, run):
     found = run("--json").json
 
-    assert found.keys() == {"schedules", "left", "notes"}
+    assert found.keys() == {"schedules", "limits", "left", "notes"}
     assert [each.keys() for each in found["left"]] == [{"source", "reason"}]
-    assert [JobSchedule.objects.upsert(**each).timeout for each in found["schedules"]] == [
-        None,
-        600,
-    ]
+    assert [JobSchedule.objects.upsert(**each).timeout for each in found["schedules"]] == [0, 600]
     assert run(text="@daily ./manage.py check").status == 0
     assert run(text="# Nothing yet") == (0, "", "No entries were found.\n")
 
@@ -129,11 +133,11 @@ def test_apply_writes_all_that_can_move_paused_and_names_the_missing_handlers(db
 
     assert outcome.status == 3
     assert states() == {"clearsessions": False, "errand": False}
-    assert "must still be registered: register_command('errand')." in outcome.err
+    assert 'must still be registered: register_command("errand").' in outcome.err
 
 
 @pytest.mark.parametrize("flags", [["--apply"], ["--apply", "--enable"]])
-def test_applying_again_changes_nothing(db, run, flags):
+def test_applying_again_changes_nothing(db, run, deployed, flags):
     run(*flags)
     before = list(JobSchedule.objects.order_by("name").values())
 
@@ -156,9 +160,45 @@ def test_enable_resumes_what_was_applied_also_once_its_code_is_deployed(
     assert states() == {"clearsessions": True, "errand": True}
 
 
-def test_a_different_schedule_of_the_same_name_is_neither_overwritten_nor_resumed(db, run):
+@pytest.mark.parametrize("was_applied", [False, True])
+def test_enable_starts_nothing_whose_handler_is_not_deployed(db, run, was_applied):
+    text = "@daily ./manage.py check\n@daily ./manage.py clearsessions"
+    register_command("check")
+    if was_applied:
+        run("--apply", text=text)
+
+    outcome = run("--apply", "--enable", text=text)
+
+    assert outcome.status == 3
+    assert 'stays paused until register_command("clearsessions") is deployed' in outcome.out
+    assert states() == {"check": True, "clearsessions": False}
+
+
+LOCKED = "@daily flock /x ./manage.py check\n@daily flock /x ./manage.py clearsessions"
+
+
+def test_the_code_for_a_shared_lock_has_a_limit(db, run):
+    run("--apply", text=LOCKED)
+
+    exec(run(text=LOCKED).out.partition("JobSchedule.objects")[0], {})
+
+    assert registry.limits() == dict.fromkeys(["check", "clearsessions"], Limit("/x", running=1))
+    assert run("--apply", "--enable", text=LOCKED).status == 0
+
+
+def test_enable_starts_nothing_that_lacks_the_limit_for_its_lock(db, run):
+    register_command("check", limit=Limit("mine", running=1))
+    register_command("clearsessions")
+
+    assert run("--apply", "--enable", text=LOCKED).status == 3
+    assert states() == {"check": False, "clearsessions": False}
+
+
+def test_a_different_schedule_of_the_same_name_is_neither_overwritten_nor_resumed(
+    db, run, deployed
+):
     JobSchedule.objects.upsert(
-        "clearsessions", job_name="clearsessions", cron="0 4 * * *", enabled=False
+        "clearsessions", job_name="clearsessions", cron="0 4 * * *", timeout=0, enabled=False
     )
 
     found = run("--apply", "--enable", "--json").json

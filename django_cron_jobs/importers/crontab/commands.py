@@ -1,11 +1,11 @@
 """Finding the management command that a shell command line runs, without running anything."""
 
+import posixpath
 import re
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
-from pathlib import PurePosixPath
 
 from ...util import durations
 from ...util.masking import mask
@@ -16,13 +16,12 @@ from .shell import ASSIGNMENT, UNKNOWN, Step, Variables, steps, unmark
 
 _MAX_LAUNCHERS = 20
 
-_SETTING_UP = {"pushd", "popd", "umask", "ulimit", "set", "deactivate"}
+_SETTING_UP = {"popd", "umask", "ulimit", "set", "deactivate"}
 _PREPARING = re.compile(
     r"exec$|(\.|source) (.*/)?activate( |$)|workon |(conda|pyenv) activate "
     # The test with which a system package's cron entry checks that it is still installed.
     r"|(command -v|(test|\[) -[efx]) (\S*/)?(django-admin|manage\.py|python[0-9.]*)( \])?$"
 )
-_LOADING = {".", "source", "unset"}
 _REPORTING = {"echo", "printf", "date", "logger", "true", ":"}
 _LOGGING = {"logger", "tee", "ts", "cat", "systemd-cat", "cronolog", "rotatelogs"}
 
@@ -34,33 +33,42 @@ _DATA = re.compile(r"\.(jsonl?|[ct]sv|xml|ya?ml|sql|dump|html?|ics|rss|pdf|prom|
 class Call:
     command: str = ""
     args: list[str] = field(default_factory=list)
-    folder: PurePosixPath = field(default_factory=PurePosixPath)  # The project's folder, if known.
+    user: str = ""
+    folder: str = "~"  # Cron starts in the user's home. In the end, it is the folder of manage.py.
+    environment: dict[str, str | None] = field(default_factory=dict)  # None means unset.
+    sources: list[str] = field(default_factory=list)  # Files and containers with more variables.
     timeouts: list[float] = field(default_factory=list)
     locks: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)  # Set-up and logging that the job omits.
 
     @property
-    def timeout(self) -> float | None:
-        """The shortest timeout on the line. As in the `timeout` program, 0 means no limit."""
-        if not self.timeouts:
-            return None
+    def timeout(self) -> float:
+        """The shortest timeout on the line, or 0 if it has none, as cron never stops a command."""
         seconds = min(filter(None, self.timeouts), default=0)
         return int(seconds) if seconds % 1 == 0 else seconds
 
+    def path(self, word: str) -> str:
+        """A path on the line, spelled so that it can be compared with those of other lines."""
+        path = re.sub(r"^\$(HOME\b|\{HOME\})", "~", unmark(word))
+        return posixpath.normpath(path if path[:1] == "~" else posixpath.join(self.folder, path))
 
-def follow(line: str, variables: Mapping[str, str]) -> Call:
-    reader = _Reader(Variables(variables))
-    reader.read(line)
-    if not reader.call.command:
+
+def follow(line: str, variables: Mapping[str, str], call: Call) -> Call:
+    """Fill in `call`. If this raises, `call` has what came before, such as the line's locks."""
+    _Reader(Variables(variables), call).read(line)
+    if not call.command:
         raise CannotMove("It runs no management command.")
-    return reader.call
+    return call
 
 
 class _Reader:
-    def __init__(self, variables: Variables) -> None:
-        self.variables = variables
-        self.call = Call()
+    def __init__(self, variables: Variables, call: Call) -> None:
+        self.variables, self.call = variables, call
         self.launchers = 0
+        call.environment |= variables.from_file
+        # The shell passes a variable on only once it is exported, or after `set -a`.
+        self.unexported: dict[str, str] = {}
+        self.exports_all = False
 
     def read(self, script: str) -> None:
         for step in filter(None, steps(script)):
@@ -79,6 +87,10 @@ class _Reader:
         words = [each for word in typed for each in self.variables.fields(word)]
         for assignment in assignments:
             self.variables.assign(assignment)
+            name = assignment.partition("=")[0]
+            self.unexported[name] = self.variables.from_line[name]
+            if words or self.exports_all or name in self.call.environment:
+                self._record("VARIABLE", name)
         self.call.dropped += map(_masked, assignments)
         # Later steps may not see them.
         if assignments and (words or step.operator in ("|", "||")):
@@ -97,12 +109,19 @@ class _Reader:
             raise CannotMove(f"It runs {abridged(text, 60)} after a failure.")
         elif name == "export":
             self.variables.export(typed[1:])
-        elif name == "cd":
-            self.call.folder /= unmark(words[-1])
+            for word in typed[1:]:
+                name = word.partition("=")[0]
+                if ASSIGNMENT.match(word):
+                    self.unexported[name] = self.variables.from_line[name]
+                self._record(*(("VARIABLE", name) if name.isidentifier() else ("SOURCE", word)))
+        elif name in ("cd", "pushd"):
+            self._record("FOLDER", words[-1] if words[1:] else "~")
         elif name in _SETTING_UP or _PREPARING.match(text):
-            pass
-        elif name in _LOADING:
+            self.exports_all |= bool(re.match(r"set .*(-\w*a|allexport)", text))
+        elif name in (".", "source", "unset"):
             self.variables.are_unknown = True
+            for word in words[1:]:
+                self._record("UNSET" if name == "unset" else "SOURCE", word)
         else:
             self._launch(words)
             return
@@ -123,11 +142,13 @@ class _Reader:
                 self.variables.mark_assignments_unknown()
                 return
             assignments = list(takewhile(ASSIGNMENT.match, launch.command[:-1]))
+            for assignment in assignments:
+                self._record("VARIABLE", assignment)
             rest = launch.command[len(assignments) :]
         if (start := _join(words[: -len(rest)])) not in ("", "python", "python3"):
             self.call.dropped.append(start.removesuffix(" -m"))
         if launchers.program(rest[0]) == "manage.py":
-            self.call.folder = (self.call.folder / unmark(rest[0])).parent
+            self._record("FOLDER", posixpath.dirname(rest[0]))
         self._record_command(rest[1:])
 
     def _record_launcher(self, launch: launchers.Launch) -> None:
@@ -135,14 +156,35 @@ class _Reader:
         if self.launchers > _MAX_LAUNCHERS:
             raise CannotMove(f"Its command is inside more than {_MAX_LAUNCHERS} others.")
         self.variables.are_unknown |= launch.sets_environment
-        if lock := launch.operands.get("LOCK"):
-            self.call.locks.append(unmark(lock))
-        if (duration := launch.operands.get("DURATION")) is not None:
-            if not re.fullmatch(r"([0-9]{1,9}(\.[0-9]{0,9})?|\.[0-9]{1,9})[smhd]?", duration):
-                raise CannotMove(
-                    f"Its timeout, {abridged(unmark(duration))}, is no fixed duration."
-                )
-            self.call.timeouts.append(durations.parse("timeout", duration))
+        for meaning, value in launch.values:
+            self._record(meaning, value)
+
+    def _record(self, meaning: str, value: str) -> None:
+        """Note what a step or a launcher sets up. The meanings are those in `launchers`."""
+        call = self.call
+        if call.command:  # It comes too late to affect the command.
+            return
+        match meaning:
+            case "VARIABLE":
+                name, is_assigned, value = value.partition("=")
+                if is_assigned or name in self.unexported:
+                    call.environment[name] = value if is_assigned else self.unexported[name]
+            case "UNSET":
+                call.environment[value] = None
+            case "SOURCE":
+                call.sources.append(unmark(value))
+            case "USER":
+                call.user = unmark(value)
+            case "FOLDER":
+                call.folder = call.path(value)
+            case "LOCK":
+                call.locks.append(call.path(value))
+            case "DURATION":
+                if not re.fullmatch(r"([0-9]{1,9}(\.[0-9]{0,9})?|\.[0-9]{1,9})[smhd]?", value):
+                    raise CannotMove(
+                        f"Its timeout, {abridged(unmark(value))}, is no fixed duration."
+                    )
+                call.timeouts.append(durations.parse("timeout", value))
 
     def _record_command(self, words: list[str]) -> None:
         if self.call.command:

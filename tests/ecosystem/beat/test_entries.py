@@ -6,13 +6,15 @@ from types import ModuleType
 
 import pytest
 from celery import Celery
-from celery.beat import BeatLazyFunc
+from celery.beat import BeatLazyFunc, Scheduler
 from celery.schedules import crontab
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django_celery_beat import models as beat
+from django_celery_beat.schedulers import ModelEntry
 
-from django_cron_jobs.models import JobSchedule
+from django_cron_jobs.celery import register_task
+from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.testing import drain
 from tests.cli.test_subcommands import jobs
 
@@ -56,6 +58,7 @@ def test_a_row_keeps_its_arguments_routing_window_and_pause(imported):
 
 
 def test_a_clocked_row_fires_once_at_its_time(imported):
+    register_task("shop.sync")
     clocked("a", START)
     clocked("b", START + timedelta(microseconds=5))
 
@@ -116,12 +119,13 @@ def test_enable_never_resumes_what_beat_had_paused_and_beats_tables_are_only_rea
     row("off", enabled=False)
 
     with CaptureQueriesContext(connection) as queries:
-        imported("--apply")
-        _, left, notes = imported("--apply", "--enable")
+        _, _, notes = imported("--apply")
+        register_task("shop.sync")
+        _, left, _ = imported("--apply", "--enable")
 
     assert dict(JobSchedule.objects.values_list("name", "enabled")) == {"on": True, "off": False}
     assert left == {}
-    assert "register_task('shop.sync')" in notes
+    assert 'register_task("shop.sync")' in notes
     verbs = {each["sql"].split()[0] for each in queries if "django_celery_beat" in each["sql"]}
     assert verbs == {"SELECT"}
 
@@ -147,6 +151,24 @@ def test_the_code_runs_as_pasted_and_publishes_as_beat_would(app):
     assert message.payload[:2] == [[3], {"full": True}]
 
 
+def test_a_scheduled_task_has_the_headers_that_beat_sends(app, imported):
+    entry = ModelEntry(row("nightly", queue="headers", headers='{"a": 1}'), app=app)
+    Scheduler(app, lazy=True).apply_async(entry, advance=False)
+    publish = register_task("shop.sync")
+    imported("--apply", "--enable")
+
+    drain(JobSchedule.objects.get().next_run_at, raise_errors=True)
+    publish.enqueue(queue="headers")
+    drain(raise_errors=True)
+
+    with app.connection() as broker, broker.SimpleQueue("headers", no_ack=True) as queue:
+        theirs, ours, unscheduled = (queue.get_nowait().headers for _ in range(3))
+    ids = dict.fromkeys(["id", "root_id"])
+    assert ours | ids == theirs | ids
+    assert (ours["periodic_task_name"], ours["celery_beat_task"]) == ("nightly", True)
+    assert not unscheduled.keys() & {"periodic_task_name", "celery_beat_task"}
+
+
 def test_app_names_a_module_that_django_has_not_loaded(app, monkeypatch):
     module = ModuleType("elsewhere")
     module.app = Celery("other", set_as_current=False, backend="file:///tmp")
@@ -156,9 +178,14 @@ def test_app_names_a_module_that_django_has_not_loaded(app, monkeypatch):
     found = jobs("import", "celery", "--app", "elsewhere")
 
     assert 'timezone="UTC"' in found.out
-    for said in "__init__.py", "a seems to hold a secret", "no task named t", "backend_cleanup":
+    for said in "__init__.py", "a seems to hold a secret", "no task named t":
         assert said in found.err
+    assert 'job_name="celery.backend_cleanup",\n    cron="0 4 * * *"' in found.out
     assert jobs("import", "celery", "--app", "nowhere").status == 2
+
+    register_task("t")
+    assert jobs("import", "celery", "--app", "elsewhere", "--apply", "--enable").status == 3
+    assert not JobSchedule.objects.get(name="a").enabled
 
 
 def test_what_a_row_has_no_column_for_is_not_switched_on(imported):
@@ -172,12 +199,14 @@ def test_what_a_row_has_no_column_for_is_not_switched_on(imported):
     assert (schedules["b"]["cron"], schedules["b"]["payload"]) == ("0 0 * * *", options)
 
 
-def test_a_starting_deadline_skips_a_crontabs_missed_runs(app, imported):
-    app.conf.beat_cron_starting_deadline = 120
+@pytest.mark.parametrize(("late", "status"), [(3000, "completed"), (4000, "skipped")])
+def test_a_missed_run_is_made_up_only_within_the_starting_deadline(app, imported, late, status):
+    app.conf.beat_cron_starting_deadline = 3600
+    register_task("t")
+    entries = {"task": "t", "schedule": crontab(0, 9)}, {"task": "t", "schedule": 60}
 
-    schedules, _, notes = imported(
-        a={"task": "t", "schedule": crontab(0, 9)}, b={"task": "t", "schedule": 60}
-    )
+    schedules, _, _ = imported("--apply", "--enable", a=entries[0], b=entries[1])
+    drain(JobSchedule.objects.get(name="a").next_run_at + timedelta(seconds=late))
 
-    assert [each.get("missed_run_policy") for each in schedules.values()] == ["skip", None]
-    assert "MISSED_RUN_GRACE'] to 120" in notes
+    assert Job.objects.get(schedule__name="a").status == status
+    assert "start_within" not in schedules["b"]

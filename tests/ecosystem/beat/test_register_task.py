@@ -1,11 +1,14 @@
 """What needs no Celery worker. ../test_celery.py has the rest."""
 
+from datetime import date, timedelta
+
 import pytest
 from celery import Celery
 
 from django_cron_jobs import Limit, job
 from django_cron_jobs.celery import register_task
 from django_cron_jobs.handlers import registry
+from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.testing import drain
 from tests.release import promised
 from tests.release.test_public_surface import find, spelled
@@ -45,6 +48,32 @@ def test_tasks_that_another_job_publishes_have_ids_of_their_own(db):
 
     fan_out.refresh_from_db()
     assert len(set(fan_out.result)) == 2
+
+
+def test_retries_share_a_task_id_and_a_backfill_with_again_has_a_new_one(app):
+    ids = []
+
+    @app.task(name="shop.sync", shared=False)
+    def sync(): ...
+
+    def fail_once(*args, task_id, **options):
+        ids.append(task_id)
+        if len(ids) == 1:
+            raise ConnectionError
+        return app.AsyncResult(task_id)
+
+    sync.apply_async = fail_once
+    register_task("shop.sync", retry_delay=0)
+    JobSchedule.objects.upsert("sync", job_name="shop.sync", cron="@daily")
+    day = (date.today() - timedelta(days=2)).isoformat()
+
+    for again in False, True:
+        assert JobSchedule.objects.backfill("sync", day, day, again=again) == 1
+        drain()
+
+    first, retry, repeated = ids
+    assert first == retry != repeated
+    assert set(Job.objects.values_list("status", flat=True)) == {"completed"}
 
 
 def test_a_limit_is_split_by_a_keyword_of_the_task():
