@@ -7,6 +7,6 @@ from django_cron_jobs.importers.crontab import lines
 def etc(tmp_path_factory, monkeypatch):
     """This machine's /etc. Its zone is UTC, and it has no cron."""
     folder = tmp_path_factory.mktemp("etc")
-    (folder / "localtime").symlink_to("/usr/share/zoneinfo/UTC")
-    monkeypatch.setattr(lines, "ETC", folder, raising=False)
+    (folder / "localtime").symlink_to("/usr/share/zoneinfo/Etc/UTC")
+    monkeypatch.setattr(lines, "ETC", folder)
     return folder

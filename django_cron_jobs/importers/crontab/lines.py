@@ -228,7 +228,7 @@ def _local_zone() -> str | None:
     """The zone in which this machine's cron runs. Django has set TZ, so libc cannot say."""
     with suppress(OSError):
         name = os.readlink(ETC / "localtime").rpartition("zoneinfo/")[2]
-        return name if is_zone_name(name) else None
+        return name.replace("Etc/UTC", "UTC") if is_zone_name(name) else None
     return None
 
 
