@@ -17,7 +17,9 @@ class CronJobsConfig(AppConfig):
         from . import checks  # noqa: F401 (importing the checks registers them)
         from .engine.schedules import deploy
         from .handlers import discovery
+        from .util import conf
 
+        conf.hide_ping_url()
         connection_created.connect(_follow_its_clock)
         post_migrate.connect(deploy.write_after_migrate, sender=self)
         discovery.import_from_each_app("jobs")

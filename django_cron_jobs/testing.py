@@ -129,14 +129,13 @@ def _run_due_jobs(raise_errors: bool) -> tuple[TickReport, bool]:
 def _run(claim: Claim, raise_errors: bool) -> TickReport:
     if claim.has_expired(clock.now()):
         return TickReport.of(0, finish([Report(claim, clock.now())]))
-    output = Output()
+    output, context = Output(), JobContext(claim, execution.secrets_in(claim))
+    output.secrets = context.secrets
     with _with_a_childs_console(output):
-        report, error = copy_context().run(
-            execution.execute, JobContext(claim), _as_if_autocommitting()
-        )
+        report, error = copy_context().run(execution.execute, context, _as_if_autocommitting())
     report.output = output.text()
     if error:
-        execution.log_exception(claim, error)
+        execution.log_exception(context, error)
     verdicts = finish([report])
     if error and raise_errors:
         raise error

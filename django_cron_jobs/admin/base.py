@@ -31,6 +31,12 @@ else:
 
 View = Callable[..., HttpResponse]
 
+# Filtering on these columns, or on hashes of them, would let a user guess a secret.
+_MAY_HOLD_SECRETS = (
+    *("payload", "result", "declared", "last_error", "live_output", "progress", "unique_key"),
+    *("guard", "active_guard", "awaited_guard", "enqueued_by", "bucket", "jobs", "history"),
+)
+
 
 def is_themed() -> bool:
     return apps.is_installed("unfold") or apps.is_installed("jazzmin")
@@ -111,8 +117,7 @@ class BaseAdmin(ModelAdmin):
         return row
 
     def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
-        # Filtering on a masked column would let a user guess a secret, letter by letter.
-        masked = lookup.startswith(("payload", "result", "declared", "jobs"))
+        masked = lookup.startswith(_MAY_HOLD_SECRETS)
         has_nul = "\x00" in "".join(value)  # PostgreSQL raises an error on NUL.
         return not (masked or has_nul) and super().lookup_allowed(lookup, value, request)
 

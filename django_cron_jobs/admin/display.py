@@ -16,7 +16,6 @@ from ..handlers.context import progress_in_words
 from ..models import Job
 from ..states import WAITING, Status
 from ..util import clock, durations
-from ..util.masking import mask
 from ..util.text import INVISIBLE, clip, escape
 
 NOTHING = "\N{EN DASH}"
@@ -132,9 +131,9 @@ def error(text: str, length: int) -> str:
     return Truncator(_MODULE_PATH.sub("", text[:1000])[: length + 1]).chars(length)
 
 
-def masked_json(value: Any) -> str:
+def as_json(value: Any) -> str:
     try:
-        return clip(json.dumps(mask(value), indent=2, ensure_ascii=False), MAX_JSON_SHOWN)
+        return clip(json.dumps(value, indent=2, ensure_ascii=False), MAX_JSON_SHOWN)
     except RecursionError:
         return _("This is nested too deeply to show.")
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import zip_longest
+from operator import ne
 from typing import Any
 
 from django import forms
@@ -16,6 +18,7 @@ from ..exceptions import InvalidInputError
 from ..handlers import payloads, registry
 from ..handlers.commands import CommandHandler
 from ..util import clock, durations
+from ..util.masking import STARS
 
 _MAX_INDENTED = 10_000
 _TEXT = forms.TextInput({"class": "vTextField", "autocomplete": "off"})
@@ -97,6 +100,23 @@ class PayloadField(forms.Field):
             raise forms.ValidationError(_why_not_json(typed, error)) from None
         with as_validation_error():
             return payloads.clean(parsed)
+
+
+def unmasked(typed: Any, shown: Any, stored: Any) -> Any:
+    """An edited payload, with the stored secrets back where the form's stars were left alone."""
+    if STARS not in (text := payloads.canonical(typed)):
+        return typed
+    if text == payloads.canonical(shown):
+        return stored
+    if isinstance(typed, dict) and isinstance(shown, dict) and shown.keys() == stored.keys():
+        return {key: unmasked(each, shown.get(key), stored.get(key)) for key, each in typed.items()}
+    are_lists = isinstance(typed, list) and isinstance(shown, list)
+    # If more than one item differs, they may have moved, and a secret would go to the wrong one.
+    if are_lists and len(typed) >= len(shown) and sum(map(ne, typed, shown)) <= 1:
+        return [unmasked(*items) for items in zip_longest(typed, shown, stored)]
+    raise forms.ValidationError(
+        gettext("Stars stand for a secret, and these have moved or changed. Type the secret again.")
+    )
 
 
 def _why_not_json(typed: str, error: Exception) -> str:

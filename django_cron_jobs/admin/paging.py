@@ -7,7 +7,7 @@ from django.contrib.admin.views.main import PAGE_VAR, ChangeList
 from django.core.paginator import Paginator
 from django.http import HttpRequest
 
-from ..monitoring import stats
+from ..monitoring import masked, stats
 from .jobs.explanations import mark_abandoned
 from .jobs.search import reason_in_text
 
@@ -60,7 +60,7 @@ class BoundedList(UncountedList):
         self.result_list = self.queryset.filter(pk__in=ids).only(*_LISTED_COLUMNS)
         found: Any = getattr(request, "job_search", None)
         self.cutoff_id = found.cutoff_id if found else self.cutoff_id
-        mark_abandoned(self.result_list)
+        mark_abandoned(masked.jobs(self.result_list))
         for job in self.result_list if found else ():
             job.why_found = found.reasons.get(job.pk) or reason_in_text(job, self.query)
 

@@ -103,4 +103,4 @@ def _digest(value: Any) -> str:
     """Text is normalised, so that a field that the browser sends back unedited still matches."""
     if isinstance(value, str):
         value = value.replace("\r\n", "\n").strip() or None
-    return digest(value)
+    return _signer().signature(digest(value))[:16]  # Keyed, so that no guess can be checked.

@@ -1,6 +1,6 @@
 """Cursor pagination. Unlike an offset, a cursor is as fast on the last page as on the first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -17,7 +17,7 @@ _FIRST_INSTANT = datetime.min.replace(tzinfo=UTC)
 _TICK = timedelta.resolution
 _MOST_TICKS = (datetime.max - datetime.min) // _TICK
 
-Describe = Callable[[Any], Document]
+Describe = Callable[[list[Any]], Iterable[Document]]
 
 
 def by_id(call: Call, rows: QuerySet[Any], describe: Describe, *index_prefix: str) -> Document:
@@ -53,4 +53,4 @@ def _page(
         query = call.request.GET.copy()
         query["cursor"] = cursor_after(found[limit - 1])
         following = f"{call.request.path}?{query.urlencode()}"
-    return {"results": [describe(row) for row in found[:limit]], "next": following}
+    return {"results": list(describe(found[:limit])), "next": following}

@@ -1,6 +1,7 @@
 """The API's views. urls.py gives each its path and its permission."""
 
 from datetime import datetime
+from functools import partial
 from importlib.util import find_spec
 
 from django import db
@@ -57,7 +58,7 @@ def show_metrics(call: Call) -> HttpResponse:
 
 def list_schedules(call: Call) -> JsonResponse:
     schedules = JobSchedule.objects.select_related("stats").defer("payload", "declared")
-    return JsonResponse(paging.by_id(call, schedules, documents.schedule))
+    return JsonResponse(paging.by_id(call, schedules, partial(map, documents.schedule)))
 
 
 def show_schedule(call: Call, name: str) -> JsonResponse:
@@ -120,10 +121,10 @@ def list_jobs(call: Call) -> JsonResponse:
         # A deleted schedule's jobs keep only its name.
         jobs = jobs.filter(schedule=schedule) if schedule else jobs.filter(schedule_name=name)
     elif "name" in given:
-        return JsonResponse(paging.by_id(call, jobs, documents.job, "-name"))
+        return JsonResponse(paging.by_id(call, jobs, documents.jobs, "-name"))
     elif "status" in given:
-        return JsonResponse(paging.by_due_time(call, jobs, documents.job))
-    return JsonResponse(paging.by_id(call, jobs, documents.job))
+        return JsonResponse(paging.by_due_time(call, jobs, documents.jobs))
+    return JsonResponse(paging.by_id(call, jobs, documents.jobs))
 
 
 def show_job(call: Call, job_id: int) -> JsonResponse:
@@ -184,7 +185,7 @@ def _instant(call: Call, field: str) -> datetime | None:
 
 def list_dead_letters(call: Call) -> JsonResponse:
     unresolved = Job.objects.unresolved().defer(*Job.LARGE_COLUMNS)
-    page = paging.by_id(call, unresolved, documents.job, "-resolved_at")
+    page = paging.by_id(call, unresolved, documents.jobs, "-resolved_at")
     return JsonResponse(page | {"stats": documents.dead_letter_stats(stats.dead_letters())})
 
 

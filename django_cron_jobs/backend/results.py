@@ -14,7 +14,7 @@ from django.utils import timezone
 from django.utils.json import normalize_json
 
 from ..exceptions import InvalidInputError
-from ..handlers.payloads import Payload
+from ..handlers.payloads import POSITIONAL, Payload
 from ..states import Status
 from .errors import StoredError
 
@@ -25,9 +25,6 @@ if TYPE_CHECKING:
     AnyResult = TaskResult[..., Any]
 
 T = TypeVar("T")
-
-# A payload holds keyword arguments. Positional ones go under this key, which no parameter can have.
-POSITIONAL = "*args"
 
 _STATUSES: dict[str, TaskResultStatus] = {
     Status.SCHEDULED: TaskResultStatus.READY,

@@ -144,6 +144,10 @@ class TaskHandler(registry.Handler):
             del parameters[0]
         return whole.replace(parameters=parameters)
 
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        return super().parameters[self.task.takes_context :]
+
     def bind(self, payload: payloads.Payload) -> None:
         args, kwargs = results.as_arguments(payload)
         self.signature.bind(*args, **(kwargs if isinstance(payload, dict) else payload))

@@ -24,7 +24,7 @@ def list_unresolved(console: Console, options: Namespace) -> None:
     figures = stats.dead_letters()
     newest = stats.unresolved_dead_letters().reverse().defer(*Job.LARGE_COLUMNS)
     entries = list(newest[: options.limit])
-    results = [documents.job(each) for each in entries]
+    results = documents.jobs(entries)
     console.document({"results": results, "stats": documents.dead_letter_stats(figures)})
     if entries:
         rows = [(e.pk, e.name, e.finished_at, e.attempts, jobs.error(e)) for e in entries]

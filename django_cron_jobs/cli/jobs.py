@@ -10,11 +10,11 @@ from ..api import lookups
 from ..engine.jobs import prune as pruning
 from ..exceptions import InvalidScheduleError
 from ..handlers.context import progress_in_words
+from ..handlers.registry import masked_payload
 from ..models import Job, JobAttempt, JobSchedule
-from ..monitoring import documents, wait_reasons
+from ..monitoring import documents, masked, wait_reasons
 from ..states import ACTIVE, Status
 from ..util.durations import rounded
-from ..util.masking import mask
 from ..util.text import clip
 from .console import Console, Exit
 
@@ -25,6 +25,7 @@ def show(console: Console, job: Job, *, as_json: bool) -> None:
     if as_json:
         console.document(documents.job_in_full(job))
         return
+    masked.job(job)
     console.table(
         [
             ("Job", job),
@@ -33,13 +34,13 @@ def show(console: Console, job: Job, *, as_json: bool) -> None:
             ("Schedule", job.schedule_name or None),
             ("Queue", job.queue),
             ("Due", job.run_at),
-            ("Payload", json.dumps(mask(job.payload), ensure_ascii=False)),
-            ("Result", json.dumps(mask(job.result), ensure_ascii=False)),
+            ("Payload", json.dumps(masked_payload(job.name, job.payload), ensure_ascii=False)),
+            ("Result", json.dumps(job.result, ensure_ascii=False)),
             ("Progress", progress_in_words(job.progress) or None),
             ("Last error", job.last_error or None),
         ]
     )
-    for attempt in JobAttempt.objects.filter(job=job):
+    for attempt in masked.attempts(JobAttempt.objects.filter(job=job)):
         took = f" after {rounded(attempt.duration)}" if attempt.started_at else ""
         console.line()
         console.line(f"Attempt {attempt.number} on {attempt.worker}: {attempt.outcome}{took}")
@@ -52,7 +53,7 @@ def show(console: Console, job: Job, *, as_json: bool) -> None:
 
 
 def error(job: Job) -> str:
-    return clip(job.last_error, 100)
+    return clip(masked.job(job).last_error, 100)
 
 
 def trigger(console: Console, options: Namespace) -> None:
@@ -88,8 +89,9 @@ def _follow(console: Console, job_id: int, timeout: float | None) -> Job:
     """Print each attempt as it ends, until the job has ended or the time is up."""
     began, last_printed, shown = monotonic(), 0, None
     while True:
-        job = lookups.job(job_id)  # Read before its attempts, so that the last one is not missed.
-        for attempt in JobAttempt.objects.filter(job=job, id__gt=last_printed):
+        # Read before its attempts, so that the last one is not missed.
+        job = masked.job(lookups.job(job_id))
+        for attempt in masked.attempts(JobAttempt.objects.filter(job=job, id__gt=last_printed)):
             console.block(attempt.output)
             if attempt.error:
                 console.note(f"Attempt {attempt.number}: {attempt.outcome}")

@@ -53,7 +53,7 @@ def show(console: Console, options: Namespace) -> None:
     recent = list(runs[:_RECENT_RUNS])
     document = documents.schedule_in_full(schedule)
     regular, to_backfill, total, _ = WaitingTimes.of(schedule)
-    console.document(document | {"recent_runs": [documents.job(each) for each in recent]})
+    console.document(document | {"recent_runs": documents.jobs(recent)})
     local = partial(_in_its_zone, schedule)
     console.table(
         [

@@ -10,6 +10,7 @@ from asgiref.sync import async_to_sync
 
 from ..exceptions import InvalidInputError
 from ..util import values
+from ..util.masking import Secrets
 from ..util.text import abridged, clip
 from .attempts import Claim, Run
 
@@ -25,9 +26,13 @@ class JobContext:
     """The state of one attempt. A worker's child makes one for each job, as does the test kit."""
 
     def __init__(
-        self, claim: Claim, run_async: Callable[[Awaitable[Any]], Any] = _run_in_new_loop
+        self,
+        claim: Claim,
+        secrets: Secrets,
+        run_async: Callable[[Awaitable[Any]], Any] = _run_in_new_loop,
     ) -> None:
         self.claim, self.run = claim, claim.run
+        self.secrets = secrets
         self.stop_reason = ""  # Set when the worker asks the job to stop.
         self.is_in_handler = False  # JobStopped may be raised only while this is true.
         self.was_stopped = False  # JobStopped was raised, so the handler's own outcome is ignored.
@@ -50,7 +55,11 @@ class JobContext:
         if (latest := self._progress) is None:
             return None
         done, total, message = latest
-        return {"done": done, "total": total, "message": clip(message, _LONGEST_MESSAGE)}
+        return {
+            "done": done,
+            "total": total,
+            "message": clip(self.secrets.hide(message), _LONGEST_MESSAGE),
+        }
 
 
 current: ContextVar[JobContext | None] = ContextVar("django_cron_jobs.context", default=None)

@@ -17,6 +17,7 @@ from ..db.dialects import dialect_of
 from ..exceptions import InvalidInputError, JobStopped, RetryableError
 from ..states import Outcome
 from ..util import clock, logs, values
+from ..util.masking import Secrets
 from ..util.text import clip
 from . import discovery, payloads, registry
 from .attempts import Claim, Failure, Report, Run
@@ -30,6 +31,13 @@ _MAX_CAUSE_LENGTH = 200
 _NOTHING = nullcontext()
 
 
+def secrets_in(claim: Claim) -> Secrets:
+    if payloads.POSITIONAL in claim.payload_json:
+        with suppress(Exception):  # `execute` tries again, and reports the error.
+            discovery.find_handler(claim.name)  # Its parameters say which arguments are secret.
+    return registry.secrets_of(claim.name, claim.payload_json)
+
+
 def execute(
     context: JobContext, around: AbstractContextManager[None] = _NOTHING
 ) -> tuple[Report, BaseException | None]:
@@ -41,12 +49,12 @@ def execute(
     current.set(context)
     try:
         signals.job_started.send_robust(Run, run=context.run)
-        with around:
+        with around, logs.hiding(context.secrets):
             returned = _call(context)
     except Snooze as snooze:
         report = Report(claim, clock.now(), Outcome.SNOOZED, started_at, snooze=snooze.delay)
     except (Exception, SystemExit, asyncio.CancelledError, JobStopped) as error:
-        failure, raised = _describe(error, registry.handlers.get(claim.name)), error
+        failure, raised = _describe(error, context), error
         report = Report(claim, clock.now(), Outcome.FAILED, started_at, None, failure)
     else:
         report = Report(claim, clock.now(), Outcome.COMPLETED, started_at, _storable(returned))
@@ -54,10 +62,11 @@ def execute(
     return report, raised
 
 
-def log_exception(claim: Claim, error: BaseException) -> None:
+def log_exception(context: JobContext, error: BaseException) -> None:
     """Log where the exception still exists, so that an error tracker sees its real frames."""
-    message = "Job %s #%s raised an exception"
-    logger.error(message, claim.name, claim.job_id, exc_info=error, extra=claim.log_fields)
+    message, claim = "Job %s #%s raised an exception", context.claim
+    with logs.hiding(context.secrets):
+        logger.error(message, claim.name, claim.job_id, exc_info=error, extra=claim.log_fields)
 
 
 def error_type(error: BaseException) -> str:
@@ -123,16 +132,17 @@ def _storable(result: object) -> Any:
     return payloads.describe(result)
 
 
-def _describe(error: BaseException, handler: registry.Handler | None) -> Failure:
+def _describe(error: BaseException, context: JobContext) -> Failure:
+    handler, hide = registry.handlers.get(context.claim.name), context.secrets.hide
     report = traceback.TracebackException.from_exception(error)
     frames = report.stack
     while frames and frames[0].filename.startswith(OWN_FOLDER):
         del frames[0]
     return Failure(
         type=error_type(error),
-        message=_describe_exit(error) if isinstance(error, SystemExit) else str(report),
+        message=hide(_describe_exit(error) if isinstance(error, SystemExit) else str(report)),
         place=clip(_place(frames), _MAX_CAUSE_LENGTH),
-        traceback="".join(report.format()),
+        traceback=hide("".join(report.format())),
         permanent=bool(handler and not handler.retries(error)),
         retry_after=_chosen_delay(error),
     )

@@ -2,6 +2,7 @@
 
 import re
 
+from ..util.masking import NO_SECRETS
 from ..util.text import UNSTORABLE, escape
 
 KEPT_BYTES = 32 * 1024  # At each end.
@@ -13,6 +14,7 @@ class Output:
     """Keeps the start and the end of a stream. Of a progress bar it keeps only the last state."""
 
     def __init__(self) -> None:
+        self.secrets = NO_SECRETS
         self._head = bytearray()
         self._tail = bytearray()
         self._size = 0
@@ -36,4 +38,4 @@ class Output:
         omitted = self._size - len(self._head) - len(self._tail)
         gap = f"\n[... {omitted:,} bytes omitted ...]\n".encode() if omitted else b""
         kept = self._head + gap + self._tail + self._line
-        return escape(UNSTORABLE, kept.decode(errors="replace"))
+        return self.secrets.hide(escape(UNSTORABLE, kept.decode(errors="replace")), is_excerpt=True)

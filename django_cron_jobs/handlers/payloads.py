@@ -25,6 +25,9 @@ from ..exceptions import InvalidInputError
 from ..util.text import UNSTORABLE, abridged, clip, escape
 
 Payload = dict[str, Any]
+# A payload holds keyword arguments. A task's positional ones go under this key, which no parameter
+# can have.
+POSITIONAL = "*args"
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 30  # MariaDB's JSON check gives up at 32.

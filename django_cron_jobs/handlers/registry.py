@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
 from ..exceptions import PermanentError, RetryableError
-from ..util.masking import mask
+from ..util.masking import NO_SECRETS, STARS, Masker, Secrets, mask, may_hold_secrets
 from . import options, payloads, wrappers
 from .attempts import Claim
 from .context import JobContext
 from .limits import Limit
-from .payloads import Payload, read_json
+from .payloads import POSITIONAL, Payload, read_json
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Handler:
     @property
     def signature(self) -> inspect.Signature:
         return _signature_of(self.target)
+
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        """The parameters that a payload fills, as the function below any decorators names them."""
+        return list(inspect.signature(self.function).parameters.values())
 
     def usage(self) -> str:
         """The signature for people to read, with secret defaults masked."""
@@ -145,6 +151,44 @@ def limit_of(job_name: str) -> Limit | None:
 def limits() -> dict[str, Limit]:
     """The limit of each job name that has one."""
     return {name: handler.limit for name, handler in handlers.items() if handler.limit}
+
+
+def secrets_of(job_name: str, payload_json: str) -> Secrets:
+    """The secret values in a job's payload."""
+    if POSITIONAL not in payload_json and not may_hold_secrets(payload_json):
+        return NO_SECRETS
+    return _mask_by_names(job_name, read_json(payload_json))[1]
+
+
+def masked_payload(job_name: str, payload: Any) -> Any:
+    """A payload as it may be shown: a secret is also hidden where another value repeats it."""
+    masked, secrets = _mask_by_names(job_name, payload)
+    try:
+        return secrets.hide_in(masked) if secrets else masked
+    except RecursionError:
+        return STARS
+
+
+def _mask_by_names(job_name: str, payload: Any) -> tuple[Any, Secrets]:
+    masker = Masker()
+    try:
+        masked = masker.mask(payload)
+        if isinstance(masked, dict) and isinstance(args := masked.get(POSITIONAL), list):
+            for place, name in zip(range(len(args)), _positional_names(job_name), strict=False):
+                args[place] = masker.mask({name: args[place]})[name]
+        return masked, Secrets(masker.hidden)
+    except RecursionError:
+        return STARS, NO_SECRETS
+
+
+def _positional_names(job_name: str) -> Iterator[str]:
+    handler = handlers.get(job_name)
+    for each in handler.parameters if handler else ():
+        if each.kind == each.VAR_POSITIONAL:
+            yield from repeat(each.name)
+        elif each.kind < each.VAR_POSITIONAL:
+            yield each.name
+    yield from repeat("secret")  # An argument whose name is unknown here may be one.
 
 
 def key_of(limit: Limit, job_name: str, payload: Any) -> str | None:

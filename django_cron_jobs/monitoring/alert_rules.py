@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django.db.models import QuerySet
 
 from ..models import Job, JobSchedule, Worker
-from . import late_schedules, stats
+from . import late_schedules, masked, stats
 
 _MOST_NAMES = 500
 _DEAD_LETTERS_SAMPLED = 200
@@ -36,11 +36,12 @@ def _dead_letter_names(letters: QuerySet[Job]) -> list[str]:
 
 def _commonest_errors(names: list[str]) -> list[str]:
     newest = stats.unresolved_dead_letters().filter(name__in=names[: stats.MOST_NAMED]).reverse()
-    rows = newest.values_list("name", "error_type", "id", "last_error")
-    sample = list(rows[:_DEAD_LETTERS_SAMPLED])
-    examples = {row[:2]: row[2:] for row in reversed(sample)}
-    commonest = dict(Counter(row[:2] for row in sample).most_common(stats.MOST_NAMED))
-    lines = ["{} #{}: {}".format(cause[0], *examples[cause]) for cause in commonest]
+    sample = list(newest.only("name", "error_type", "last_error")[:_DEAD_LETTERS_SAMPLED])
+    examples = {(job.name, job.error_type): job for job in reversed(sample)}
+    counts = Counter((job.name, job.error_type) for job in sample)
+    commonest = dict(counts.most_common(stats.MOST_NAMED))
+    shown = masked.jobs(examples[cause] for cause in commonest)
+    lines = [f"{job.name} #{job.pk}: {job.last_error}" for job in shown]
     return lines + _list_the_rest(names, told={name for name, _ in commonest})
 
 

@@ -1,14 +1,15 @@
 """Schedules, jobs and health as JSON, for the API and for the command line's --json."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
 from ..engine.schedules.catch_up import WaitingTimes
 from ..handlers.options import STORED
+from ..handlers.registry import masked_payload
 from ..models import Job, JobAttempt, JobSchedule, QueuePause, Worker
 from ..util import clock
-from ..util.masking import mask
-from . import backlogs, health, late_schedules, stats, wait_reasons
+from . import backlogs, health, late_schedules, masked, stats, wait_reasons
 
 Document = dict[str, Any]
 
@@ -43,19 +44,26 @@ def schedule_in_full(row: JobSchedule) -> Document:
     why = {"late_cause": late and late.cause, "late_job": late and late.job and late.job.pk}
     regular, backfill, total, _ = WaitingTimes.of(row)
     progress = {"total": total, "remaining": len(backfill)} if total else None
-    more = {"payload": mask(row.payload), "waiting_times": len(regular), "backfill": progress}
+    payload = masked_payload(row.job_name, row.payload)
+    more = {"payload": payload, "waiting_times": len(regular), "backfill": progress}
     return schedule(row) | why | _pick(row, *_SCHEDULE_OPTIONS) | more
 
 
 def job(row: Job) -> Document:
-    return _pick(row, *_JOB) | {"schedule": row.schedule_name or None}
+    return _pick(masked.job(row), *_JOB) | {"schedule": row.schedule_name or None}
+
+
+def jobs(rows: Iterable[Job]) -> list[Document]:
+    return [job(each) for each in masked.jobs(rows)]
 
 
 def job_in_full(row: Job) -> Document:
-    history = [_pick(each, *_ATTEMPT) for each in JobAttempt.objects.filter(job=row)]
+    history = [
+        _pick(each, *_ATTEMPT) for each in masked.attempts(JobAttempt.objects.filter(job=row))
+    ]
     return job(row) | {
-        "payload": mask(row.payload),
-        "result": mask(row.result),
+        "payload": masked_payload(row.name, row.payload),
+        "result": row.result,
         "history": history,
         "held": held(why) if (why := wait_reasons.why_held(row)) else None,
         "output": row.live_output if row.status == Job.Status.PROCESSING else None,

@@ -16,7 +16,7 @@ from ..models import Job, JobSchedule
 from ..models.schedule import IS_ACTIVE
 from ..states import ACTIVE, Status
 from ..util import clock, conf
-from . import stats, wait_reasons
+from . import masked, stats, wait_reasons
 
 _RUNS_EXAMINED = 10
 
@@ -44,7 +44,9 @@ class LateSchedule(NamedTuple):
 
     def __str__(self) -> str:
         zone = timetable.zone if (timetable := self.schedule.timetable) else UTC
-        detail = self.job and (wait_reasons.why_waiting(self.job) or self.job.last_error)
+        detail = self.job and (
+            wait_reasons.why_waiting(self.job) or masked.job(self.job).last_error
+        )
         job = f" ({self.job}{': ' + detail if detail else ''})" if self.job else ""
         due = f"{self.since.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
         return f"no success for the time due at {due}, as {self.cause.label}{job}"

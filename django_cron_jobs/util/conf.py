@@ -14,6 +14,7 @@ from django.dispatch import receiver
 
 from ..exceptions import InvalidInputError, did_you_mean
 from . import values
+from .masking import STARS
 
 T = TypeVar("T")
 
@@ -28,11 +29,25 @@ def _dotted_path(key: str, value: object) -> str | None:
     raise InvalidInputError(key, f"{value!r} is not a dotted path, such as 'myapp.auth.api_user'.")
 
 
+class _Hidden(str):
+    """Django's error reports print settings and local variables with `repr`."""
+
+    def __repr__(self) -> str:
+        return repr(STARS)
+
+
+def hide_ping_url() -> None:
+    """Keep PING_URL out of Django's error reports, whose filter does not know that name."""
+    given = getattr(django_settings, "CRON_JOBS", None)
+    if isinstance(given, Mapping) and type(url := given.get("PING_URL")) is str and url:
+        django_settings.CRON_JOBS = {**given, "PING_URL": _Hidden(url)}
+
+
 def _secret_url(key: str, value: object) -> str | None:
     if value is None or isinstance(value, str):
         url = (value or "").strip()
         if not url or re.fullmatch(r"(?i:https?)://[^\s/@]+(/[!-~]*)?", url):
-            return url or None
+            return _Hidden(url) or None
     raise InvalidInputError(key, "it is not an http:// or https:// URL, in ASCII and with no user.")
 
 
@@ -96,3 +111,4 @@ def read() -> tuple[dict[str, Any], list[str]]:
 def _forget_settings(setting: str, **kwargs: Any) -> None:
     if setting == "CRON_JOBS":
         settings.cache_clear()
+        hide_ping_url()

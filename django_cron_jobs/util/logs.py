@@ -3,12 +3,14 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from typing import Any
 
 from django.utils.log import AdminEmailHandler
 
 from . import background
+from .masking import Secrets
 from .text import clip, one_line
 
 _LEVELS = {0: logging.WARNING, 1: logging.INFO}
@@ -42,6 +44,45 @@ def _hand_to_console_thread(record: logging.LogRecord) -> bool:
 
 def _as_one_line(argument: object) -> object:
     return argument if isinstance(argument, int | float) else one_line(str(argument))
+
+
+@contextmanager
+def hiding(secrets: Secrets) -> Iterator[None]:
+    """Mask the records of every logger as they are made, before any log handler sees them."""
+    usual = logging.getLogRecordFactory()
+
+    def make(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = usual(*args, **kwargs)
+        with suppress(Exception):  # The log handlers report arguments that do not fit.
+            _mask_exception(record, secrets)
+            _mask_message(record, secrets)
+        return record
+
+    logging.setLogRecordFactory(make)
+    try:
+        yield
+    finally:
+        if logging.getLogRecordFactory() is make:  # Otherwise the job has installed its own.
+            logging.setLogRecordFactory(usual)
+
+
+def _mask_message(record: logging.LogRecord, secrets: Secrets) -> None:
+    message = record.getMessage()
+    if (masked := secrets.hide(message)) != message:
+        is_structured = isinstance(record.msg, dict)  # structlog's formatter needs a dict.
+        record.msg, record.args = secrets.hide_in(record.msg) if is_structured else masked, ()
+
+
+def _mask_exception(record: logging.LogRecord, secrets: Secrets) -> None:
+    if not (record.exc_info and (error := record.exc_info[1])):
+        return
+    text = logging.Formatter().formatException(record.exc_info)
+    if (masked := secrets.hide(text)) != text:
+        # Error trackers and JSON formatters read the exception itself, so they get a stand-in.
+        names = {"__module__": type(error).__module__, "__qualname__": type(error).__qualname__}
+        kind, frames = type(type(error).__name__, (Exception,), names), record.exc_info[2]
+        stand_in = kind(secrets.hide(str(error))).with_traceback(frames)
+        record.exc_info, record.exc_text = (kind, stand_in, frames), masked
 
 
 class _IndentingFormatter(logging.Formatter):

@@ -93,7 +93,7 @@ def test_a_row_broken_by_sql_breaks_no_page(operator, damage):
         assert operator.client.get(ROOT + path).status_code == 200, path
 
 
-def test_queries_do_not_grow_with_the_rows_and_lists_load_no_payload(operator):
+def test_queries_do_not_grow_with_the_rows_and_lists_load_payloads_only_to_mask_errors(operator):
     def queries(path):
         with CaptureQueriesContext(connection) as captured:
             operator.open(path)
@@ -126,7 +126,10 @@ def test_queries_do_not_grow_with_the_rows_and_lists_load_no_payload(operator):
         assert not [sql for sql in of_jobs if "DISTINCT" in sql], path
         assert all("LIMIT" in sql for sql in of_jobs if "COUNT(*)" in sql), path
         if not re.search(r"/\d+/", path):
-            assert not [sql for sql in many if "payload" in sql], path
+            for sql in [sql for sql in many if "payload" in sql]:
+                by_id = re.search(r"WHERE \S+ IN \(([\d, ]+)\)$", sql)
+                assert by_id, path
+                assert not Job.objects.filter(pk__in=by_id[1].split(","), last_error=""), path
 
 
 def test_payloads_at_the_size_limit_in_every_sort_order(operator):

@@ -10,6 +10,7 @@ from django_cron_jobs.admin.schedules.preview import in_words
 from django_cron_jobs.engine.schedules import definitions, deploy
 from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.util import clock
+from django_cron_jobs.util.masking import STARS
 from tests.schedules import apps_loading
 
 from .support import ROOT, dead_letters, declared, fresh, schedule
@@ -211,7 +212,7 @@ def test_the_page_shows_runs_skips_and_durations(operator):
     assert len(operator.open(page.link_to(f"^{ROOT}job/.schedule=")).listed) == Job.objects.count()
 
 
-def test_only_those_who_may_edit_a_payload_see_its_secrets(operator, operator_with):
+def test_nobody_sees_a_payloads_secrets_and_an_edit_keeps_them(operator, operator_with):
     row = declared(payload={"api_key": "from-code"})
     schedule(payload={"api_key": "hunter2"})
 
@@ -220,7 +221,15 @@ def test_only_those_who_may_edit_a_payload_see_its_secrets(operator, operator_wi
     assert "api_key" in viewed
     assert "hunter2" not in viewed
     assert "from-code" not in viewed
-    assert "hunter2" in operator.look_at(row).html
+    assert "hunter2" not in operator.look_at(row).html
+
+    operator.look_at(row).press("Save", description="Edited")
+    operator.look_at(row).press("Save", payload=f'{{"api_key": "{STARS}", "page": 2}}')
+    assert fresh(row).payload == {"api_key": "hunter2", "page": 2}
+    assert fresh(row).description == "Edited"
+
+    operator.look_at(row).press("Save", payload='{"api_key": "another"}')
+    assert fresh(row).payload == {"api_key": "another"}
 
 
 def test_succeed_within_is_edited_and_merged_like_any_other_field(operator):

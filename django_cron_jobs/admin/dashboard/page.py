@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from ...models import Job, JobSchedule, QueuePause
-from ...monitoring import backlogs, health, late_schedules
+from ...monitoring import backlogs, health, late_schedules, masked
 from ...monitoring.checks import CHECKS, DATABASE_UNREACHABLE, Health, Kind
 from ...monitoring.health import Problem
 from ...states import Status
@@ -76,15 +76,16 @@ def _work(access: Access, report: health.Checkup) -> dict[str, Any]:
     running = sorted(rows, key=itemgetter("started_at", "id"))
     busy = Counter(row["worker"] for row in running)
     now, alive = clock.now(), {worker.name for worker in report.workers}
+    shown = masked.jobs(Job(**row, status=Status.PROCESSING) for row in running[:MAX_RUNNING])
     return {
         "running_count": len(running),
         "running": [
             {
-                "job": Job(**row, status=Status.PROCESSING),
-                "is_abandoned": row["worker"] not in alive,
-                "time": display.duration((now - row["started_at"]).total_seconds()),
+                "job": job,
+                "is_abandoned": job.worker not in alive,
+                "time": display.duration((now - job.started_at).total_seconds()),
             }
-            for row in running[:MAX_RUNNING]
+            for job in shown
         ],
         "running_url": access.jobs.list_url(status=Status.PROCESSING),
         "workers": [(worker, busy[worker.name]) for worker in report.workers],

@@ -1,17 +1,17 @@
 """Unresolved dead letters, grouped by what went wrong: the job, the exception, and its message."""
 
-import hashlib
 import re
 from collections import defaultdict
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from django.db.models.functions import Left
+from django.utils.crypto import salted_hmac
 
 from ...db.bulk import id_in
 from ...models import Job
 from ...models.job import JobQuerySet
-from ...monitoring import stats
+from ...monitoring import masked, stats
 
 CAUSE = ("name", "error_type", "error_place")
 MAX_GROUPED = stats.MOST_COUNTED
@@ -36,7 +36,8 @@ def kind_of(message: str) -> str:
     """A hash that is the same for messages that differ only in ids, addresses and amounts."""
     kind, colon, rest = message[:_COMPARED].partition(": ")
     without_ids = _STATUS_OR_ID.sub(lambda match: match[1] or "#", rest if colon else kind)
-    return hashlib.sha256(without_ids[: _COMPARED // 2].encode()).hexdigest()[:8]
+    # Keyed, so that the hash in a page cannot be used to check a guess at a secret.
+    return salted_hmac(__name__, without_ids[: _COMPARED // 2], algorithm="sha256").hexdigest()[:8]
 
 
 def with_messages(letters: JobQuerySet, kinds: str) -> JobQuerySet:
@@ -79,7 +80,8 @@ def causes(letters: JobQuerySet, *, only: str = "") -> Causes:
 
 def _add_samples(groups: list[dict[str, Any]]) -> None:
     ends = Job.objects.filter(id_in([pk for group in groups for pk in group["ends"]]))
-    found = {pk: rest for pk, *rest in ends.values_list("id", "finished_at", "last_error")}
+    shown = masked.jobs(ends.only("finished_at", "last_error"))
+    found = {job.pk: (job.finished_at, job.last_error) for job in shown}
     for group in groups:
         group["sample_id"], oldest = group["ends"]
         group["last"], group["sample"] = found.get(group["sample_id"], (None, ""))

@@ -10,7 +10,9 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from ...cron import instants
+from ...handlers.registry import masked_payload
 from ...models import Job, JobAttempt, JobSchedule
+from ...monitoring import masked
 from ...states import ACTIVE, WAITING, Status
 from ...util import clock
 from .. import display
@@ -24,7 +26,7 @@ MAX_EVENTS = 50
 
 def context(job: Job, access: Access, section: Section, can_change: bool) -> dict[str, Any]:
     """`section` is Jobs or Dead letters, whichever the page was opened under."""
-    mark_abandoned([job])
+    mark_abandoned(masked.jobs([job]))
     letters, unresolved = access.dead_letters, job.status == Status.FAILED and not job.resolved_at
     is_replayable = job.status in (Status.FAILED, Status.CANCELLED) or job.has_expired
     buttons = [
@@ -43,6 +45,7 @@ def context(job: Job, access: Access, section: Section, can_change: bool) -> dic
     cause = {name: getattr(job, name) for name in CAUSE}
     return {
         "job": job,
+        "payload": masked_payload(job.name, job.payload),
         "snapshot": snapshot,
         "buttons": [(label, at.url(name, job.pk)) for at, name, label, on in buttons if on],
         "schedule": access.schedules.link(schedule) if schedule else job.schedule_name,
@@ -113,7 +116,9 @@ def _backfill_form(job: Job, schedule: JobSchedule, access: Access) -> dict[str,
 
 
 def _timeline(job: Job) -> dict[str, Any]:
-    attempts = list(JobAttempt.objects.filter(job_id=job.pk).order_by("-id")[: MAX_EVENTS + 1])
+    attempts = masked.attempts(
+        JobAttempt.objects.filter(job_id=job.pk).order_by("-id")[: MAX_EVENTS + 1]
+    )
     events = [_attempt(each, each is attempts[0]) for each in reversed(attempts[:MAX_EVENTS])]
     history = LogEntry.objects.select_related("user").filter(
         content_type=ContentType.objects.get_for_model(Job), object_id=str(job.pk)

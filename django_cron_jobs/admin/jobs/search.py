@@ -7,19 +7,22 @@ until it runs out of time, and reports where it stopped.
 import json
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from django.db.models import TextField
 from django.db.models.functions import Cast
 from django.db.models.lookups import IContains
-from django.utils.text import Truncator
+from django.utils.text import Truncator, smart_split, unescape_string_literal
 from django.utils.translation import gettext as _
 
+from ...db.bulk import id_in
+from ...handlers.registry import masked_payload
 from ...models import Job
 from ...models.job import JobQuerySet
-from ...util.masking import STARS, Masker
+from ...monitoring import masked
+from ...util.masking import STARS
 from ...util.text import tidy
 
 WINDOW = 20_000
@@ -69,13 +72,35 @@ def search(
                 bottom = last_read - 1 if last_read else bottom
                 break
         if number is None:
-            ids = in_text(window.filter(id__gt=bottom)).values_list("id", flat=True)
-            found.reasons = dict.fromkeys(ids, "") | found.reasons
+            ids = list(in_text(window.filter(id__gt=bottom)).values_list("id", flat=True))
+            for at in range(0, len(ids), PAYLOAD_BATCH_SIZE):
+                batch = ids[at : at + PAYLOAD_BATCH_SIZE]
+                found.reasons = dict.fromkeys(_still_matching(batch, typed), "") | found.reasons
+                if down_to is None and time.monotonic() > until and batch[-1] != ids[-1]:
+                    bottom = batch[-1] - 1
+                    found.reasons = {pk: why for pk, why in found.reasons.items() if pk > bottom}
+                    break
         top = newest.filter(id__lte=bottom).first()
         if has_done_enough():
             break
     found.cutoff_id = top
     return found
+
+
+def _still_matching(ids: Sequence[int], typed: str) -> list[int]:
+    """Of the jobs whose stored text matches, those that also match with their secrets masked."""
+    words = [
+        unescape_string_literal(word) if word[0] in "\"'" and word[0] == word[-1] else word
+        for word in smart_split(typed.lower())
+    ]
+
+    def matches(job: Job, names: Sequence[str]) -> bool:
+        texts = [(getattr(job, name) or "").lower() for name in names]
+        return all(any(word in text for text in texts) for word in words)
+
+    jobs = list(Job.objects.filter(id_in(ids)).only(*_TEXT_FIELDS))
+    masked.jobs(job for job in jobs if not matches(job, ("name", "schedule_name")))
+    return [job.pk for job in jobs if matches(job, _TEXT_FIELDS)]
 
 
 def reason_in_text(job: Job, typed: str) -> str:
@@ -93,28 +118,27 @@ class PayloadQuery:
         self._whole = _plain(typed)
         named = re.fullmatch(r"([\w\"'.*-]+) ?[=:] ?(.+)", tidy(typed))
         self._key, self._value = map(_plain, named.groups() if named else ("", typed))
-        self._masker = Masker()
 
     def matches_in(self, jobs: JobQuerySet) -> Iterator[tuple[int | None, dict[int, str]]]:
         """Yield each batch's last id, or None for the final batch, and its matches by id."""
         # Prefilter in SQL by letters and digits only: databases escape other characters in JSON.
         clue = max(re.findall(r"[a-z0-9]+", self._value), key=len, default="")
         candidates = jobs.filter(IContains(Cast("payload", TextField()), clue))
-        rows = candidates.values_list("id", "payload")
+        rows = candidates.values_list("id", "name", "payload")
         while True:
             batch = list(rows[:PAYLOAD_BATCH_SIZE])
-            reasons = {pk: reason for pk, payload in batch if (reason := self._find_in(payload))}
+            reasons = {pk: reason for pk, *job in batch if (reason := self._find_in(*job))}
             if len(batch) < PAYLOAD_BATCH_SIZE:
                 yield None, reasons
                 return
             yield batch[-1][0], reasons
-            rows = candidates.filter(id__lt=batch[-1][0]).values_list("id", "payload")
+            rows = candidates.filter(id__lt=batch[-1][0]).values_list("id", "name", "payload")
 
-    def _find_in(self, payload: Any) -> str:
+    def _find_in(self, name: str, payload: Any) -> str:
         try:
             if next(self._places(payload, ()), None) is None:  # Skip masking, which is slow.
                 return ""
-            return next(self._places(self._masker.mask(payload), ()), "")
+            return next(self._places(masked_payload(name, payload), ()), "")
         except RecursionError:
             return ""
 

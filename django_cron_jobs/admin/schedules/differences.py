@@ -10,9 +10,9 @@ from django.utils.translation import gettext
 
 from ...engine.schedules.definitions import FIELDS, fields_of, read_declared
 from ...engine.schedules.merge import edited_fields
+from ...handlers.registry import masked_payload
 from ...models import JobSchedule
 from ...util import durations
-from .. import display
 
 
 class Difference(NamedTuple):
@@ -41,22 +41,26 @@ def differences(schedule: JobSchedule) -> list[Difference]:
         Difference(
             name,
             capfirst(getattr(JobSchedule, name).field.verbose_name),
-            *contrast(name, declared[name], value),
+            *contrast(name, *(as_shown(schedule, name, each) for each in (declared[name], value))),
         )
         for name, value in edits(schedule).items()
     ]
 
 
-def contrast(name: str, one: Any, other: Any, *, reveal: bool = False) -> tuple[str, str]:
+def as_shown(schedule: JobSchedule, name: str, value: Any) -> Any:
+    return masked_payload(schedule.job_name, value) if name == "payload" else value
+
+
+def contrast(name: str, one: Any, other: Any) -> tuple[str, str]:
     """Shorten two values for display, starting just before their first difference."""
-    texts = [_as_text(name, value, reveal) for value in (one, other)]
+    texts = [_as_text(name, value) for value in (one, other)]
     same = len(commonprefix(texts))  # noqa: RUF071 (these are not paths)
     start = same - 40 if same > 150 else 0
     first, second = (Truncator("…" * bool(start) + text[start : start + 201]) for text in texts)
     return first.chars(200), second.chars(200)
 
 
-def _as_text(name: str, value: Any, reveal: bool) -> str:
+def _as_text(name: str, value: Any) -> str:
     if value is None or value == "":
         return gettext("(not set)")
     if isinstance(value, datetime):
@@ -65,6 +69,4 @@ def _as_text(name: str, value: Any, reveal: bool) -> str:
         return durations.spell(value)
     if name != "payload" and isinstance(value, str):
         return value
-    if reveal:
-        return json.dumps(value, ensure_ascii=False)
-    return " ".join(display.masked_json(value).split())
+    return json.dumps(value, ensure_ascii=False)

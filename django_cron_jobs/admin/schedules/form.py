@@ -25,9 +25,10 @@ from ..fields import (
     WholeNumberField,
     as_validation_error,
     quoted_by_mistake,
+    unmasked,
 )
 from ..snapshot import Snapshot
-from .differences import contrast, differences
+from .differences import as_shown, contrast, differences
 
 _FROM_THE_JOB = _("Leave empty to use the job's own.")
 # The form field for each type of column. All of a schedule's floats are seconds.
@@ -94,8 +95,13 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.snapshot = Snapshot()
+        self.shown = {
+            name: as_shown(self.instance, name, getattr(self.instance, name))
+            for name in self.fields
+        }
         if self.instance.pk:
-            self.snapshot.showing(**{name: getattr(self.instance, name) for name in self.fields})
+            self.initial["payload"] = self.shown.get("payload")
+            self.snapshot.showing(**self.shown)
             # A submitted form is compared with what its page showed, not with today's row.
             self.snapshot.digests |= Snapshot.read(self.data).digests
         timetable = self.instance.timetable
@@ -160,6 +166,13 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
         self.changed_data = [name for name in values if name not in untouched]
         values.update({name: getattr(self.instance, name) for name in untouched})
         self._refuse_conflicts()
+        if "payload" in values.keys() - untouched:
+            try:
+                values["payload"] = unmasked(
+                    values["payload"], self.shown["payload"], self.instance.payload
+                )
+            except forms.ValidationError as error:
+                self.add_error("payload", error)
 
         candidate = copy(self.instance)
         vars(candidate).update(values)
@@ -184,9 +197,9 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
             "Somebody else has changed this to %(theirs)s since you opened the page. "
             "Save again to replace that with %(yours)s."
         )
-        stored = {name: getattr(self.instance, name) for name in self.changed_data}
+        stored = {name: self.shown[name] for name in self.changed_data}
         for name in self.snapshot.changed(**stored):
             self.snapshot.showing(**{name: stored[name]})
             if not self.snapshot.showed(name, self.cleaned_data[name]):  # The two edits disagree.
-                theirs, yours = contrast(name, stored[name], self.cleaned_data[name], reveal=True)
+                theirs, yours = contrast(name, stored[name], self.cleaned_data[name])
                 self.add_error(name, wording % {"theirs": theirs, "yours": yours})

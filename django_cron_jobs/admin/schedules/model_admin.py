@@ -14,10 +14,11 @@ from ...cron import zone_names
 from ...db.transactions import write_transaction
 from ...engine.schedules.definitions import Definition
 from ...exceptions import InvalidScheduleError
+from ...handlers import registry
 from ...handlers.options import STORED
 from ...models import JobSchedule
 from ...models.schedule import IS_ACTIVE
-from ...monitoring import schedule_states
+from ...monitoring import masked, schedule_states
 from ...monitoring.schedule_states import State
 from .. import display
 from ..access import Access
@@ -132,7 +133,8 @@ class JobScheduleAdmin(ScheduleActions):
 
     @admin.display(description=_("Payload"))
     def masked_payload(self, schedule: JobSchedule) -> str:
-        return format_html('<pre class="cron-text">{}</pre>', display.masked_json(schedule.payload))
+        payload = registry.masked_payload(schedule.job_name, schedule.payload)
+        return format_html('<pre class="cron-text">{}</pre>', display.as_json(payload))
 
     @admin.display(description=_("About this job"))
     def handler(self, schedule: JobSchedule) -> str:
@@ -163,6 +165,7 @@ class JobScheduleAdmin(ScheduleActions):
         schedule = JobSchedule.objects.select_related("stats").get(pk=pk)
         access = self.access(request)
         [row] = ScheduleRow.of([schedule], access, RUNS_ON_PAGE)
+        masked.jobs(row.runs)
         try:
             Definition.of(schedule)
         except InvalidScheduleError as error:

@@ -112,7 +112,12 @@ class Child:
             while not (assignments := self._channel.read()):
                 pass
             [(claim, clock.offset)] = assignments
-            job = self._job = JobContext(claim, self._loop.run)
+            job = self._job = JobContext(claim, execution.secrets_in(claim), self._loop.run)
+            if job.secrets:
+                # Wait for an answer, or the supervisor could echo output before it can mask it.
+                self._channel.send(job.secrets)
+                while not self._channel.read():
+                    pass
             if self._stop_reason:
                 job.stop_reason = self._stop_reason
             self._streams.begin(job)
@@ -176,7 +181,7 @@ def _execute(job: JobContext) -> Report:
     if error and not job.was_stopped:
         to_console.set(True)  # The job's context is discarded next, so this needs no reset.
         with suppress(Exception):  # A broken log handler must not lose the report.
-            execution.log_exception(job.claim, error)
+            execution.log_exception(job, error)
     return report
 
 

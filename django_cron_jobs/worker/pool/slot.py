@@ -14,6 +14,7 @@ from ...handlers.attempts import Claim, Failure, LiveOutput, Report
 from ...handlers.output import Output
 from ...states import Outcome
 from ...util import clock, conf
+from ...util.masking import Secrets
 from . import stacks
 from .channel import READ_SIZE, Channel, Ended, Progressed, Ready
 from .child import STOP_JOB, Descriptors
@@ -107,6 +108,10 @@ class Slot:
         for message in self.channel.read():
             if isinstance(message, Progressed):
                 self._progress, self.has_new_output = message.progress, True
+            elif isinstance(message, Secrets):
+                self._output.secrets = message
+                if not self.is_exiting:
+                    self.channel.send(None)
             elif isinstance(message, Ended) and self.claim:
                 self._ended = Report(self.claim, *message.ending)
                 if not (self.claim.options.fresh_process or self.is_exiting):
@@ -137,7 +142,7 @@ class Slot:
         # Echo whole lines only, so that the output of concurrent jobs is not mixed within a line.
         lines, newline, self._unfinished_line = (self._unfinished_line + data).rpartition(b"\n")
         if newline:
-            self._echo((lines + newline).decode(errors="replace"))
+            self._echo_lines(lines)
         if len(self._unfinished_line) > _LONGEST_HELD_LINE:
             self._end_line()
         return bool(data)
@@ -148,8 +153,12 @@ class Slot:
 
     def _end_line(self) -> None:
         if self._unfinished_line:
-            self._echo(self._unfinished_line.decode(errors="replace") + "\n")
+            self._echo_lines(self._unfinished_line)
             self._unfinished_line = b""
+
+    def _echo_lines(self, lines: bytes) -> None:
+        text = self._output.secrets.hide(lines.decode(errors="replace"), is_excerpt=True)
+        self._echo(f"{text}\n")
 
     def on_deadline(self) -> None:
         if self.claim and not (self.is_exiting or self._ended):
