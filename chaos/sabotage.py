@@ -26,10 +26,10 @@ def restore_tokens(reports):
             running.filter(pk=job_id).update(token=tokens[job_id])
 
 
-def clear_buckets(claims):
-    """Take claimed jobs out of their buckets, so that later claims do not count them."""
+def drop_limits(claims):
+    """Give claimed jobs the handler that has no limit, so that later claims do not count them."""
     ids = [claim.job_id for claim in claims]
-    Job.objects.filter(pk__in=ids, bucket__isnull=False).update(bucket=None)
+    Job.objects.filter(pk__in=ids, bucket__isnull=False).update(bucket=None, name="chaos")
 
 
 def end_pauses():
@@ -40,7 +40,7 @@ def end_pauses():
 FAULTS = {
     "swap": (hooks.before_swap, restore_due_times),
     "token": (hooks.before_finish, restore_tokens),
-    "limit": (hooks.after_claim, clear_buckets),
+    "limit": (hooks.after_claim, drop_limits),
     "pause": (hooks.before_claim, end_pauses),
 }
 
