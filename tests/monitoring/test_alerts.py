@@ -157,7 +157,8 @@ def test_a_rolling_deploy_sends_no_alert(fleet):
     ledger.open_gate()
 
     assert old.finish() == new.stop() == 0
-    assert not Alert.objects.exists()
+    # A row may note an overdue schedule that has been seen once, but was never announced.
+    assert not Alert.objects.exclude(raised_at=None).exists()
 
 
 def test_an_alert_is_armed_again_once_it_clears(settings):
