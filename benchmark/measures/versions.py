@@ -19,9 +19,10 @@ def versions(plan):
         )
         us["Firing, s"], then["Firing, s"] = (each["s"] for each in fired)
         for name in us:
+            most = 1.25 if "query" in name else 1.1
             yield Figure(f"{name}: ours", server, us[name], "")
             yield ratio(
-                f"{name}: ours to the release", server, us[name], then[name], ("at most", 1.1)
+                f"{name}: ours to the release", server, us[name], then[name], ("at most", most)
             )
 
 
@@ -37,12 +38,19 @@ def shortcuts(plan):
 
 
 def hot_path(plan, trial):
-    """Four measures on one warm worker. Less is better in each."""
+    """Measures on one warm worker. Less is better in each."""
     times = {
         "Drain, ms a job": 1000 / run_backlog(trial, plan.size(5_000))["rate"],
+        "Drain with a query, ms a job": drain_queries(trial, plan.size(2_000)),
         "200 jobs of 30 ms, s": run_backlog(trial, plan.size(200), 0.03)["seconds"],
     }
     if "postgresql" in trial.settings["DATABASES"]["default"]["ENGINE"]:  # The others poll.
         times["Commit to handler, p50 ms"] = from_commit(trial, plan.size(100))["p50"]
     instants = from_instant(trial, plan.size(1_000, least=60), plan.size(8, least=2))
     return times | {f"Cron instant to handler, {name} ms": ms for name, ms in instants.items()}
+
+
+def drain_queries(trial, count):
+    trial.call("enqueue_queries", count)
+    recorded, entries = trial.wait_for_jobs(count)
+    return 1000 * (recorded - min(entry.started for entry in entries)) / count

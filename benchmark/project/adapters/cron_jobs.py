@@ -25,6 +25,16 @@ def long_job(number, url):
     ledger.sign(number, 600)
 
 
+@job("query")
+def query(number):
+    Job.objects.filter(pk=0).exists()
+    ledger.sign(number)
+
+
+def enqueue_queries(count):
+    query.enqueue_many({"number": number} for number in range(count))
+
+
 @job("heavy")
 def heavy(number, text):
     ledger.sign(number, 0)
