@@ -9,7 +9,6 @@ import io
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from contextvars import copy_context
 from dataclasses import astuple, dataclass
 from datetime import datetime
 from typing import Any, TextIO
@@ -25,9 +24,9 @@ from .engine.jobs import claim as claiming
 from .engine.jobs.finish import finish
 from .engine.jobs.verdicts import Verdict
 from .engine.schedules import definitions, deploy
-from .exceptions import InvalidScheduleError, did_you_mean
+from .exceptions import InvalidScheduleError, JobStopped, did_you_mean
 from .handlers import discovery, execution, registry
-from .handlers.attempts import Claim, Report
+from .handlers.attempts import Claim, Failure, Report
 from .handlers.context import JobContext
 from .handlers.output import Output
 from .models import Job, JobSchedule
@@ -40,6 +39,11 @@ __all__ = ["TickReport", "drain", "load_schedules", "tick"]
 logger = logs.get_logger("testing")
 
 MAX_ROUNDS = 1000  # Rounds in which a schedule catches up are not counted.
+_OUTCOME_OF_A_STOP = {
+    "timeout": Outcome.TIMEOUT,
+    "cancelled": Outcome.CANCELLED,
+    "shutdown": Outcome.INTERRUPTED,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,8 +136,15 @@ def _run(claim: Claim, raise_errors: bool) -> TickReport:
     output, context = Output(), JobContext(claim, execution.secrets_in(claim))
     output.secrets = context.secrets
     with _with_a_childs_console(output):
-        report, error = copy_context().run(execution.execute, context, _as_if_autocommitting())
+        variables = discovery.context.copy()  # As under a worker, and not the test's.
+        report, error = variables.run(execution.execute, context, _as_if_autocommitting())
     report.output = output.text()
+    if isinstance(error, JobStopped) and error.reason in _OUTCOME_OF_A_STOP:  # From a mock.
+        report.outcome = _OUTCOME_OF_A_STOP[error.reason]
+        report.failure = Failure(report.outcome.capitalize(), f"JobStopped({error.reason!r})")
+        if error.reason == "cancelled":
+            Job.objects.filter(pk=claim.job_id).cancel()
+        error = None
     if error:
         execution.log_exception(context, error)
     verdicts = finish([report])

@@ -1,5 +1,6 @@
 """Importing the modules in which handlers live. No name from the database is ever imported."""
 
+from contextvars import Context, copy_context
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +13,7 @@ from django.utils.module_loading import module_has_submodule
 from . import registry
 
 passed_over: dict[str, ImportError] = {}
+context = Context()  # The context variables as the last import of handlers left them.
 
 
 def import_from_each_app(submodule: str) -> list[ModuleType]:
@@ -20,6 +22,7 @@ def import_from_each_app(submodule: str) -> list[ModuleType]:
     Reusable apps ship a `jobs` or `tasks` module for RQ or Celery, and rely on
     nobody importing it where that library is not installed.
     """
+    global context
     modules = []
     for app in apps.get_app_configs():
         if module_has_submodule(app.module, submodule):
@@ -30,6 +33,7 @@ def import_from_each_app(submodule: str) -> list[ModuleType]:
                 if is_the_projects_own(app) or _is_written_for_us(name):
                     raise
                 passed_over[name] = error
+    context = copy_context()
     return modules
 
 
