@@ -108,6 +108,17 @@ def the_last_execution_decides(evidence):
                 yield f"job {job.id} has the result {job.result}, which is not its last run's"
 
 
+@rule
+def nothing_of_an_ended_attempt_still_runs(evidence):
+    """This is promised only where the attempt's own worker has recorded it."""
+    history = _grouped(evidence.attempts, "job")
+    for run in filter(lambda each: each.left_running_at, evidence.executions):
+        rows = [row for row in history[run.job] if _claim(row) == _claim(run)]
+        ends = [math.inf if row.outcome == "lost" else row.finished_at for row in rows]
+        if run.left_running_at > max(ends, default=math.inf) + CLOCK_ERROR:
+            yield f"something of job {run.job} ran after attempt {run.number} had ended"
+
+
 def _claim(record):
     return record.job, record.number, record.supervisor
 

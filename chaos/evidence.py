@@ -22,6 +22,7 @@ class Execution:
     pid: int = 0
     position: int = 0
     started_unclean: bool = False
+    left_running_at: float | None = None  # When a thread or a subprocess that it left did its work.
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -24,8 +25,27 @@ LEFTOVERS = {
     "environment": lambda: os.environ.update(LEFTOVER="1"),
     "directory": lambda: os.chdir("/"),
     "transaction": lambda: _open_a_transaction(),
-    "thread": lambda: threading.Timer(0.5, print, ["from a leftover thread"]).start(),
 }
+# Each is given a line for the ledger, which it writes after the handler has returned.
+STILL_RUNNING = {
+    "thread": lambda line: threading.Timer(0.3, _append, [line]).start(),
+    "daemon": lambda line: threading.Thread(target=_append, args=[line, 1], daemon=True).start(),
+    "subprocess": lambda line: subprocess.run(
+        ["sh", "-c", '(sleep 0.3; printf "$0\\n" "$(date +%s.%N)" >>"$1") &', line, _ledger()],
+        start_new_session=True,
+        check=True,
+    ),
+}
+
+
+def _ledger():
+    return ledger.folder() / "ledger"
+
+
+def _append(line, after=0):
+    time.sleep(after)
+    with _ledger().open("a") as file:
+        file.write(line % time.time() + "\n")
 
 
 def _open_a_transaction():
@@ -66,7 +86,11 @@ def chaos(
     if keyed_by.get("version", 0) < keyed_by.get("pages", 0):
         with note_if_it_raises(execution):
             keyed.next_page(keyed_by)
-    if leftover:
+    if leftover in STILL_RUNNING:
+        STILL_RUNNING[leftover](
+            f'{{"event": "still running", "execution": "{execution}", "at": %s}}'
+        )
+    elif leftover:
         LEFTOVERS[leftover]()
     time.sleep(seconds)
     if snoozes and not (mark := ledger.folder() / f"snoozed-{serial}").exists():

@@ -45,6 +45,9 @@ class Ledger:
         if entry["event"] == "unclean start":
             self._by_id[entry["execution"]].started_unclean = True
             return
+        if entry["event"] == "still running":
+            self._by_id[entry["execution"]].left_running_at = entry["at"]
+            return
         if entry["event"] != "started":
             self._by_id[entry["execution"]].ending = entry["event"]
             return

@@ -98,7 +98,15 @@ MIX = {
     Work(padding=1_000_000): 5,
     **{
         Work(leftover=each): 10
-        for each in ("language", "environment", "directory", "transaction", "thread")
+        for each in (
+            "language",
+            "environment",
+            "directory",
+            "transaction",
+            "thread",
+            "daemon",
+            "subprocess",
+        )
     },
     Work(delay=1): 100,
     Work(seconds=0.05): 100,

@@ -69,6 +69,9 @@ DAMAGE = {
         "dropped": lambda evidence: evidence.requests.update(book=2),
     },
     checker.two_jobs_of_one_key_never_run_together: {"overlap": overlap_under_one_key},
+    checker.nothing_of_an_ended_attempt_still_runs: {
+        "late write": lambda evidence: change(evidence.executions[1], left_running_at=1),
+    },
     checker.no_job_is_lost: {
         "row gone": lambda evidence: evidence.jobs.pop(1),
         "id reused": lambda evidence: change(evidence.jobs[1], serial=99),

@@ -53,6 +53,7 @@ class Claim(NamedTuple):
     # Whether the job may be claimed before a slot is free. If the worker then dies, nobody knows
     # whether the job began, so it runs again. Only a first attempt that has retries allows that.
     may_prefetch: bool
+    is_exclusive: bool  # It has a guard or a running limit, so it must not run beside its retry.
 
     def read_payload(self) -> Any:
         return read_json(self.payload_json)

@@ -106,15 +106,19 @@ def _all_handlers(record: logging.LogRecord) -> Iterator[logging.Handler]:
         logger = logger.parent
 
 
-def _printed_by_another(console: logging.Handler, record: logging.LogRecord) -> bool:
-    return any(
-        handler is not console
-        and isinstance(handler, logging.StreamHandler)
-        and handler.stream in (sys.stdout, sys.stderr)
-        and record.levelno >= handler.level
-        and handler.filter(record)
-        for handler in _all_handlers(record)
-    )
+def _is_for_the_console(console: logging.Handler, record: logging.LogRecord) -> bool:
+    """Not if the project prints the record itself, or if its levels keep it off the console."""
+    others = [handler for handler in _all_handlers(record) if handler is not console]
+    for handler in others:
+        if isinstance(handler, logging.StreamHandler) and handler.stream in (
+            sys.stdout,
+            sys.stderr,
+        ):
+            decides = record.levelno >= handler.level or handler in logging.root.handlers
+            if decides and handler.filter(record):
+                return False
+    is_kept_elsewhere = any(not isinstance(each, logging.NullHandler) for each in others)
+    return record.levelno >= logging.INFO or not is_kept_elsewhere
 
 
 @contextmanager
@@ -135,7 +139,7 @@ def job_console() -> Iterator[None]:
     root = logging.getLogger()
     untouched = not root.handlers and root.level == logging.WARNING
     console = _console()
-    console.addFilter(lambda record: not _printed_by_another(console, record))
+    console.addFilter(partial(_is_for_the_console, console))
     for logger in _loggers:
         # A child creates these before Django is set up, so disable_existing_loggers disabled them.
         logger.disabled = False

@@ -3,6 +3,7 @@
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections, router
 
+from ..db.dialects import dialect_of
 from ..engine.schedules.definitions import Definition
 from ..exceptions import InvalidScheduleError
 from ..models import JobSchedule, QueuePause, Worker
@@ -42,7 +43,9 @@ def _database() -> str:
     connection = connections[router.db_for_write(JobSchedule)]
     host = connection.settings_dict["HOST"]
     place = f" on {host}" if host else ""
-    return f"{connection.display_name}: {connection.settings_dict['NAME']}{place}"
+    why = dialect_of(connection).why_polling
+    polling = f", polled because {why}" if why else ""
+    return f"{connection.display_name}: {connection.settings_dict['NAME']}{place}{polling}"
 
 
 def _next_time(schedule: JobSchedule) -> str:

@@ -116,7 +116,8 @@ class Claimer:
         """Compare the jobs that we hold with those that the database says we hold."""
         settings, held = conf.settings(), self._completer.held
         interval = settings.poll_interval if held else settings.heartbeat_interval
-        if time.monotonic() - self._audited_at < interval:
+        must_confirm = self._lease.has_lapsed and self._lease.is_valid
+        if time.monotonic() - self._audited_at < interval and not must_confirm:
             return
         ours = Job.objects.filter(status=Status.PROCESSING, worker=self._name)
         columns = ours.values_list("id", "token", "cancel_requested", "started_at", named=True)
@@ -126,6 +127,8 @@ class Claimer:
             self._pool.cancel(rescued, "its claim has passed to another worker")
         if cancelled := {key for key, row in rows.items() if row.cancel_requested}:
             self._pool.cancel(cancelled, "cancelled while it was running")
+        if must_confirm:
+            self._lease.confirm()
         if rows.keys() - held:
             self.release_unknown_claims()
         running = self._pool.running

@@ -2,11 +2,15 @@
 
 import math
 import time
+from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import datetime, timedelta
 
+from django import db
 from django.db import router
 
 from ..db.dialects import dialect_of
+from ..db.transactions import write_transaction
 from ..engine import workers
 from ..models import Worker
 from ..models.worker import Stall
@@ -18,11 +22,13 @@ logger = logs.get_logger("worker")
 class Lease:
     last_heartbeat: datetime  # The last that the database took, not the last that was tried.
 
-    def __init__(self, worker: Worker) -> None:
-        self.worker = worker
+    def __init__(self, worker: Worker, on_safe_until: Callable[[float], None]) -> None:
+        """`on_safe_until` is told until when no other worker can have rescued our jobs."""
+        self.worker, self._on_safe_until = worker, on_safe_until
+        self._has_failed = False
         # These are on the monotonic clock.
         self.valid_until = self._renewed_at = self._renew_at = -math.inf
-        self._steady_since = math.inf
+        self._steady_since = self._safe_until = math.inf
 
     @property
     def was_granted(self) -> bool:
@@ -31,6 +37,22 @@ class Lease:
     @property
     def is_valid(self) -> bool:
         return time.monotonic() < self.valid_until
+
+    @property
+    def has_lapsed(self) -> bool:
+        """Whether our jobs may have been rescued. Only `confirm` settles that."""
+        return time.monotonic() >= self._safe_until
+
+    def confirm(self) -> None:
+        """Call it once the jobs that were rescued have been cancelled."""
+        self._be_safe_from(self._renewed_at)
+
+    def _be_safe_from(self, instant: float) -> None:
+        # A file cannot be cut off, and a job may hold the one lock that the heartbeat waits for.
+        if dialect_of(router.db_for_write(Worker)).has_server:
+            settings = conf.settings()
+            self._safe_until = instant + settings.worker_timeout - settings.heartbeat_interval / 2
+            self._on_safe_until(self._safe_until)
 
     @property
     def seconds_to_renewal(self) -> float:
@@ -48,10 +70,22 @@ class Lease:
         began = time.monotonic()
         if began < self._renew_at:
             return
-        settings = conf.settings()
-        clock.synchronize(dialect_of(router.db_for_write(Worker)).read_clock)
+        settings, alias = conf.settings(), router.db_for_write(Worker)
+        clock.synchronize(dialect_of(alias).read_clock)
         now = clock.now()
-        workers.renew_lease(self.worker, now)
+        try:
+            # On PostgreSQL, only a transaction tells a wait for a lock from a silent server.
+            with write_transaction(alias) if self._has_failed else nullcontext():
+                workers.renew_lease(self.worker, now)
+        except db.Error as error:
+            self._has_failed = True
+            # That lock keeps rescuers out too, and a job that holds it must go on to release it.
+            if dialect_of(alias).is_lock_timeout(error):
+                self._be_safe_from(began)
+            raise
+        self._has_failed = False
+        if not self.has_lapsed:
+            self._be_safe_from(began)
         if self._has_missed_beats():
             self._steady_since = time.monotonic()
         self.last_heartbeat, self._renewed_at = now, began

@@ -25,7 +25,7 @@ from .lease import Lease, Stalls
 from .maintainer import Maintainer
 from .pinger import Pinger
 from .pool.dispatcher import Dispatcher
-from .pool.start_method import Launcher
+from .pool.template import Template
 from .upkeep_runner import UpkeepRunner
 from .wakeup import StopRequests, Waker, listening
 
@@ -42,17 +42,17 @@ class Supervisor:
         concurrency: int,
         queues: Sequence[str],
         once: bool,
-        launcher: Launcher,
+        template: Template,
         stop_requests: StopRequests,
         echo: Callable[[str], None],
     ) -> None:
         self.once, self.stop_requests, self.echo = once, stop_requests, callback_threads.Echo(echo)
         self.worker = workers.for_this_process(concurrency, queues)
-        self.launcher, self.waker = launcher, Waker()
+        self.template, self.waker = template, Waker()
         self.alias = router.db_for_write(Job)
         self.database = Database(self.alias)
-        self.pool = Dispatcher(concurrency, launcher, self.echo, self.waker.wake)
-        self.lease = Lease(self.worker)
+        self.pool = Dispatcher(concurrency, template, self.echo, self.waker.wake)
+        self.lease = Lease(self.worker, self.pool.run_exclusive_jobs_until)
         self.completer = Completer(self.worker.name)
         self.claimer = Claimer(self.lease, self.pool, self.completer)
         self.maintainer = Maintainer(self.lease, once=once)
@@ -95,7 +95,7 @@ class Supervisor:
             raise CommandError(banner.migration_hint(self.alias))
         self.lease.renew_if_due()
         self.maintainer.follow_deploys()
-        self.echo(banner.describe(self.worker, self.launcher.description))
+        self.echo(banner.describe(self.worker, self.template.description))
         signals.worker_started.announce(Worker)
 
     def work(self) -> None:

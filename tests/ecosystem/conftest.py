@@ -1,7 +1,12 @@
 import os
+import secrets
 import signal
 
+import dj_database_url
+import psycopg
 import pytest
+
+from tests.servers import PostgreSQL
 
 from ..fleet import Process
 
@@ -23,3 +28,17 @@ def start(tmp_path):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
         print(process.output)
+
+
+@pytest.fixture(scope="module")
+def postgresql():
+    with PostgreSQL() as server:
+        yield server.url
+
+
+@pytest.fixture
+def database(postgresql):
+    name = f"shop_{secrets.token_hex(4)}"
+    with psycopg.connect(postgresql, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return dj_database_url.parse(postgresql) | {"NAME": name}

@@ -2,17 +2,12 @@
 
 import gzip
 import json
-import os
-import secrets
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import dj_database_url
-import psycopg
 import pytest
 
 from tests.manual.guides import Project
-from tests.servers import PostgreSQL
 
 BOTH_WAYS = pytest.mark.parametrize("method", ["fork", "spawn"])
 
@@ -38,20 +33,6 @@ def run(project, *names, migrate=True):
     )
     assert [status for status, _ in rows[-len(names) :]] == ["completed"] * len(names), output
     return [result for _, result in rows[-len(names) :]], output
-
-
-@pytest.fixture(scope="module")
-def postgresql():
-    with PostgreSQL() as server:
-        yield server.url
-
-
-@pytest.fixture
-def database(postgresql):
-    name = f"shop_{secrets.token_hex(4)}"
-    with psycopg.connect(postgresql, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return dj_database_url.parse(postgresql) | {"NAME": name}
 
 
 TENANT_SETTINGS = """
@@ -258,23 +239,6 @@ async def fetch():
     assert run(project_with(tmp_path, jobs, method=method), *["fetch"] * 3)[0] == [200] * 3
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_no_two_children_draw_the_same_numbers_from_numpy(tmp_path, threads):
-    jobs = """
-import numpy.random
-generator = numpy.random.default_rng()
-job("draw", fresh_process=True)(lambda: [numpy.random.random(), generator.random()])
-"""
-    project = project_with(tmp_path, jobs)
-    project.env["OPENBLAS_NUM_THREADS"] = str(threads)
-
-    (first, second), output = run(project, "draw", "draw")
-
-    assert len({*first, *second}) == 4
-    has_threads = min(threads, os.cpu_count()) > 1
-    assert ("left a native thread running" if has_threads else "forked from") in output
-
-
 def test_gevents_patches_are_one_clear_error(tmp_path):
     project = project_with(tmp_path, "")
     manage = project.folder / "manage.py"
@@ -283,3 +247,62 @@ def test_gevents_patches_are_one_clear_error(tmp_path):
     [error] = project.manage("runjobs", status=1).splitlines()
 
     assert "gevent has patched the standard library" in error
+
+
+def test_no_job_inherits_multitenants_tenant_or_crums_user(tmp_path):
+    jobs = """
+import os, types
+from django_multitenant.utils import get_current_tenant, set_current_tenant
+
+@job("switch")
+def switch():
+    import crum  # Late, as in a function that avoids a circular import.
+    set_current_tenant("acme")
+    crum.set_current_user(types.SimpleNamespace(name="ada"))
+    return look()
+
+@job("switch_tenant")
+def switch_tenant():
+    set_current_tenant("acme")
+    return os.getpid()
+
+@job("tenant")
+def tenant():
+    return [get_current_tenant(), os.getpid()]
+
+@job("look")
+def look():
+    import crum
+    return [get_current_tenant(), getattr(crum.get_current_user(), "name", None)]
+"""
+    project = project_with(tmp_path, jobs)
+
+    (pid, tenant, *rest), _ = run(project, "switch_tenant", "tenant", *["switch", "look"] * 2)
+
+    assert tenant == [None, pid]
+    assert rest == [["acme", "ada"], [None, None]] * 2
+
+
+def test_a_modules_async_pool_works_in_every_job(tmp_path, postgresql):
+    jobs = f"""
+from psycopg_pool import AsyncConnectionPool
+pool = AsyncConnectionPool({postgresql!r}, min_size=1, open=False, timeout=10)
+
+@job("query")
+async def query():
+    await pool.open()
+    async with pool.connection() as connection:
+        await connection.close()  # The pool's background task has to replace it.
+    return True
+"""
+    assert run(project_with(tmp_path, jobs), *["query"] * 3)[0] == [True] * 3
+
+
+def test_a_job_that_applies_gevents_patches_leaves_none_to_the_next(tmp_path):
+    jobs = """
+import socket
+from gevent import monkey
+job("patch")(lambda: monkey.patch_all(signal=False) and None)
+job("look")(lambda: socket.socket.__module__)
+"""
+    assert run(project_with(tmp_path, jobs), "patch", "look")[0] == [None, "socket"]

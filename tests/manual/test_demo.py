@@ -26,5 +26,6 @@ def test_the_demo_serves_fires_and_stops_on_ctrl_c(tmp_path, monkeypatch):
 
     assert demo.returncode == 0
     assert re.search(r"username: admin +password: \w+", demo.output)
+    assert "forked from a template" in demo.output
     assert "Alert dead_letters" in demo.output
     assert not any(is_running(child.pid) for child in children)

@@ -283,24 +283,20 @@ def test_three_workers_sit_out_a_handler_that_holds_the_write_lock_for_ten_secon
 
 
 @on_a_server
-def test_the_documented_setting_frees_the_locks_of_a_statement_that_timed_out(fleet):
+def test_a_statement_that_timed_out_has_freed_its_locks(fleet):
     # Not SLEEP() on MySQL and MariaDB: unlike a real statement, it notices a client that has gone.
-    busy = "SELECT BENCHMARK(2000000000, MD5(name)) FROM auth_group"
+    sql = "SELECT BENCHMARK(2000000000, MD5(name)) FROM auth_group"
     if connection.vendor == "postgresql":
-        sql, options = "SELECT pg_sleep(60)", {}
-    elif connection.mysql_is_mariadb:
-        sql, options = busy, {"init_command": "SET max_statement_time = 4"}
-    else:
-        sql, options = busy, {"init_command": "SET max_execution_time = 4000"}
+        sql = "SELECT pg_sleep(60)"
     Group.objects.create(name="contested")
     job = Job.objects.enqueue("slow_sql", {"sql": sql}, timeout=2, max_attempts=1)
 
-    fleet.run_once(database=with_options(**options), SANDBOX_IMPORTS=HANDLERS)
+    fleet.run_once(SANDBOX_IMPORTS=HANDLERS)
 
     assert outcomes(job) == ["timeout"]
     assert ledger.read("started")
     with transaction.atomic():
-        wait_until(Group.objects.select_for_update(skip_locked=True).exists, deadline=20)
+        assert Group.objects.select_for_update(skip_locked=True).exists()
 
 
 @on_a_server

@@ -64,3 +64,13 @@ def test_a_router_with_a_replica_sees_only_the_write_alias_used(fleet, tmp_path)
         DATABASES={"default": unusable, "replica": unusable, "jobs": database_settings()},
         DATABASE_ROUTERS=["tests.worker.quirks.router.ReplicaRouter"],
     )
+
+
+@with_psycopg3
+def test_under_psycopg_3_1_the_worker_polls_and_says_so(fleet):
+    worker = fleet.start(SANDBOX_IMPORTS=["tests.worker.quirks.old_psycopg"]).wait_until_started()
+
+    wait_for_status(Job.objects.enqueue("echo"), "completed")
+
+    assert "polled because notifications need psycopg 3.2" in worker.output
+    assert "Traceback" not in worker.output

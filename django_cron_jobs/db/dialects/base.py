@@ -14,6 +14,7 @@ class Dialect:
     locks_duplicates = False
     reads_latest_commits = False  # True if it is known to do so inside a transaction too.
     can_listen = False
+    why_polling = ""  # If the database could notify workers, but its driver cannot listen.
     json_column: str | None = None  # None for Django's choice.
     json_encoder: Any = None
     # Not Django's Now(): on MySQL that is in the connection's zone, which Django never sets.
@@ -113,8 +114,15 @@ class Dialect:
         """Whether the same statement is likely to work once others have finished."""
         return self.is_lock_timeout(error) or self.is_deadlock(error)
 
-    def prepare_for_handlers(self) -> None:
-        """Called for each connection that users' code opens inside a worker."""
+    def prepare_for_handlers(self) -> str | None:
+        """Called for each connection that users' code opens inside a worker.
+
+        Returns a name for `end_session`, which no other session has, even on another server.
+        """
+        return None
+
+    def end_session(self, name: str) -> None:
+        """End another connection's session, if it still exists, and wait until it has gone."""
 
     # Giving up on a statement.
 

@@ -1,6 +1,7 @@
 """MySQL and MariaDB."""
 
 import re
+import secrets
 from typing import Any, TypeVar
 
 from django.db import DatabaseError
@@ -13,7 +14,7 @@ from .base import Dialect
 F = TypeVar("F", bound=type[RegisterLookupMixin])
 
 _BEYOND_UTF8MB3 = re.compile("[\U00010000-\U0010ffff]")
-_LOCK_WAIT_TIMEOUT, _DEADLOCK, _IN_TRANSACTION = 1205, 1213, 1568
+_LOCK_WAIT_TIMEOUT, _DEADLOCK, _IN_TRANSACTION, _NO_SUCH_SESSION = 1205, 1213, 1568, 1094
 _ROW_CHANGED = 1020  # Under MariaDB's snapshot isolation. Like a deadlock, it ends the transaction.
 
 
@@ -68,6 +69,25 @@ class MySQL(Dialect):
         except DatabaseError as error:
             return error.args[:1] == (_IN_TRANSACTION,)
         return False
+
+    def prepare_for_handlers(self) -> str | None:
+        # Mark the session with a lock. Behind a proxy, its id could be somebody else's.
+        name = f"django_cron_jobs.{secrets.token_hex(16)}"
+        try:
+            self.execute("SELECT GET_LOCK(%s, 0)", [name])
+        except DatabaseError:  # Galera has no such locks.
+            return None
+        return name
+
+    def end_session(self, name: str) -> None:
+        [(holder,)] = self.execute("SELECT IS_USED_LOCK(%s)", [name])
+        if holder:
+            try:
+                self.execute("KILL %s", [holder])
+            except DatabaseError as error:
+                if error.args[:1] != (_NO_SUCH_SESSION,):
+                    raise
+            self.execute("SELECT GET_LOCK(%s, 2)", [name])  # It is free once the session has gone.
 
     def socket_descriptor(self) -> int:
         driver = self.connection.connection

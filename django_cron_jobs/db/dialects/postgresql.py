@@ -8,6 +8,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from django.db import DatabaseError
+from django.utils.version import get_version_tuple
 
 from ...util import conf
 from .base import Dialect
@@ -16,6 +17,7 @@ CHANNEL = "django_cron_jobs"
 _LOCK_NOT_AVAILABLE, _DEADLOCK, _SERIALIZATION_FAILURE = "55P03", "40P01", "40001"
 # This lasts for the session. Behind PgBouncer other clients inherit it, which is harmless.
 _CHECK_FOR_CLIENT = "set_config('client_connection_check_interval', '1s', false)"
+_SESSION = "pid || ' ' || EXTRACT(EPOCH FROM backend_start)"
 _ACTIVE, _IN_TRANSACTION, _IN_ERROR = 1, 2, 3  # libpq's transaction statuses.
 
 
@@ -42,7 +44,12 @@ class PostgreSQL(Dialect):
 
     @property
     def can_listen(self) -> bool:  # type: ignore[override]
-        return not self.is_psycopg2
+        return not self.why_polling
+
+    @property
+    def why_polling(self) -> str:  # type: ignore[override]
+        version = get_version_tuple(self.connection.Database.__version__.split()[0])
+        return "" if version >= (3, 2) else "notifications need psycopg 3.2"
 
     def close_for_good(self) -> None:
         super().close_for_good()
@@ -88,9 +95,22 @@ class PostgreSQL(Dialect):
     def _code(self, error: Exception) -> object:
         return getattr(error.__cause__, "pgcode" if self.is_psycopg2 else "sqlstate", None)
 
-    def prepare_for_handlers(self) -> None:
-        if self.connection.get_autocommit():  # Otherwise this would begin a transaction.
-            self._end_statements_with_their_clients()
+    def prepare_for_handlers(self) -> str | None:
+        driver, name = self.connection.connection, None
+        with suppress(DatabaseError):  # A server on Windows lacks the setting.
+            [(pid, name, _)] = self.execute(
+                f"SELECT pid, {_SESSION}, {_CHECK_FOR_CLIENT} "
+                "FROM pg_stat_get_activity(pg_backend_pid())"
+            )
+            if pid != driver.info.backend_pid:  # Behind a pooler, others share the session.
+                name = None
+        if not self.connection.get_autocommit():
+            self.connection.commit()
+        return name
+
+    def end_session(self, name: str) -> None:
+        sql = f"SELECT pg_terminate_backend(pid, 2000) FROM pg_stat_activity WHERE {_SESSION} = %s"
+        self.execute(sql, [name])
 
     def _end_statements_with_their_clients(self) -> bool:
         """Otherwise a statement that waits for a lock keeps running after its client has died."""

@@ -18,7 +18,7 @@ from ...models import Job
 
 CLAIM_COLUMNS = (
     *("id", "name", "run_at", "created_at", "schedule_name", "scheduled_for"),
-    *("attempts", "attempts_before_replay", "never_expires", "error_type", *STORED),
+    *("attempts", "attempts_before_replay", "never_expires", "error_type", "guard", *STORED),
 )
 PAYLOAD_BYTES_PER_CLAIM = 4 * 2**20
 
@@ -66,6 +66,7 @@ def as_claim(row: Mapping[str, Any]) -> Claim:
         with suppress(OverflowError):
             expires_at = row["run_at"] + timedelta(seconds=options.start_within)
     may_run_twice = options.max_attempts > 1 and is_first and not row["error_type"]
+    limit = registry.limit_of(row["name"])
     return Claim(
         job_id=row["id"],
         token=row["token"],
@@ -81,5 +82,6 @@ def as_claim(row: Mapping[str, Any]) -> Claim:
         schedule_name=row["schedule_name"],
         scheduled_for=row["scheduled_for"],
         expires_at=expires_at,
-        may_prefetch=may_run_twice and not registry.limit_of(row["name"]),
+        may_prefetch=may_run_twice and not limit,
+        is_exclusive=bool(row["guard"] or (limit and limit.running)),
     )

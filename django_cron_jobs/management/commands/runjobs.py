@@ -74,15 +74,15 @@ class Command(BaseCommand):
             return
         # Spawned children rerun sys.argv, which is safe only if it does nothing but start a worker.
         is_the_command = self._called_from_command_line and {"runjobs", "jobs"} & {*sys.argv[1:2]}
-        launcher = start_method.choose(concurrency, from_command_line=bool(is_the_command))
+        template = start_method.choose(concurrency, from_command_line=bool(is_the_command))
         if options["reload"]:
             reloading.read_stop_requests(self.stop_requests)
-        with closing(launcher), logs.worker_console(options["verbosity"]):
+        with closing(template), logs.worker_console(options["verbosity"]):
             Supervisor(
                 concurrency=concurrency,
                 queues=queues,
                 once=options["once"],
-                launcher=launcher,
+                template=template,
                 stop_requests=self.stop_requests,
                 echo=self.echo,
             ).run()

@@ -30,7 +30,15 @@ class Ready(NamedTuple):
     """The child has loaded the project, or has cleaned up after a job."""
 
     needs_replacing: bool = False  # The child must be replaced instead of getting another job.
-    changed: str = ""  # The process state that the job changed and the child cannot restore.
+    changed: str = ""  # What the job did that the child cannot undo, such as "changed the umask".
+
+
+class Connected(NamedTuple):
+    """A thread of the child has connected to a database, which knows it as `session`."""
+
+    alias: str
+    thread: int
+    session: str
 
 
 class Channel:
@@ -40,17 +48,19 @@ class Channel:
         self.descriptor = descriptor
         self.unsent = bytearray()
         self._received = bytearray()
+        self._sending = threading.Lock()  # Any thread of a job may send `Connected`.
 
     def add(self, message: object) -> None:
         data = pickle.dumps(message)
-        self.unsent += _LENGTH.pack(len(data)) + data
+        with self._sending:
+            self.unsent += _LENGTH.pack(len(data)) + data
 
     def send(self, message: object) -> None:
         self.add(message)
         self.flush()
 
     def flush(self) -> None:
-        with suppress(BlockingIOError):
+        with self._sending, suppress(BlockingIOError):
             while self.unsent:
                 del self.unsent[: os.write(self.descriptor, self.unsent)]
 
@@ -73,7 +83,7 @@ class Channel:
 class ProgressRelay:
     """Sends a job's progress to the supervisor from a thread, so that the handler never waits.
 
-    The thread starts at the job's first `progress()`, and owns the channel until the job ends.
+    The thread starts at the job's first `progress()`, and ends with the job.
     """
 
     def __init__(self, channel: Channel) -> None:

@@ -1,10 +1,9 @@
 """The process in which handlers run, one job at a time."""
 
-import atexit
-import ctypes
+import asyncio
 import faulthandler
 import gc
-import io
+import multiprocessing
 import os
 import resource
 import signal
@@ -15,7 +14,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from types import FrameType
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from django.core.cache import caches
 from django.db import connections
@@ -26,11 +25,11 @@ from ...handlers import execution
 from ...handlers.attempts import Report
 from ...handlers.context import JobContext
 from ...util import clock, conf, logs
-from . import lifeline, stacks
+from . import exiting, lifeline, stacks, streams, subprocesses, thread_locals
 from .channel import Channel, Ended, ProgressRelay, Ready
 from .event_loop import EventLoop
+from .leftovers import Leftovers
 from .process_reset import ProcessReset
-from .streams import Streams, to_console
 
 # On this signal a child dumps its stacks, and raises JobStopped in the running handler.
 STOP_JOB = signal.SIGUSR2
@@ -54,13 +53,11 @@ def main(fds: Descriptors, load: Callable[[], None]) -> NoReturn:
         child = Child(fds)
         load()
         child.serve()
+        child.exit()
     except BaseException:
         with suppress(Exception):
             traceback.print_exc()
         os._exit(1)  # A normal exit would wait for any threads that a handler left running.
-    # Py_Exit runs atexit hooks. sys.exit() would also unwind the caller that started the worker.
-    ctypes.pythonapi.Py_Exit(0)
-    raise AssertionError("Py_Exit does not return")
 
 
 def ignore_stop_signals() -> None:
@@ -70,9 +67,16 @@ def ignore_stop_signals() -> None:
 
 
 def warm_up() -> None:
-    # Cache clients live in a context variable. Create them now, or every job would make its own.
+    """Do once what would otherwise count as a job's doing."""
     with suppress(Exception):
-        caches.all()
+        caches.all()  # These clients live in a context variable, so each job would make its own.
+    asyncio.new_event_loop().close()  # This makes the thread-local that asyncio.run() changes.
+    if sys.platform == "linux":
+        # From Python 3.14, a pool's processes would import the handler without setting Django up.
+        # This is only the default, so a job can still call set_start_method().
+        context: Any = multiprocessing.context
+        context._default_context._default_context = multiprocessing.get_context("fork")
+    thread_locals.discover()
 
 
 class Child:
@@ -82,10 +86,12 @@ class Child:
         self._loop, self._until_exit = EventLoop(), ExitStack()
         self._job: JobContext | None = None
         self._stop_reason = ""  # A stop can arrive before the child has read its job.
+        self._awaits_subprocesses = False
         lifeline.watch(fds.lifeline_read)
         for descriptor in fds.channel, fds.reasons, fds.stacks, fds.console, fds.lifeline_read:
             os.set_inheritable(descriptor, False)
-        self._streams = Streams(fds.output, fds.console)
+        streams.redirect(fds.output, fds.console)
+        subprocesses.adopt_orphans()
         ignore_stop_signals()
 
     def serve(self) -> None:
@@ -97,45 +103,65 @@ class Child:
         signal.signal(STOP_JOB, self._on_stop)
         faulthandler.register(STOP_JOB, self._fds.stacks, chain=True)
         faulthandler.enable(self._fds.stacks)
-        self._streams.note_startup_threads()
         warm_up()
         gc.freeze()  # Keep Django's objects out of garbage collections, which would pause jobs.
-        atexit.register(_flush_open_files)
         self._until_exit.enter_context(logs.job_console())  # Exit hooks may log too.
+        reset = ProcessReset(self._channel)
+        self._leftovers = Leftovers()
         with suppress(EOFError):
-            self._serve(ProcessReset())
+            self._serve(reset)
+
+    def exit(self) -> NoReturn:
+        exiting.run_hooks()
+        own = self._leftovers.subprocesses
+        if self._awaits_subprocesses and subprocesses.are_running(besides=own):
+            for descriptor in self._fds.channel, self._fds.lifeline_read:
+                os.set_inheritable(descriptor, True)
+            for signum in STOP_SIGNALS:
+                signal.signal(signum, signal.SIG_IGN)
+            subprocesses.wait_then_exit(besides=own)
+        exiting.finalize()
 
     def _serve(self, reset: ProcessReset) -> None:
         settings, memory_at_start = conf.settings(), _peak_memory_mb()
         self._channel.send(Ready())
         for jobs_done in range(1, settings.recycle_after_jobs + 1):
-            while not (assignments := self._channel.read()):
-                pass
-            [(claim, clock.offset)] = assignments
-            job = self._job = JobContext(claim, execution.secrets_in(claim), self._loop.run)
-            if job.secrets:
-                # Wait for an answer, or the supervisor could echo output before it can mask it.
-                self._channel.send(job.secrets)
-                while not self._channel.read():
-                    pass
-            if self._stop_reason:
-                job.stop_reason = self._stop_reason
-            self._streams.begin(job)
+            job = self._next_job()
             with self._relay.relaying(job):
                 report = reset.run(partial(_execute, job))
             if not job.was_stopped:
                 self._channel.add(Ended(report.ending()))
-            is_last = claim.options.fresh_process or self._stop_reason
-            if is_last or self._loop.was_used or reset.may_be_slow_to_restore:
+            is_last = job.claim.options.fresh_process or self._stop_reason
+            if is_last or self._loop.was_used or reset.connections.were_used:
                 # Send the report first, so that a hang in clean-up cannot make the job run again.
                 self._channel.flush()
-            changed = "" if self._loop.cancel_leftovers() else "the event loop"
+            if not is_last:
+                reset.find_new_thread_locals(job.claim.name)
+            changed = self._loop.restore()
+            left = self._leftovers.find(has_failed=bool(report.failure))
             changed = reset.restore() or changed
-            if is_last:
+            if left and not job.was_stopped:
+                self._awaits_subprocesses = not report.failure
+                self._channel.send(left)
+            if is_last or left:
                 return
             has_grown = _peak_memory_mb() - memory_at_start > settings.recycle_after_mb
             needs_replacing = bool(changed) or has_grown or jobs_done == settings.recycle_after_jobs
-            self._channel.send(Ready(needs_replacing, changed))
+            self._channel.send(Ready(needs_replacing, changed and f"changed {changed}"))
+
+    def _next_job(self) -> JobContext:
+        while not (assignments := self._channel.read()):
+            pass
+        [(claim, clock.offset)] = assignments
+        job = self._job = JobContext(claim, execution.secrets_in(claim), self._loop.run)
+        if job.secrets:
+            # Wait for an answer, or the supervisor could echo output before it can mask it.
+            self._channel.send(job.secrets)
+            while not self._channel.read():
+                pass
+        if self._stop_reason:
+            job.stop_reason = self._stop_reason
+        return job
 
     def _on_stop(self, signum: int, frame: FrameType | None) -> None:
         with suppress(BlockingIOError):  # No reason was sent, so the signal is not the worker's.
@@ -179,20 +205,10 @@ def _unblock_stop_signals() -> None:
 def _execute(job: JobContext) -> Report:
     report, error = execution.execute(job)
     if error and not job.was_stopped:
-        to_console.set(True)  # The job's context is discarded next, so this needs no reset.
+        streams.to_console.set(True)  # The job's context is discarded next, so this needs no reset.
         with suppress(Exception):  # A broken log handler must not lose the report.
             execution.log_exception(job, error)
     return report
-
-
-def _flush_open_files() -> None:
-    """Flush files left open, which an exit skips for the objects that `gc.freeze` has frozen."""
-    for each in gc.get_objects():
-        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with suppress(AttributeError, OSError, ValueError):
-                # Skip sockets and compressors, which another thread may be writing to.
-                if isinstance(getattr(each, "buffer", each).raw, io.FileIO) and each.writable():
-                    each.flush()
 
 
 def _peak_memory_mb() -> float:

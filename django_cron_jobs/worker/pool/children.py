@@ -9,9 +9,8 @@ from selectors import EVENT_READ, EVENT_WRITE, BaseSelector
 
 from ...handlers.attempts import Claim, Report
 from ...util import logs
-from .forking import Template
 from .slot import Slot
-from .start_method import Launcher
+from .template import Template
 
 logger = logs.get_logger("worker")
 
@@ -28,7 +27,7 @@ class Children:
     def __init__(
         self,
         size: int,
-        launcher: Launcher,
+        template: Template,
         selector: BaseSelector,
         echo: Callable[[str], None],
         report: Callable[[Report], None],
@@ -36,17 +35,14 @@ class Children:
     ) -> None:
         self.slots: list[Slot] = []
         self.fatal_error = ""  # Set once no child can be started any more.
-        self._size, self._launcher, self._selector = size, launcher, selector
+        self._size, self._template, self._selector = size, template, selector
         self._echo, self._report, self._wake = echo, report, wake
         self._killed: set[Slot] = set()
         self.wanted = 0  # Children to start for jobs that are not claimed yet.
         self.failed_starts = 0  # Consecutive failures only.
         self._start_at = self._sweep_at = 0.0
         self._warned_about: set[str] = set()
-        if isinstance(launcher, Template):
-            selector.register(
-                launcher.descriptor, EVENT_READ, partial(self._on_template_event, launcher)
-            )
+        selector.register(template.descriptor, EVENT_READ, self._on_template_event)
 
     def idle(self) -> list[Slot]:
         """The idle children, last used first, so that the rest can retire or stay unused."""
@@ -60,7 +56,7 @@ class Children:
             free = sum(not slot.claim for slot in staying)
             booting = sum(not slot.has_booted for slot in staying)
             needed = waiting_jobs + max(1, self.wanted) - free
-            room = min(self._size - len(staying), self._launcher.starts_at_once - booting)
+            room = min(self._size - len(staying), self._template.starts_at_once - booting)
             for _ in range(min(needed, room)):
                 self._start_child()
         self.wanted = 0  # The claim that follows each child's boot sets this again.
@@ -73,15 +69,15 @@ class Children:
     def next_deadline(self) -> float:
         if self._killed:
             return time.monotonic() + _EXIT_POLL_INTERVAL
-        return min([self._sweep_at, *(slot.deadline for slot in self.slots)])
+        return min([self._sweep_at, *(slot.due_at for slot in self.slots)])
 
     def enforce_deadlines(self, now: float) -> None:
         for slot in self.slots:
-            if now >= slot.deadline:
+            if now >= slot.due_at:
                 slot.on_deadline()
             if now >= slot.reap_by:
                 self._kill(slot)
-        for slot in [each for each in self._killed if each.has_exited]:
+        for slot in [each for each in self._killed if each.has_ended()]:
             self._reap(slot)
         if now >= self._sweep_at:
             self._sweep_at = now + _SWEEP_INTERVAL
@@ -92,7 +88,7 @@ class Children:
     def _start_child(self) -> None:
         try:
             # Allow more time after each failed start, in case the project is slow to load.
-            slot = Slot(self._launcher, self._echo, boot_time_factor=1 + self.failed_starts)
+            slot = Slot(self._template, self._echo, boot_time_factor=1 + self.failed_starts)
         except OSError as error:  # Out of memory, processes or file descriptors.
             self._note_failed_start(f"met {error}")
             return
@@ -131,11 +127,11 @@ class Children:
         if not slot.read_output():
             self._selector.unregister(slot.output_pipe)
 
-    def _on_template_event(self, template: Template, events: int) -> None:
-        template.read_answers()
-        if template.has_died:
-            self._selector.unregister(template.descriptor)
-            self._fail("The process from which children are forked has died.")
+    def _on_template_event(self, events: int) -> None:
+        self._template.read_answers()
+        if self._template.has_died:
+            self._selector.unregister(self._template.descriptor)
+            self._fail("The process that starts the children has died.")
 
     def _kill(self, slot: Slot) -> None:
         if slot not in self._killed:
@@ -150,6 +146,7 @@ class Children:
         ending, report = slot.reap()
         self.slots.remove(slot)
         if report:
+            self._note_change(report.claim.name, slot.changed)
             self._report(report)
         if not (slot.has_booted or slot.was_retired):
             self._note_failed_start(ending)
@@ -163,8 +160,8 @@ class Children:
                 slot.retire()
 
     def _reap_orphans(self) -> None:
-        """Reap the processes that jobs leave behind, which PID 1 inherits in a container."""
-        ours = {slot.process.pid for slot in self.slots}
+        """Reap the orphans that PID 1 inherits in a container, such as those of a health probe."""
+        ours = {self._template.pid, *(slot.process.pid for slot in self.slots)}
         with suppress(ChildProcessError, ProcessLookupError):
             while zombie := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 # A signal receiver started any zombie in our session, and will wait for it.
@@ -175,9 +172,7 @@ class Children:
     def _note_change(self, handler: str, changed: str) -> None:
         if changed and handler not in self._warned_about:
             self._warned_about.add(handler)
-            logger.warning(
-                "Job %s changed %s, so its process is replaced after each run", handler, changed
-            )
+            logger.warning("Job %s %s, so its process is replaced after each run", handler, changed)
 
     def _note_failed_start(self, ending: str) -> None:
         logger.warning("A child process %s while it was starting", ending)

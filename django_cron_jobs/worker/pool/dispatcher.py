@@ -20,7 +20,7 @@ from ...states import Outcome
 from ...util import clock
 from .children import Children
 from .slot import Slot, Stop
-from .start_method import Launcher
+from .template import Template
 
 # A job that waits this long for a slot is handed back, so that another worker can take it.
 LONGEST_WAIT_FOR_A_SLOT = 0.5
@@ -67,7 +67,7 @@ class Dispatcher:
     """Public methods need no lock: they only read the thread's state, or queue a command for it."""
 
     def __init__(
-        self, size: int, launcher: Launcher, echo: Callable[[str], None], wake: Callable[[], None]
+        self, size: int, template: Template, echo: Callable[[str], None], wake: Callable[[], None]
     ) -> None:
         self.size = size
         self._backlog = Backlog()
@@ -76,14 +76,14 @@ class Dispatcher:
         self._submitted = self._reported = self._announced = 0
         self._thread = threading.Thread(target=self._run, name="cron-jobs-pool", daemon=True)
         self._wake = wake
-        self._stop_at = self._lease_ends_at = math.inf
+        self._stop_at = self._lease_ends_at = self._freeze_at = math.inf
         self._is_quitting = False
         self._commands: deque[Callable[[], None]] = deque()
         self._commands_read, self._commands_write = os.pipe()
         os.set_blocking(self._commands_write, False)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._commands_read, selectors.EVENT_READ, self._run_commands)
-        self._children = Children(size, launcher, self._selector, echo, self._report, wake)
+        self._children = Children(size, template, self._selector, echo, self._report, wake)
 
     def __enter__(self) -> None:
         self._thread.start()
@@ -163,6 +163,10 @@ class Dispatcher:
         """Report the chosen jobs as unstarted, if they are still waiting for a slot."""
         self._enqueue_command(self._recall, is_chosen)
 
+    def run_exclusive_jobs_until(self, instant: float) -> None:
+        """Freeze them then. A later call with a later time thaws them."""
+        self._enqueue_command(self._postpone_freezing, instant)
+
     def wind_down(self, deadline: float) -> None:
         """Start nothing more, and interrupt what still runs at `deadline`."""
         self._stop_at = min(self._stop_at, deadline)
@@ -199,11 +203,18 @@ class Dispatcher:
             if slot.claim and slot.claim.key in keys:
                 slot.stop(Stop("cancelled", Outcome.CANCELLED, "Cancelled", why))
 
+    def _postpone_freezing(self, instant: float) -> None:
+        self._freeze_at = instant
+        if time.monotonic() < instant:
+            for slot in self._children.slots:
+                slot.thaw()
+
     def _wait_for_events(self) -> None:
         now = time.monotonic()
         deadline = min(self._backlog.deadline, self._children.next_deadline())
-        if self._stop_at > now:
-            deadline = min(deadline, self._stop_at)
+        for instant in self._stop_at, self._freeze_at:
+            if instant > now:
+                deadline = min(deadline, instant)
         for key, events in self._selector.select(max(0, deadline - now)):
             key.data(events)
 
@@ -222,6 +233,10 @@ class Dispatcher:
                     slot.retire()
                 elif now >= self._stop_at:
                     slot.stop(_SHUTDOWN)
+        if now >= self._freeze_at:
+            for slot in self._children.slots:
+                if slot.claim and slot.claim.is_exclusive:
+                    slot.freeze()
         self._children.enforce_deadlines(now)
 
     def _dispatch(self) -> None:

@@ -10,7 +10,10 @@ from typing import Any, NoReturn
 
 from asgiref.sync import SyncToAsync, async_to_sync
 
+from . import thread_locals
+
 _SECONDS_FOR_LEFTOVERS = 1
+_TASKS = "the event loop, by leaving tasks running"
 
 
 class EventLoop:
@@ -24,6 +27,7 @@ class EventLoop:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[Any] | None = None
         self._executor: ThreadPoolExecutor | None = None
+        self._thread_locals: thread_locals.Snapshot | None = None  # Those of the loop's thread.
 
     @property
     def was_used(self) -> bool:
@@ -48,6 +52,7 @@ class EventLoop:
             hint.clear()
 
     async def _await(self, awaitable: Awaitable[Any]) -> Any:
+        self._thread_locals = self._thread_locals or thread_locals.Snapshot()
         self._task, self.awaitable = asyncio.current_task(), awaitable
         try:
             return await awaitable
@@ -60,18 +65,31 @@ class EventLoop:
             self._loop.call_soon_threadsafe(task.cancel)
         return task is not None
 
-    def cancel_leftovers(self) -> bool:
-        """Cancel the tasks that a job left running. Returns whether they all ended in time."""
+    def restore(self) -> str:
+        """Clean up after a job. Returns the name of any state that cannot be restored."""
         if not (self._loop and self._executor):
-            return True
-        cancelling = asyncio.run_coroutine_threadsafe(_cancel_other_tasks(), self._loop)
+            return ""
+        restoring = asyncio.run_coroutine_threadsafe(self._restore(), self._loop)
         try:
-            cancelling.result(_SECONDS_FOR_LEFTOVERS)
+            changed = restoring.result(_SECONDS_FOR_LEFTOVERS)
         except TimeoutError:
-            return False
-        self._executor.shutdown()
+            changed = _TASKS
+        # A thread that is still busy is found, and waited for, as any other that the job left.
+        self._executor.shutdown(wait=False)
         self._executor = None
-        return True
+        return changed
+
+    async def _restore(self) -> str:
+        # A module's pool or client may need a task that is cancelled here, so the process must go.
+        had_tasks = False
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            had_tasks = True
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others)
+        if had_tasks:
+            return _TASKS
+        return "" if self._thread_locals and self._thread_locals.restore() else thread_locals.LATE
 
 
 def _run_forever(loop: asyncio.AbstractEventLoop) -> NoReturn:
@@ -79,10 +97,3 @@ def _run_forever(loop: asyncio.AbstractEventLoop) -> NoReturn:
         # A task that raises one of these also stops the loop, so start the loop again.
         with suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
-
-
-async def _cancel_other_tasks() -> None:
-    while others := asyncio.all_tasks() - {asyncio.current_task()}:
-        for task in others:
-            task.cancel()
-        await asyncio.wait(others)

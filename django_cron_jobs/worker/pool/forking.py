@@ -1,158 +1,111 @@
-"""Starting children by forking a template process.
+"""Making a copy of the template behave as a process that has loaded the project for itself."""
 
-The template is a copy of `runjobs` from before it has threads or connections, and only forks.
-"""
-
+import atexit
+import fcntl
 import gc
+import io
+import logging
 import os
 import random
 import signal
-import socket
-import struct
 import sys
-import traceback
+import time
 import weakref
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
-from typing import Any, NoReturn
+from logging.handlers import TimedRotatingFileHandler
+from typing import Any
 
-from . import child, lifeline
+from . import child, exiting, lifeline
 from .child import Descriptors
 
-# A request to the template is _FORK with the child's descriptors, or the id of a child to wait for.
-# The answer is the new child's id (-1 on failure), or the exit status.
-_NUMBER = struct.Struct("i")
-_FORK = 0
+_LONGEST_TYPED_SEED = 2**96  # NumPy draws 128 bits from the system when it is given no seed.
 
 
-class Forked:
-    """The part of Popen that a slot needs. It never waits for the template, which may be stuck."""
+class Forker:
+    """Lives in the template."""
 
-    def __init__(self, template: "Template") -> None:
-        self.pid: int | None = None
-        self.returncode: int | None = None
-        self._template, self._has_asked = template, False
-
-    def poll(self) -> int | None:
-        if self.pid and not self._has_asked:
-            self._has_asked = True
-            with suppress(OSError):
-                self._template.ask(self.pid, [], partial(setattr, self, "returncode"))
-        return self.returncode
-
-    def on_forked(self, answer: int) -> None:
-        if answer > 0:
-            self.pid = answer
-        else:
-            self.returncode = 1
-
-
-class Template:
     starts_at_once = 16
 
-    def __init__(self, description: str, *, keeps_streams: bool) -> None:
-        self.description, self.has_died = description, False
-        self._awaited: deque[Callable[[int], None]] = deque()
-        self._socket, theirs = socket.socketpair()
-        for stream in sys.stdout, sys.stderr, sys.__stdout__:
-            if stream:
-                stream.flush()  # The template would otherwise print the buffered text again.
-        self.pid = os.fork()
-        if self.pid == 0:
-            self._socket.close()
-            if not keeps_streams:
-                sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
-            _run_template(theirs)
-        theirs.close()
-        self._socket.setblocking(False)
-        self.descriptor = self._socket.fileno()
+    def __init__(self, *, keeps_streams: bool) -> None:
+        self._keeps_streams = keeps_streams
+        self._on_sigchld = signal.getsignal(signal.SIGCHLD)
 
-    def start(self, fds: Descriptors) -> Forked:
-        process = Forked(self)
-        self.ask(_FORK, list(fds), process.on_forked)
-        return process
+    def prepare(self) -> None:
+        if not self._keeps_streams:
+            sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+        # These would delete the worker's files, such as temporary folders, as a child exits.
+        for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+            finalizer.atexit = False
+        gc.unfreeze()
+        child.warm_up()
+        self._generators = _unseeded_generators()
+        gc.freeze()  # A garbage collection in a child would otherwise copy every shared page.
 
-    def ask(self, request: int, descriptors: list[int], on_answer: Callable[[int], None]) -> None:
-        socket.send_fds(self._socket, [_NUMBER.pack(request)], descriptors)
-        self._awaited.append(on_answer)
+    def start(self, fds: Descriptors, requests: int) -> int:
+        if not (pid := os.fork()):
+            os.close(requests)
+            os.setsid()  # Lets the supervisor kill the child together with its subprocesses.
+            lifeline.tie((fds.lifeline_read, fds.lifeline_write), group=os.getpid())
+            os.close(fds.lifeline_write)
+            child.main(fds, self._separate)
+        return pid
 
-    def read_answers(self) -> None:
-        answers = b""
-        with suppress(ConnectionError):
-            answers = self._socket.recv(1024 * _NUMBER.size)
-        self.has_died = not answers
-        for (answer,) in _NUMBER.iter_unpack(answers):
-            self._awaited.popleft()(answer)
-
-    def close(self) -> None:
-        self._socket.close()
-        with suppress(ProcessLookupError, ChildProcessError):
-            os.kill(self.pid, signal.SIGKILL)
-            os.waitpid(self.pid, 0)
-
-
-def _run_template(supervisor: socket.socket) -> NoReturn:
-    """Serve requests, then exit. Returning would run the rest of `runjobs` a second time."""
-    try:
-        os.setsid()
-        child.ignore_stop_signals()
-        supervisor.setblocking(True)
-        reseed = _prepare_for_forking()
-        while True:
-            request, descriptors, *_ = socket.recv_fds(
-                supervisor, _NUMBER.size, len(Descriptors._fields)
-            )
-            if not request:
-                break
-            if (pid := _NUMBER.unpack(request)[0]) == _FORK:
-                answer = _fork(Descriptors(*descriptors), supervisor, reseed)
-            else:
-                answer = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-            supervisor.sendall(_NUMBER.pack(answer))
-    except ConnectionError:
-        pass
-    except BaseException:
-        traceback.print_exc()
-    os._exit(0)
+    def _separate(self) -> None:
+        """Give the child its own of what it must not share with the others."""
+        signal.signal(signal.SIGCHLD, self._on_sigchld or signal.SIG_DFL)
+        for generator in self._generators:
+            _reseed(generator)
+        for handler, file in log_files():
+            with suppress(OSError):  # Go on with the shared file, if its path cannot be opened.
+                _reopen(file)
+                if isinstance(handler, TimedRotatingFileHandler):
+                    # As in its constructor. Another child may have rotated the file since then.
+                    status = os.fstat(file.fileno())
+                    written_at = status.st_mtime if status.st_size else time.time()
+                    handler.rolloverAt = handler.computeRollover(int(written_at))
+        # Hooks run in reverse order, so this one comes between the jobs' and the project's.
+        atexit.register(exiting.protect_files)
 
 
-def _fork(fds: Descriptors, supervisor: socket.socket, reseed: Callable[[], None]) -> int:
-    try:
-        pid = os.fork()
-    except OSError as error:  # Out of memory or of processes.
-        os.write(fds.output, f"Cannot fork: {error}\n".encode())
-        pid = -1
-    if pid == 0:
-        supervisor.close()
-        os.setsid()  # Lets the supervisor kill the child together with its subprocesses.
-        lifeline.tie((fds.lifeline_read, fds.lifeline_write), group=os.getpid())
-        os.close(fds.lifeline_write)
-        child.main(fds, reseed)
-    for descriptor in fds:
-        os.close(descriptor)
-    return pid
+def log_files() -> Iterator[tuple[logging.Handler, io.TextIOWrapper]]:
+    """The files that log handlers hold open by name, lock files included."""
+    for handler in filter(None, [each() for each in logging._handlerList]):  # type: ignore[attr-defined]
+        for file in vars(handler).values():
+            if type(file) is io.TextIOWrapper and not file.closed:
+                name = getattr(file, "name", None)
+                if isinstance(name, str) and os.path.isabs(name):
+                    yield handler, file
 
 
-def _prepare_for_forking() -> Callable[[], None]:
-    """Returns a function that reseeds each random generator that the project has made."""
-    # Keep a child's exit from running finalizers that delete the worker's files, such as temp
-    # folders.
-    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-        finalizer.atexit = False
-    child.warm_up()
-    kinds: Any = random.Random, getattr(sys.modules.get("numpy.random"), "BitGenerator", ())
-    gc.unfreeze()
+def _reopen(file: io.TextIOWrapper) -> None:
+    """Open the path afresh. It may have been rotated, and forks would share a lock on the file."""
+    flags = fcntl.fcntl(file, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+    if flags == os.O_WRONLY:  # Without a shared offset, children would overwrite each other.
+        return
+    descriptor = os.open(file.name, flags | os.O_CREAT, 0o666)
+    os.dup2(descriptor, file.fileno(), inheritable=False)
+    os.close(descriptor)
+    file.seek(0, os.SEEK_END)
+
+
+def _unseeded_generators() -> list[Any]:
+    numpy = sys.modules.get("numpy.random")
+    kinds = random.Random, *((numpy.BitGenerator, numpy.SeedSequence) if numpy else ())
     # isinstance() would evaluate lazy objects.
-    generators = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
-    gc.freeze()  # A garbage collection in a child would otherwise copy every shared memory page.
+    found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
+    return [each for each in found if isinstance(each, random.Random) or _is_unseeded(each)]
 
-    def reseed() -> None:
-        for generator in generators:
-            if isinstance(generator, random.Random):
-                generator.seed()
-            else:
-                generator.state = type(generator)().state
 
-    return reseed
+def _is_unseeded(generator: Any) -> bool:
+    entropy = getattr(getattr(generator, "_seed_seq", generator), "entropy", None)
+    return isinstance(entropy, int) and entropy > _LONGEST_TYPED_SEED
+
+
+def _reseed(generator: Any) -> None:
+    if isinstance(generator, random.Random):
+        generator.seed()
+    elif hasattr(generator, "entropy"):  # A SeedSequence, from which `spawn` derives generators.
+        generator.__init__(spawn_key=generator.spawn_key, pool_size=generator.pool_size)
+    else:
+        generator.state = type(generator)().state

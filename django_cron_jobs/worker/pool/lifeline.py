@@ -16,9 +16,10 @@ def tie(ends: tuple[int, int], group: int) -> None:
         # Whichever end closes first, the other sends SIGKILL. A watching thread would need the GIL,
         # and PR_SET_PDEATHSIG would miss the child's subprocesses.
         for end in ends:
-            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
             fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+            # Last, or older versions of gVisor send the signal at once.
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
 
 
 def watch(read_end: int) -> None:

@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import socket
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -15,12 +16,14 @@ from ...handlers.output import Output
 from ...states import Outcome
 from ...util import clock, conf
 from ...util.masking import Secrets
-from . import stacks
-from .channel import READ_SIZE, Channel, Ended, Progressed, Ready
+from . import stacks, statements, subprocesses
+from .channel import READ_SIZE, Channel, Connected, Ended, Progressed, Ready
 from .child import STOP_JOB, Descriptors
-from .start_method import Launcher
+from .leftovers import Left
+from .template import Template
 
 SECONDS_TO_EXIT = 2.5
+_SECONDS_TO_END_STATEMENTS = 2
 _LEAST_SECONDS_TO_RESPOND = 10
 _LONGEST_HELD_LINE = 8192
 
@@ -34,7 +37,7 @@ class Stop(NamedTuple):
 
 class Slot:
     def __init__(
-        self, launcher: Launcher, echo: Callable[[str], None], boot_time_factor: int
+        self, template: Template, echo: Callable[[str], None], boot_time_factor: int
     ) -> None:
         self.has_booted = self.is_exiting = self.is_used = self.was_retired = False
         self.claim: Claim | None = None
@@ -48,8 +51,13 @@ class Slot:
         self._lowest_raised_attempt = math.inf  # The lowest attempt number that has raised here.
         self._ended: Report | None = None
         self._stop: Stop | None = None
+        self._left: Left | None = None
+        self._has_overrun = False  # We killed the child because it missed a deadline.
+        self._frozen_at: float | None = None
+        self._sessions: dict[tuple[str, int], Connected] = {}  # The latest of each thread.
+        self._ending_statements: threading.Thread | None = None
         self._output, self._unfinished_line, self._echo = Output(), b"", echo
-        self._launcher = launcher
+        self._template = template
         self._launch()
 
     def _launch(self) -> None:
@@ -63,7 +71,7 @@ class Slot:
                 os.set_blocking(descriptor, False)
             theirs.callback(os.close, console := os.dup(2))
             fds = channel.fileno(), reasons, stack_end, output, console, *_pipe(ours, ours)
-            self.process = self._launcher.start(Descriptors(*fds))
+            self.process = self._template.start(Descriptors(*fds))
             self.channel = Channel(self._socket.fileno())
             self._open_files = ours.pop_all()
 
@@ -112,6 +120,10 @@ class Slot:
                 self._output.secrets = message
                 if not self.is_exiting:
                     self.channel.send(None)
+            elif isinstance(message, Connected):
+                self._sessions[message.alias, message.thread] = message
+            elif isinstance(message, Left):
+                self._on_left(message)
             elif isinstance(message, Ended) and self.claim:
                 self._ended = Report(self.claim, *message.ending)
                 if not (self.claim.options.fresh_process or self.is_exiting):
@@ -119,6 +131,24 @@ class Slot:
             elif not self.is_exiting:
                 return self._on_ready(message)
         return None
+
+    def _on_left(self, left: Left) -> None:
+        """The child is exiting, and has until the job's timeout to do so."""
+        self._left = left
+        if self.claim and not self.claim.options.fresh_process:
+            self.changed = f"left {(left.awaited + left.ended)[0]} running"
+        if left.awaited:
+            self._note(f"Waiting for what the handler left running: {', '.join(left.awaited)}")
+        if left.ended:
+            self._note(f"Ending what the handler left running: {', '.join(left.ended)}")
+        if not self.is_exiting:
+            self.deadline = self._times_out_at
+
+    def _note(self, text: str) -> None:
+        self.read_output()
+        line_break = "\n" if self._unfinished_line else ""
+        self._output.write(f"{line_break}[{text}]\n".encode())
+        self.has_new_output = True
 
     def _on_ready(self, ready: Ready) -> Report | None:
         self.has_booted, self.changed = True, ready.changed
@@ -165,7 +195,26 @@ class Slot:
             message = f"timed out after {self.claim.options.timeout:g} s"
             self.stop(Stop("timeout", Outcome.TIMEOUT, "Timeout", message))
         else:
+            self._has_overrun = True
             self.kill()
+
+    def freeze(self) -> None:
+        """Suspend the job, and its timeout."""
+        if self._frozen_at is None and self.process.pid and not self.is_exiting:
+            self._frozen_at = time.monotonic()
+            subprocesses.signal_tree(self.process.pid, signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        if self._frozen_at is not None and self.process.pid and not self.is_exiting:
+            lost, self._frozen_at = time.monotonic() - self._frozen_at, None
+            self.deadline += lost
+            self._times_out_at += lost
+            subprocesses.signal_tree(self.process.pid, signal.SIGCONT)
+
+    @property
+    def due_at(self) -> float:
+        """When `on_deadline` is due."""
+        return self.deadline if self._frozen_at is None else math.inf
 
     def stop(self, stop: Stop) -> None:
         """Raise JobStopped in the running job, and kill the child if it does not exit in time."""
@@ -181,14 +230,16 @@ class Slot:
 
     def retire(self) -> None:
         """Ask the child to exit normally, so that an error tracker can send its queued events."""
-        if not self.is_exiting:
+        if self._frozen_at is not None:  # Its job's retry may have begun, so it must not wake.
+            self.kill()
+        elif not self.is_exiting:
             self.is_exiting = self.was_retired = True
             self.deadline = time.monotonic() + (SECONDS_TO_EXIT if self.has_booted else 0)
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_WR)
 
     def kill(self) -> None:
-        """Kill the child and every process that it started."""
+        """Kill the child and its process group. The template then kills what has left that."""
         self.is_exiting, self.deadline = True, math.inf
         self.reap_by = min(self.reap_by, time.monotonic() + SECONDS_TO_EXIT)
         # Also kill by id: a child that hangs in a fork hook has no process group of its own yet.
@@ -197,15 +248,32 @@ class Slot:
                 if self.process.pid:
                     kill(self.process.pid, signal.SIGKILL)
 
-    @property
-    def has_exited(self) -> bool:
-        """Whether the child has exited. Call `kill` first, as polling frees the id for reuse."""
-        is_past_waiting_for = self._launcher.has_died or time.monotonic() > self.reap_by
-        return self.process.poll() is not None or is_past_waiting_for
+    def has_ended(self) -> bool:
+        """Whether the child, its subprocesses and its SQL have ended, or have taken too long to.
+
+        Call `kill` first, as polling frees the child's id for reuse.
+        """
+        is_overdue = time.monotonic() > self.reap_by
+        if self._ending_statements:
+            return is_overdue or not self._ending_statements.is_alive()
+        if self.process.poll() is None and not (is_overdue or self._template.has_died):
+            return False
+        is_clean_exit = self._ended and not (self._left or self._has_overrun)
+        if self.claim and self._sessions and not is_clean_exit:
+            self._ending_statements = statements.end(self._sessions.values())
+            self.reap_by = time.monotonic() + _SECONDS_TO_END_STATEMENTS
+        return not self._ending_statements
 
     def reap(self) -> tuple[str, Report | None]:
         """Close an exited child's pipes. Returns how it ended, and a report if it had a job."""
         ending, report = _describe_exit(self.process.poll()), self._ended
+        if self._has_overrun and not self.has_booted:
+            ending = "was killed for taking too long to load the project"
+        if report and self._left:
+            report.finished_at = clock.now()
+            if self._left.awaited and (self._stop or self._has_overrun):
+                why = self._stop.message if self._stop else "the job's timeout had passed"
+                self._note(f"Ended what the handler left running: {why}")
         if self.claim and self.channel.unsent:
             report = Report(self.claim, clock.now())
         elif self.claim and not report:

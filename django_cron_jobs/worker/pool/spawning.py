@@ -21,19 +21,23 @@ _BOOTSTRAP = (
 
 
 class Spawner:
-    starts_at_once = max(2, os.cpu_count() or 1)  # Loading a project is CPU-bound.
-    has_died = False
+    """Lives in the template."""
 
-    def __init__(self, *, through_entry_script: bool, why: str) -> None:
-        self.description = f"spawned, because {why}"
-        self._command = ["-P", "-c", _BOOTSTRAP]
+    starts_at_once = max(2, os.cpu_count() or 1)  # Loading a project is CPU-bound.
+
+    def __init__(self, *, through_entry_script: bool) -> None:
+        entry = ["-P", "-c", _BOOTSTRAP]
         if through_entry_script:  # Rerun manage.py, so that its set-up applies to jobs too.
             main = sys.modules["__main__"]
             is_module = main.__spec__ and main.__spec__.parent
-            entry = ["-m", main.__spec__.name] if is_module else [main.__file__]  # type: ignore[union-attr]
-            self._command = [*entry, *sys.argv[1:]]
+            entry = ["-m", main.__spec__.name] if is_module else [str(main.__file__)]  # type: ignore[union-attr]
+            entry += sys.argv[1:]
+        self._command = [sys.executable, "-u", *_interpreter_options(), *entry]
 
-    def start(self, fds: Descriptors) -> subprocess.Popen[bytes]:
+    def prepare(self) -> None:
+        """Each child does that for itself."""
+
+    def start(self, fds: Descriptors, requests: int) -> int:
         config = {
             "descriptors": fds,
             "path": [str(folder) for folder in sys.path],
@@ -42,7 +46,7 @@ class Spawner:
             "databases": {alias: str(each["NAME"]) for alias, each in connections.settings.items()},
         }
         process = subprocess.Popen(
-            [sys.executable, "-u", *self._command],
+            self._command,
             env=os.environ | {_CHILD_CONFIG: json.dumps(config)},
             stdin=subprocess.DEVNULL,
             stdout=fds.output,
@@ -50,11 +54,16 @@ class Spawner:
             pass_fds=[each for each in fds if each != fds.lifeline_write],
             start_new_session=True,  # Keeps Ctrl-C from the child, and lets its group be killed.
         )
+        process.returncode = 0  # Keeps Popen from reaping the child, which the template does.
         lifeline.tie((fds.lifeline_read, fds.lifeline_write), group=process.pid)
-        return process
+        return process.pid
 
-    def close(self) -> None:
-        pass
+
+def _interpreter_options() -> list[str]:
+    """The worker's own -O, -W and -X. Of the last, `subprocess` passes on only some."""
+    extra = [name if value is True else f"{name}={value}" for name, value in sys._xoptions.items()]
+    usual = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return [*usual, *(f"-X{option}" for option in extra)]
 
 
 def is_child() -> bool:

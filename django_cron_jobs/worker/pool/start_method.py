@@ -15,29 +15,29 @@ from django.db import connections
 
 from ...db.dialects import dialect_of
 from ...util import conf
-from .forking import Template
+from .forking import Forker, log_files
+from .leftovers import package_of
 from .spawning import Spawner
-
-Launcher = Template | Spawner
+from .template import Template, fork_quietly
 
 _FILES_PER_SLOT = 6
 _SPARE_FILES = 40  # For connections, mail, and children that are starting or leaving.
 
 
-def choose(concurrency: int, *, from_command_line: bool) -> Launcher:
+def choose(concurrency: int, *, from_command_line: bool) -> Template:
     _refuse_green_threads()
     _reserve_files(concurrency)
     method = conf.settings().start_method
     hazard = "START_METHOD says so" if method == "spawn" else _why_a_fork_is_unsafe()
     if not hazard or method == "fork":
         how = f", as START_METHOD says, although {hazard}" if hazard else " from a template"
-        return Template(f"forked{how}", keeps_streams=from_command_line)
+        return Template(Forker(keeps_streams=from_command_line), f"forked{how}")
     has_script = from_command_line and os.path.isfile(
         getattr(sys.modules["__main__"], "__file__", "")
     )
     if not (has_script or os.environ.get("DJANGO_SETTINGS_MODULE")):
         raise CommandError("runjobs needs a settings module, which its child processes import.")
-    return Spawner(through_entry_script=has_script, why=hazard)
+    return Template(Spawner(through_entry_script=has_script), f"spawned, because {hazard}")
 
 
 def _why_a_fork_is_unsafe() -> str:
@@ -47,25 +47,38 @@ def _why_a_fork_is_unsafe() -> str:
             dialect_of(connection).close_for_good()
     if sys.platform != "linux":
         return "this is not Linux"
+    if not os.path.isdir("/proc/self/task"):
+        return "there is no /proc, which would show whether a fork is safe"
     for thread in threading.enumerate():
-        if thread is not threading.current_thread():
+        # OpenTelemetry starts its threads again in each fork.
+        if thread is not threading.current_thread() and package_of(thread) != "opentelemetry":
             return f"loading the project left a thread running ({thread.name})"
     if _has_native_threads():
-        return "loading the project left a native thread running, as NumPy does"
+        return "loading the project left a native thread running"
+    logs = {file.fileno() for _, file in log_files()}
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         with suppress(OSError):  # The descriptor that listdir() used is closed by now.
-            if descriptor > 2 and not _may_be_shared(descriptor):
+            if descriptor > 2 and descriptor not in logs and not _may_be_shared(descriptor):
                 return f"loading the project left {os.readlink(f'/proc/self/fd/{descriptor}')} open"
     return ""
 
 
 def _has_native_threads() -> bool:
-    """Whether other threads exist. Retries, because /proc briefly lists a thread after its join."""
-    for _ in range(50):
-        if len(os.listdir("/proc/self/task")) == 1:
+    """Whether threads that Python does not know outlast a fork. NumPy's end, and restart on use."""
+    for tries in range(50):  # /proc briefly lists a thread after it has ended.
+        if len(os.listdir("/proc/self/task")) <= threading.active_count():
             return False
+        if tries == 0:
+            _try_a_fork()
         time.sleep(0.01)
     return True
+
+
+def _try_a_fork() -> None:
+    if not (pid := fork_quietly()):
+        os._exit(0)
+    with suppress(ChildProcessError):  # The project ignores SIGCHLD.
+        os.waitpid(pid, 0)
 
 
 def _may_be_shared(descriptor: int) -> bool:

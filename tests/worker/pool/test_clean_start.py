@@ -2,18 +2,22 @@
 
 import pytest
 from django.contrib.auth.models import Group
+from django.db import connection
 
 from django_cron_jobs import InvalidInputError
 from django_cron_jobs.models import Job
 from tests.fleet import database_settings, wait_for_status, wait_until
 from tests.sandbox import ledger
-from tests.worker.support import both_start_methods, outcomes
+from tests.worker.support import both_start_methods, outcomes, with_options, with_psycopg3
 
 MESSY = ["tests.worker.pool.handlers"]
-RESTORED = ["language", "zone", "context variable", "decimal context", "alarm", "replaced stream"]
+RESTORED = [
+    *("language", "zone", "context variable", "decimal context", "alarm", "replaced stream"),
+    *("thread-local", "list in a thread-local"),
+]
 RETIRING = [
     *("the working directory", "the environment", "the umask", "sys.argv", "a signal handler"),
-    *("the standard streams", "the root logger"),
+    *("the standard streams", "the root logger", "the logging configuration"),
 ]
 
 
@@ -57,12 +61,56 @@ def test_jobs_share_their_cache_clients(fleet):
 
 
 @pytest.mark.any_database
-def test_a_leftover_threads_output_is_not_put_down_to_another_job(fleet):
-    worker, (_, second) = run(fleet, ("leave_thread", {}), ("listen", {}))
+def test_thread_locals_of_a_late_import_or_of_the_event_loop_reach_no_later_job(fleet):
+    run(fleet, *[("late_local", {})] * 2, *[("local_async", {})] * 2)
 
-    assert second.history.get().output == "second, on the executor\n"
-    assert "from the old thread" in worker.output
-    assert "logged by the old thread" in worker.output
+    assert results("late_local") == [None, None]
+    first, second = results("local_async")
+    assert first == second == [None, first[1]]
+
+
+# A statement that leaves something in its session, and one that would find it.
+SESSION_STATE = {
+    "postgresql": [
+        ("SET app.tenant = 'acme'", "SELECT current_setting('app.tenant', true) = 'acme'"),
+        ("SELECT set_config('app.t', 'a', false)", "SELECT current_setting('app.t', true) = 'a'"),
+        ("SELECT 1 INTO TEMP scratch", "SELECT to_regclass('scratch')"),
+        ("SELECT pg_advisory_lock(7)", "SELECT pg_advisory_unlock(7)"),
+    ],
+    "mysql": [
+        ("SELECT @tenant := 1", "SELECT @tenant"),
+        ("CREATE TEMPORARY TABLE scratch (n int)", "CREATE TEMPORARY TABLE scratch (n int)"),
+        ("SELECT GET_LOCK(DATABASE(), 0)", "SELECT RELEASE_LOCK(DATABASE())"),
+    ],
+    "sqlite": [
+        ("PRAGMA recursive_triggers = 1", "PRAGMA recursive_triggers"),
+        ("CREATE TEMP TABLE scratch (n)", "SELECT count(*) FROM sqlite_temp_master"),
+    ],
+}
+kept_or_pooled = pytest.mark.parametrize("how", ["kept", pytest.param("pool", marks=with_psycopg3)])
+
+
+def reusing(how):
+    if how == "pool":
+        return with_options(pool={"min_size": 1, "max_size": 1})
+    return database_settings(CONN_MAX_AGE=None)
+
+
+@kept_or_pooled
+def test_what_sql_leaves_in_its_session_reaches_no_later_job(fleet, how):
+    statements = [each for pair in SESSION_STATE[connection.vendor] for each in pair]
+
+    run(fleet, *[("sql", {"statement": each}) for each in statements], database=reusing(how))
+
+    assert not any(found["value"] for found in results("sql")[1::2])
+
+
+@kept_or_pooled
+def test_jobs_that_only_read_and_write_rows_share_a_connection(fleet, how):
+    worker, _ = run(fleet, *[("use_orm", {})] * 3, database=reusing(how))
+
+    assert [each["is_first_connection"] for each in results("use_orm")] == [True] * 3
+    assert "replaced" not in worker.output
 
 
 @pytest.mark.any_database
@@ -88,10 +136,10 @@ def test_a_thousand_quick_failures_take_few_processes(fleet):
 
 
 @pytest.mark.any_database
-def test_async_jobs_share_one_loop_and_their_leftover_tasks_are_cancelled(fleet):
-    run(fleet, *[("use_loop", {})] * 3)
+def test_async_jobs_share_one_loop_until_one_leaves_a_task(fleet):
+    run(fleet, ("use_loop", {}), ("use_loop", {"leaves_a_task": True}), ("use_loop", {}))
 
-    assert results("use_loop") == [[True, 0], [True, 1], [True, 2]]
+    assert results("use_loop") == [[1, 0], [2, 0], [1, 1]]
 
 
 @pytest.mark.parametrize("elsewhere", [False, True], ids=["main thread", "executor"])
@@ -119,7 +167,7 @@ def test_a_fresh_process_has_run_nothing_and_exits_normally(fleet):
 
     assert results("cache_client") == [True, True]
     for job in jobs[1:3]:
-        assert job.history.get().output == "from a thread\nat exit\n"
+        assert job.history.get().output.count("from a thread\nat exit\n") == 1
         assert (ledger.folder() / f"unclosed-{job.pk}").read_text() == "flushed at exit"
 
 

@@ -20,22 +20,22 @@ pytestmark = pytest.mark.any_database
 SHORT_TIMEOUTS = "tests.worker.quirks.short_pool_timeouts"
 
 
-def slots(worker, fleet):
-    return len(worker.children) - (fleet.cron_jobs["START_METHOD"] != "spawn")
+def slots(worker):
+    return len(worker.children) - 1  # The template is not one.
 
 
 @both_start_methods
 def test_children_appear_as_work_needs_them_and_all_but_one_leave(fleet):
     worker = fleet.start(concurrency=50, SANDBOX_IMPORTS=[SHORT_TIMEOUTS])
     wait_for_status(Job.objects.enqueue("echo"), "completed")
-    assert slots(worker, fleet) <= 2
+    assert slots(worker) <= 2
 
     for job in Job.objects.enqueue_many("gated", [{}] * 4):
         started(job)
-    wait_until(lambda: slots(worker, fleet) == 5)
+    wait_until(lambda: slots(worker) == 5)
 
     ledger.open_gate()
-    wait_until(lambda: slots(worker, fleet) == 1)
+    wait_until(lambda: slots(worker) == 1)
     wait_for_status(Job.objects.enqueue("echo"), "completed")
 
 
@@ -48,7 +48,7 @@ def test_a_child_that_hangs_while_loading_is_replaced(fleet):
     )
 
     assert outcomes(job) == ["completed"]
-    assert "killed by SIGKILL" in worker.output
+    assert "was killed for taking too long to load the project" in worker.output
     assert not is_running(ledger.read("hanging")[0]["pid"])
 
 
@@ -169,7 +169,7 @@ def test_as_a_containers_first_process_it_reaps_what_jobs_leave(fleet):
     worker = fleet.start(python=container, SANDBOX_IMPORTS=MESSY)
 
     wait_for_status(jobs[-1], "failed")
-    wait_until(lambda: slots(worker, fleet) == 2)  # The supervisor, and the child that is ready.
+    wait_until(lambda: slots(worker) == 2)  # The supervisor, and the child that is ready.
     assert all(is_running(each.pid) for each in worker.children)
 
 
@@ -195,3 +195,57 @@ def test_a_low_limit_of_open_files_is_raised_or_else_named(fleet):
     fleet.start(concurrency=8, **limited("-S -n"))
     for job in jobs:
         started(job)
+
+
+@both_start_methods
+def test_the_project_may_ignore_sigchld_and_the_worker_may_have_options(fleet):
+    job = Job.objects.enqueue("interpreter_options")
+    crash = Job.objects.enqueue("leave", {"what": "", "then": "crash"}, max_attempts=1, priority=1)
+    python = [sys.executable, "-O", "-Xflavour=plum", "-Wignore::UserWarning"]
+
+    fleet.run_once(python=python, SANDBOX_IMPORTS=[*MESSY, "tests.worker.quirks.ignores_sigchld"])
+
+    assert wait_for_status(job, "completed").result == [1, "plum", True]
+    assert "exited with status 1" in crash.history.get().error
+
+
+@both_start_methods
+def test_a_process_pool_runs_the_projects_functions(fleet):
+    job = Job.objects.enqueue("use_process_pools", timeout=20, max_attempts=1)
+
+    fleet.run_once(SANDBOX_IMPORTS=MESSY)
+
+    assert (outcomes(job), wait_for_status(job, "completed").result) == (["completed"], [2, 4])
+
+
+@pytest.mark.skipif(os.geteuid() or not shutil.which("unshare"), reason="Needs root and unshare")
+def test_without_proc_children_are_spawned(fleet):
+    job = Job.objects.enqueue("echo")
+    hide = 'mount -t tmpfs none /proc && exec "$@"'
+
+    worker = fleet.run_once(python=["unshare", "--mount", "sh", "-c", hide, "-", sys.executable])
+
+    assert outcomes(job) == ["completed"]
+    assert "spawned, because there is no /proc" in worker.output
+
+
+@pytest.mark.parametrize(
+    ("root_level", "shown"), [(None, ["info", "warning"]), ("WARNING", ["warning"])]
+)
+def test_the_projects_log_levels_decide_what_the_console_shows(fleet, tmp_path, root_level, shown):
+    job = Job.objects.enqueue("log_each_level")
+    logging = {
+        "version": 1,
+        "disable_existing_loggers": False,
+        "handlers": {
+            "file": {"class": "logging.FileHandler", "filename": str(tmp_path / "log")},
+            "console": {"class": "logging.StreamHandler", "level": root_level or "INFO"},
+        },
+        "root": {"handlers": ["console"] * bool(root_level)},
+        "loggers": {"shop": {"level": "DEBUG", "handlers": ["file"]}},
+    }
+
+    fleet.run_once(SANDBOX_IMPORTS=MESSY, LOGGING=logging)
+
+    assert [line.split()[-1] for line in job.history.get().output.splitlines()] == shown
+    assert (tmp_path / "log").read_text().split()[1::2] == ["debug", "info", "warning"]

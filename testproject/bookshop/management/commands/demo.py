@@ -1,6 +1,7 @@
 import io
+import os
 import secrets
-import threading
+import signal
 from contextlib import redirect_stderr, redirect_stdout
 from datetime import timedelta
 from decimal import Decimal
@@ -11,6 +12,7 @@ from django.contrib.staticfiles.handlers import StaticFilesHandler
 from django.core.handlers.wsgi import WSGIHandler
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
 from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
+from django.db import connections
 from django.utils import timezone
 
 from django_cron_jobs import testing
@@ -21,6 +23,19 @@ from ...jobs import charge, send_newsletter
 SLOW_SCHEDULES = ["sync-stock", "export-accounts", "nightly-sales-report", "clear-sessions"]
 READERS = [{"address": f"reader{n}@example.{'com' if n % 4 else 'invalid'}"} for n in range(12)]
 INVOICES = [{"account_id": 7 if n % 6 else n, "amount": Decimal("9.90") * n} for n in range(1, 31)]
+
+
+def serve_in_a_process(server: ThreadedWSGIServer) -> int:
+    """Not in a thread, as a worker that has threads or sockets cannot fork its children."""
+    connections.close_all()
+    parent = os.getpid()
+    if not (pid := os.fork()):
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        server.timeout = 1
+        while os.getppid() == parent:
+            server.handle_request()
+        os._exit(0)
+    return pid
 
 
 class Command(BaseCommand):
@@ -36,10 +51,13 @@ class Command(BaseCommand):
                 if not Job.objects.exists():
                     self.replay_yesterday()
                     charge.enqueue_many(INVOICES)
-                threading.Thread(target=server.serve_forever, daemon=True).start()
                 self.welcome(f"http://127.0.0.1:{server.server_port}")
+                site = serve_in_a_process(server)
+            try:
                 call_command("runjobs", concurrency=2)
-                server.shutdown()
+            finally:
+                os.kill(site, signal.SIGKILL)
+                os.waitpid(site, 0)
         except KeyboardInterrupt:
             pass  # Ctrl-C came before the worker had installed its signal handlers.
 

@@ -1,0 +1,5 @@
+"""Only a handler imports this."""
+
+import threading
+
+state = threading.local()
