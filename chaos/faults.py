@@ -42,7 +42,7 @@ def kill_supervisor(cluster, victim, execution):
 def kill_template(cluster, victim, execution):
     """The worker must let its jobs finish, and then exit with status 1."""
     landed = send(psutil.Process(victim.process.pid).children(), signal.SIGKILL)
-    cluster.await_failure(victim, "from which children are forked has died")
+    cluster.await_failure(victim, "that starts the children has died")
     cluster.start(victim)
     return landed
 

@@ -96,7 +96,7 @@ class Children:
         self._selector.register(
             slot.channel.descriptor, EVENT_READ, partial(self._on_channel_event, slot)
         )
-        self._selector.register(slot.output_pipe, EVENT_READ, partial(self._on_output, slot))
+        self._selector.register(slot.output.descriptor, EVENT_READ, partial(self._on_output, slot))
 
     def _watch(self, slot: Slot, events: int) -> None:
         self._selector.modify(
@@ -124,8 +124,8 @@ class Children:
             self._wake()
 
     def _on_output(self, slot: Slot, events: int) -> None:
-        if not slot.read_output():
-            self._selector.unregister(slot.output_pipe)
+        if not slot.output.read():
+            self._selector.unregister(slot.output.descriptor)
 
     def _on_template_event(self, events: int) -> None:
         self._template.read_answers()
@@ -142,7 +142,7 @@ class Children:
     def _reap(self, slot: Slot) -> None:
         self._killed.remove(slot)
         with suppress(KeyError):
-            self._selector.unregister(slot.output_pipe)
+            self._selector.unregister(slot.output.descriptor)
         ending, report = slot.reap()
         self.slots.remove(slot)
         if report:

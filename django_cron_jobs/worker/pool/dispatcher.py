@@ -149,7 +149,7 @@ class Dispatcher:
         latest = [
             (slot, claim, slot.live_output())
             for slot, claim, at in busy
-            if claim and at and at < since and slot.has_new_output
+            if claim and at and at < since and slot.output.has_news
         ]
         return {claim.key: each for slot, claim, each in latest if slot.claim is claim}
 

@@ -8,6 +8,7 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, NoReturn
 
 # These delete only what the process that runs them has made.
@@ -53,8 +54,9 @@ def protect_files() -> None:
 
 def _refuse_deleting(event: str, arguments: tuple[Any, ...]) -> None:
     if _is_protecting and event in ("os.remove", "os.rmdir"):
-        callers = traceback.walk_stack(sys._getframe())
-        modules = (frame.f_globals.get("__name__", "") for frame, _ in callers)
+        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        hook = takewhile(lambda frame: frame.f_code is not run_hooks.__code__, callers)
+        modules = (frame.f_globals.get("__name__", "") for frame in hook)
         if _CAREFUL.isdisjoint(name.partition(".")[0] for name in modules):
             raise _SharedFileError(f"{arguments[0]} is kept for the worker's other jobs")
 

@@ -12,20 +12,19 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ...handlers.attempts import Claim, Failure, LiveOutput, Report
-from ...handlers.output import Output
 from ...states import Outcome
 from ...util import clock, conf
 from ...util.masking import Secrets
 from . import stacks, statements, subprocesses
-from .channel import READ_SIZE, Channel, Connected, Ended, Progressed, Ready
+from .channel import Channel, Connected, Ended, Progressed, Ready
 from .child import STOP_JOB, Descriptors
 from .leftovers import Left
+from .output_pipe import OutputPipe
 from .template import Template
 
 SECONDS_TO_EXIT = 2.5
 _SECONDS_TO_END_STATEMENTS = 2
 _LEAST_SECONDS_TO_RESPOND = 10
-_LONGEST_HELD_LINE = 8192
 
 
 class Stop(NamedTuple):
@@ -46,7 +45,6 @@ class Slot:
         self.idle_since = self.reap_by = self._times_out_at = math.inf
         self.deadline = time.monotonic() + seconds_to_respond() * boot_time_factor
         self.changed = ""
-        self.has_new_output = False  # Output or progress has arrived since the last `live_output`.
         self._progress: dict[str, Any] | None = None
         self._lowest_raised_attempt = math.inf  # The lowest attempt number that has raised here.
         self._ended: Report | None = None
@@ -54,20 +52,20 @@ class Slot:
         self._left: Left | None = None
         self._has_overrun = False  # We killed the child because it missed a deadline.
         self._frozen_at: float | None = None
-        self._sessions: dict[tuple[str, int], Connected] = {}  # The latest of each thread.
+        self._sessions: dict[object, Connected] = {}
         self._ending_statements: threading.Thread | None = None
-        self._output, self._unfinished_line, self._echo = Output(), b"", echo
         self._template = template
-        self._launch()
+        self._launch(echo)
 
-    def _launch(self) -> None:
+    def _launch(self, echo: Callable[[str], None]) -> None:
         with ExitStack() as ours, ExitStack() as theirs:
             near, far = socket.socketpair()
             self._socket, channel = ours.enter_context(near), theirs.enter_context(far)
             reasons, self._reasons = _pipe(theirs, ours)
             self._stacks, stack_end = _pipe(ours, theirs)
-            self.output_pipe, output = _pipe(ours, theirs)
-            for descriptor in near.fileno(), reasons, self._stacks, stack_end, self.output_pipe:
+            printed, output = _pipe(ours, theirs)
+            self.output = OutputPipe(printed, echo)
+            for descriptor in near.fileno(), reasons, self._stacks, stack_end, printed:
                 os.set_blocking(descriptor, False)
             theirs.callback(os.close, console := os.dup(2))
             fds = channel.fileno(), reasons, stack_end, output, console, *_pipe(ours, ours)
@@ -94,11 +92,10 @@ class Slot:
 
     def start(self, claim: Claim) -> None:
         """Hand the child a job. Raises OSError, with nothing begun, if the child has died."""
-        self.read_output()
+        self.output.begin_job()
         self.channel.send((claim, clock.offset))
         self.claim = claim._replace(payload_json="")  # Free the payload, which may be large.
-        self.started_at, self._output = clock.now(), Output()
-        self._progress, self.has_new_output = None, False
+        self.started_at, self._progress = clock.now(), None
         self.is_used = True
         self._times_out_at = time.monotonic() + (claim.options.timeout or math.inf)
         self.deadline = self._times_out_at
@@ -115,13 +112,13 @@ class Slot:
         """Handle the child's messages. Raises EOFError or OSError if the child has exited."""
         for message in self.channel.read():
             if isinstance(message, Progressed):
-                self._progress, self.has_new_output = message.progress, True
+                self._progress, self.output.has_news = message.progress, True
             elif isinstance(message, Secrets):
-                self._output.secrets = message
+                self.output.kept.secrets = message
                 if not self.is_exiting:
                     self.channel.send(None)
             elif isinstance(message, Connected):
-                self._sessions[message.alias, message.thread] = message
+                self._on_connected(message)
             elif isinstance(message, Left):
                 self._on_left(message)
             elif isinstance(message, Ended) and self.claim:
@@ -132,23 +129,24 @@ class Slot:
                 return self._on_ready(message)
         return None
 
+    def _on_connected(self, connected: Connected) -> None:
+        # A thread that connects again is done with its last session, unless it was stopped there.
+        key = connected.session if self.is_exiting else (connected.alias, connected.thread)
+        self._sessions[key] = connected
+
     def _on_left(self, left: Left) -> None:
         """The child is exiting, and has until the job's timeout to do so."""
         self._left = left
         if self.claim and not self.claim.options.fresh_process:
             self.changed = f"left {(left.awaited + left.ended)[0]} running"
         if left.awaited:
-            self._note(f"Waiting for what the handler left running: {', '.join(left.awaited)}")
+            self.output.add_note(
+                f"Waiting for what the handler left running: {', '.join(left.awaited)}"
+            )
         if left.ended:
-            self._note(f"Ending what the handler left running: {', '.join(left.ended)}")
+            self.output.add_note(f"Ending what the handler left running: {', '.join(left.ended)}")
         if not self.is_exiting:
             self.deadline = self._times_out_at
-
-    def _note(self, text: str) -> None:
-        self.read_output()
-        line_break = "\n" if self._unfinished_line else ""
-        self._output.write(f"{line_break}[{text}]\n".encode())
-        self.has_new_output = True
 
     def _on_ready(self, ready: Ready) -> Report | None:
         self.has_booted, self.changed = True, ready.changed
@@ -161,34 +159,9 @@ class Slot:
             )
         return self._ended and self._end_job(self._ended)
 
-    def read_output(self) -> bool:
-        """Store and echo what the child has printed. Returns False once the pipe has closed."""
-        try:
-            data = os.read(self.output_pipe, READ_SIZE)
-        except BlockingIOError:
-            return True
-        self._output.write(data)
-        self.has_new_output |= bool(data)
-        # Echo whole lines only, so that the output of concurrent jobs is not mixed within a line.
-        lines, newline, self._unfinished_line = (self._unfinished_line + data).rpartition(b"\n")
-        if newline:
-            self._echo_lines(lines)
-        if len(self._unfinished_line) > _LONGEST_HELD_LINE:
-            self._end_line()
-        return bool(data)
-
     def live_output(self) -> LiveOutput:
-        self.has_new_output = False
-        return LiveOutput(self._output.text(), self._progress)
-
-    def _end_line(self) -> None:
-        if self._unfinished_line:
-            self._echo_lines(self._unfinished_line)
-            self._unfinished_line = b""
-
-    def _echo_lines(self, lines: bytes) -> None:
-        text = self._output.secrets.hide(lines.decode(errors="replace"), is_excerpt=True)
-        self._echo(f"{text}\n")
+        self.output.has_news = False
+        return LiveOutput(self.output.kept.text(), self._progress)
 
     def on_deadline(self) -> None:
         if self.claim and not (self.is_exiting or self._ended):
@@ -273,7 +246,7 @@ class Slot:
             report.finished_at = clock.now()
             if self._left.awaited and (self._stop or self._has_overrun):
                 why = self._stop.message if self._stop else "the job's timeout had passed"
-                self._note(f"Ended what the handler left running: {why}")
+                self.output.add_note(f"Ended what the handler left running: {why}")
         if self.claim and self.channel.unsent:
             report = Report(self.claim, clock.now())
         elif self.claim and not report:
@@ -287,10 +260,9 @@ class Slot:
         return ending, report
 
     def _end_job(self, report: Report | None) -> Report | None:
-        self.read_output()  # The job's output reached the pipe before its report or its exit.
-        self._end_line()
+        printed = self.output.end_job()
         if report:
-            report.output, report.progress = self._output.text(), report.progress or self._progress
+            report.output, report.progress = printed, report.progress or self._progress
         self.claim = self._ended = None
         return report
 
