@@ -16,7 +16,7 @@ import psutil
 from django.db import OperationalError, connection, transaction
 
 # A few bytes from each of a worker's three main transactions: finishing, claiming and firing.
-COMMITS = [b"jobattempt", b"attempts_before_replay", b"firing_token"]
+COMMITS = [b"jobattempt", b"attempts_before_replay", b"waiting_times"]
 
 
 class Fault(NamedTuple):

@@ -4,7 +4,7 @@ import django
 from django.apps import AppConfig
 from django.conf import settings
 from django.db.backends.signals import connection_created
-from django.db.models.signals import post_migrate
+from django.db.models.signals import post_migrate, pre_delete
 from django.utils.translation import gettext_lazy as _
 
 
@@ -15,13 +15,14 @@ class CronJobsConfig(AppConfig):
 
     def ready(self) -> None:
         from . import checks  # noqa: F401 (importing the checks registers them)
-        from .engine.schedules import deploy
+        from .engine.schedules import catch_up, deploy
         from .handlers import discovery
         from .util import conf
 
         conf.hide_ping_url()
         connection_created.connect(_follow_its_clock)
         post_migrate.connect(deploy.write_after_migrate, sender=self)
+        pre_delete.connect(catch_up.abandon_on_delete, sender=self.get_model("JobSchedule"))
         discovery.import_from_each_app("jobs")
         if django.VERSION >= (6, 0) and settings.is_overridden("TASKS"):  # type: ignore[misc]
             from .backend import discover_tasks

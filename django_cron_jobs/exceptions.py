@@ -3,11 +3,14 @@ from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any
 
+_LONGEST_NAME = 100  # A misspelt key becomes the error's field, and can be of any length.
+
 
 class InvalidInputError(ValueError):
     """A value was refused. `field` names it, so that a form can show `reason` beside it."""
 
     def __init__(self, field: str, reason: str) -> None:
+        field = field if len(field) <= _LONGEST_NAME else f"{field[:_LONGEST_NAME]}..."
         super().__init__(field, reason)
         self.field = field
         self.reason = reason
@@ -46,5 +49,5 @@ class JobStopped(BaseException):
 def did_you_mean(typed: str, choices: Iterable[Any]) -> str:
     """A sentence, with a leading space, that names the closest choice; empty if none is close."""
     by_lowercase = {str(choice).lower(): choice for choice in choices}
-    closest = get_close_matches(typed.lower(), by_lowercase, n=1)
+    closest = get_close_matches(typed[:_LONGEST_NAME].lower(), by_lowercase, n=1)
     return f" Did you mean {by_lowercase[closest[0]]!r}?" if closest else ""

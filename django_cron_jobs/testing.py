@@ -20,7 +20,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from .db.bulk import batches
 from .db.pending import ORDER
 from .engine import upkeep, workers
-from .engine.jobs import claim as claiming
+from .engine.jobs.claim import claim_by_id
 from .engine.jobs.finish import finish
 from .engine.jobs.verdicts import Verdict
 from .engine.schedules import definitions, deploy
@@ -123,7 +123,7 @@ def _run_due_jobs(raise_errors: bool) -> tuple[TickReport, bool]:
     pending = Job.objects.filter(status=Status.PENDING).defer(*Job.LARGE_COLUMNS).order_by(*ORDER)
     for job in pending:  # Claim one at a time, because a job may cancel or hold the next.
         if discovery.find_handler(job.name) and not wait_reasons.why_held(job, registry.limits()):
-            for each in claiming.claim(worker.name, 1, claiming.Claimable(ids=[job.pk])):
+            for each in claim_by_id(worker.name, [job.pk]):
                 total += _run(each, raise_errors)
     changed += upkeep.run_until_done([task for task in tasks if task.interval], clock.now())
     total += TickReport(expired=changed["expire"], failed=changed["fail_unknown"])

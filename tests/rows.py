@@ -4,8 +4,9 @@ from datetime import timedelta
 
 import django
 
+from django_cron_jobs.engine.schedules import deploy
 from django_cron_jobs.engine.workers import for_this_process, renew_lease
-from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.models import Job, JobSchedule, Worker
 from django_cron_jobs.util import clock
 
 ADMINS = ["ops@example.com"] if django.VERSION >= (6, 0) else [("Ops", "ops@example.com")]
@@ -51,3 +52,10 @@ def dead_letter(name="fail", *, age=0, resolved=False, error="ValueError: boom",
     )
     job.refresh_from_db()
     return job
+
+
+def reconcile():
+    """Follow the live workers' code to the end, as a worker does over several ticks."""
+    reconciliation = deploy.plan(Worker.objects.alive())
+    while reconciliation.steps:
+        reconciliation.go_on()

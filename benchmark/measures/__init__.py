@@ -1,5 +1,6 @@
 """A measure takes the plan and yields figures. Its docstring gives the method."""
 
+from .cliffs import cliffs
 from .enqueuing import enqueue, notify, upserts
 from .footprint import idle, memory, payloads
 from .growth import growth, migration, obstructed, probe
@@ -27,6 +28,7 @@ MEASURES = {
         obstructed,
         migration,
         limits,
+        cliffs,
         workers,
         waiting,
         concurrency,

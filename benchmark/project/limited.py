@@ -1,6 +1,6 @@
 """Handlers under limits. Only the contenders that list this in IMPORTS have them."""
 
-from django_cron_jobs import Limit, job
+from django_cron_jobs import Limit, Snooze, job
 from django_cron_jobs.models import Job
 
 from . import ledger
@@ -11,6 +11,12 @@ for limit in (
     Limit("spent", rate="1/d"),
 ):
     job(limit.name, limit=limit)(lambda number, key=None: ledger.sign(number))
+
+
+@job("held", limit=Limit("held", rate="1/d"))
+def held(number):
+    """The first uses the rate up, and never counts as finished."""
+    raise Snooze(86_400)
 
 
 def enqueue(name, count, keys=1):

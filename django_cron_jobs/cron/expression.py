@@ -1,10 +1,12 @@
 """Reads a whole cron expression, and matches it against wall time. It knows nothing of zones."""
 
 import re
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from difflib import get_close_matches
+from itertools import pairwise
 
 from croniter import CroniterBadDateError, croniter
 
@@ -36,6 +38,7 @@ class Expression:
     text: str
     follows_clock: bool  # The minute or the hour starts with `*`; otherwise its times are fixed.
     years: tuple[int, ...]  # Ascending; empty for every year.
+    least_gap: float  # The fewest seconds between two matches, if it matched every day.
     _matcher: croniter
 
     def next_match(self, wall: datetime) -> datetime | None:
@@ -75,8 +78,18 @@ def read_expression(typed: str) -> Expression:
         text=text,
         follows_clock=minute.startswith("*") or hour.startswith("*"),
         years=() if year == "*" else tuple(sorted(map(int, values[-1]))),
+        least_gap=_least_gap(*values[:3]),
         _matcher=croniter(plain, second_at_beginning=True, max_years_between_matches=SEARCH_YEARS),
     )
+
+
+def _least_gap(*time_fields: Sequence[str]) -> float:
+    gaps, span = [], 0
+    for values, unit, count in zip(time_fields, (1, 60, 3600), (60, 60, 24), strict=True):
+        numbers = range(count) if "*" in values else sorted(set(map(int, values)))
+        gaps += [(later - earlier) * unit - span for earlier, later in pairwise(numbers)]
+        span += (numbers[-1] - numbers[0]) * unit
+    return min([*gaps, 86_400 - span])
 
 
 def _seven_fields(text: str) -> list[str]:

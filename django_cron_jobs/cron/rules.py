@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from ..exceptions import InvalidInputError, InvalidScheduleError
@@ -68,6 +70,10 @@ class Every:
         period = timedelta(seconds=seconds)
         return cls(f"@every {durations.spell(period.total_seconds())}", period, origin)
 
+    @property
+    def least_gap(self) -> float:
+        return self.period.total_seconds()
+
     def next_after(self, after: datetime) -> datetime:
         return self.origin + ((after - self.origin) // self.period + 1) * self.period
 
@@ -76,6 +82,7 @@ class Every:
 class Once:
     text: str
     instant: datetime
+    least_gap = math.inf
 
     @classmethod
     def read(cls, typed: str, zone: ZoneInfo) -> Once:
@@ -113,7 +120,13 @@ class Cron:
         raise InvalidScheduleError("cron", f"{pattern.text!r} never fires: {cause}")
 
     def next_after(self, after: datetime) -> datetime | None:
-        after = after.replace(microsecond=0)
+        return _cached_next_after(self, after.replace(microsecond=0))
+
+    @property
+    def least_gap(self) -> float:
+        return self.pattern.least_gap
+
+    def find_next_after(self, after: datetime) -> datetime | None:
         wall = wall_time(after, self.zone)
         due = self._search(wall, after)
         if self.pattern.follows_clock:
@@ -145,5 +158,8 @@ class Cron:
                 wall = wall_time(change - SECOND, self.zone)
         return None
 
+
+# croniter is slow, and schedules that share an expression ask about the same UTC instants.
+_cached_next_after = lru_cache(maxsize=8192)(Cron.find_next_after)
 
 Rule = Cron | Every | Once

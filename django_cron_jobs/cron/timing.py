@@ -37,11 +37,10 @@ class Timing(NamedTuple):
 
     @property
     def offset(self) -> timedelta:
-        """The schedule's fixed delay within its jitter. Stored times rely on this exact formula."""
+        """The schedule's fixed delay within its jitter."""
         if not (self.jitter and values.is_seconds(self.jitter)):
             return timedelta(0)
-        share = int.from_bytes(hashlib.sha256(self.name.encode()).digest()[:8])
-        return timedelta(milliseconds=share * int(self.jitter * 1000) >> 64)
+        return _offset(self.name, self.jitter)
 
     def due_for(self, run_at: datetime | None, stored: datetime | None) -> datetime | None:
         """The due time that a stored `next_run_at` stands for, which is before its jitter."""
@@ -59,7 +58,7 @@ class Timing(NamedTuple):
 
     def check_jitter(self) -> None:
         """Refuse a jitter that is longer than the gaps between runs."""
-        if not self.jitter:
+        if not self.jitter or self.jitter <= self.timetable.rule.least_gap:
             return
         # Neither today's date nor a clock change may count, or code that is valid today could
         # stop the project from loading next month.
@@ -73,6 +72,13 @@ class Timing(NamedTuple):
 
 
 _columns = attrgetter(*Timing._fields)
+
+
+@lru_cache(maxsize=1024)
+def _offset(name: str, jitter: float) -> timedelta:
+    """Stored times rely on this exact formula."""
+    share = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
+    return timedelta(milliseconds=share * int(jitter * 1000) >> 64)
 
 
 @lru_cache(maxsize=256)

@@ -187,7 +187,7 @@ def _cells(field: Any, values: Iterable[Any], connection: BaseDatabaseWrapper) -
     previous = None
     cell: Cell = "NULL", ()
     for value in values:
-        if value is not previous:
+        if value is not previous and not (type(value) is datetime and value == previous):
             previous, cell = value, _cell(field, value, connection)
         cells.append(cell)
     return cells

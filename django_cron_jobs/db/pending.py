@@ -4,9 +4,11 @@ Every statement follows an index in claim order, so none sorts or scans a backlo
 by hand because the ORM cannot force an index, and takes longer to build them than they take to run.
 """
 
+import math
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
 from django.db.models import QuerySet
@@ -18,7 +20,9 @@ from .dialects import Dialect, dialect_of
 
 ORDER = ("-priority", "run_at", "id")
 ORDER_COLUMNS = ("id", "priority", "run_at")
+SELECTION_COLUMNS = (*ORDER_COLUMNS, "queue", "name", "bucket")
 INDEX = "cron_jobs_job_order"
+INDEX_BY_DUE_TIME = "cron_jobs_job_due"
 INDEX_BY_QUEUE = "cron_jobs_job_claim"
 INDEX_BY_PARTITION = "cron_jobs_job_lane"
 EVERY_QUEUE = ""  # The queue of a pause that covers them all.
@@ -30,6 +34,7 @@ _ORDER_SQL = "priority DESC, run_at, id"
 _PENDING = "FROM django_cron_jobs_job{} WHERE status = 'pending'"
 _QUERIES_PER_STATEMENT = 200  # SQLite may allow only 500 terms in a UNION, and 999 parameters.
 _PARTITIONS_PAGE = 40
+_MOST_PARTITIONS = 50
 
 
 class Partition(NamedTuple):
@@ -50,9 +55,58 @@ class BlockedPartition(NamedTuple):
 # Which pending jobs to read: () for all, (queue,) for one queue, or one of the two above.
 Scope = tuple[Any, ...]
 Query = tuple[str, list[Any]]
+Place = tuple[Any, ...]  # A job's place in claim order.
+END: Place = (math.inf,)
 
 
-def place_in_order(job: Row) -> tuple[int, datetime, int]:
+class PausedQueues(frozenset[str]):
+    @classmethod
+    def read(cls, dialect: Dialect) -> Self:
+        return cls(queue for (queue,) in dialect.execute(_paused_queues_sql(dialect)))
+
+    def covers(self, queue: str) -> bool:
+        return queue in self or EVERY_QUEUE in self
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The pending jobs that a worker may take. No `queues` means every queue."""
+
+    names: frozenset[str]
+    queues: Sequence[str]
+    paused: PausedQueues
+    due_by: datetime | None = None
+    is_limited: bool = False  # Then blocked jobs are left out, as their groups stand for them.
+
+    def __bool__(self) -> bool:
+        return bool(self.names) and EVERY_QUEUE not in self.paused
+
+    def covers(self, queue: str, name: str) -> bool:
+        is_served = not self.queues or queue in self.queues
+        return name in self.names and is_served and not self.paused.covers(queue)
+
+    def takes(self, job: Row) -> bool:
+        """`job` needs SELECTION_COLUMNS."""
+        is_blocked = self.is_limited and job["bucket"] is not None
+        is_due = not self.due_by or job["run_at"] <= self.due_by
+        return is_due and not is_blocked and self.covers(job["queue"], job["name"])
+
+    def condition(self) -> Query:
+        """`covers`, as SQL to add to a WHERE clause."""
+        lists = {"name IN": self.names, "queue IN": self.queues, "queue NOT IN": self.paused}
+        tests = (f" AND {test} ({placeholders(each)})" for test, each in lists.items() if each)
+        return "".join(tests), list(chain(*lists.values()))
+
+
+def placeholders(values: Collection[object]) -> str:
+    return ", ".join(["%s"] * len(values)) or "NULL"
+
+
+def scopes_of(queues: Sequence[str]) -> Sequence[Scope]:
+    return [(queue,) for queue in queues] or [()]
+
+
+def place_in_order(job: Row) -> Place:
     """ORDER, as a sort key."""
     return -job["priority"], job["run_at"], job["id"]
 
@@ -65,8 +119,8 @@ def front_query(
     *,
     lock: bool = False,
     due_by: datetime | None = None,
-    ids: Collection[int] = (),
     below_priority: int | None = None,
+    condition: Query = ("", []),
 ) -> Query:
     """The query for the first `limit` jobs of one scope, in claim order."""
     # A range is used in place of = because it keeps the column in ORDER BY. That stops the planner
@@ -81,12 +135,11 @@ def front_query(
             bucket = f">= {blocked[0]:d} AND bucket <= {blocked[0]:d}" if blocked else "IS NULL"
             index, within = INDEX_BY_PARTITION, f" AND queue = %s AND name = %s AND bucket {bucket}"
             order, values = "bucket, " * dialect.orders_by_fixed_columns, [queue, name]
-    hint = "" if ids else dialect.force_index.format(index)
-    sql = f"SELECT {', '.join(columns)} {_PENDING.format(hint)}{within}"
+    hint = dialect.force_index.format(index)
+    sql = f"SELECT {', '.join(columns)} {_PENDING.format(hint)}{within}{condition[0]}"
+    values += condition[1]
     if due_by:
         sql += f" AND run_at <= {dialect.literal(due_by)}"
-    if ids:
-        sql += f" AND id IN ({bulk.id_list(ids)})"
     if below_priority is not None:
         sql += f" AND priority < {below_priority:d}"
     return f"{sql} ORDER BY {order}{_ORDER_SQL} LIMIT {limit:d}{dialect.skip_locked * lock}", values
@@ -99,6 +152,41 @@ def front(
     dialect = dialect_of(jobs.db)
     queries = [front_query(dialect, scope, columns, limit, **options) for scope in scopes]
     return select_all(jobs, queries, first=limit)
+
+
+def first_selected(
+    jobs: QuerySet[Any], selections: Sequence[Selection], limit: int
+) -> Iterator[list[Row]]:
+    """The first jobs of each selection, however many others are before them.
+
+    Among few partitions this reads the front of each one that is selected, and so passes over no
+    job. Among many, it costs less to have the database pass over the others.
+    """
+    listed = list(islice(partitions(dialect_of(jobs.db)), _MOST_PARTITIONS + 1))
+    for selection in selections:
+        options: dict[str, Any] = {"due_by": selection.due_by}
+        scopes: Sequence[Scope] = [each for each in listed if selection.covers(*each)]
+        if selection and len(listed) > _MOST_PARTITIONS:
+            sql, values = replace(selection, queues=()).condition()
+            options["condition"] = sql + " AND bucket IS NULL" * selection.is_limited, values
+            scopes = scopes_of(selection.queues)
+        yield front(jobs, scopes, SELECTION_COLUMNS, limit, **options)
+
+
+def by_due_time(
+    jobs: QuerySet[Any], columns: Sequence[str], after: tuple[datetime, int | None], limit: int
+) -> list[Row]:
+    """Pending jobs of any priority, from just after this due time and, if one is given, this id."""
+    dialect, (time, job_id) = dialect_of(jobs.db), after
+    hint = dialect.force_index.format(INDEX_BY_DUE_TIME)
+    rows: list[Row] = []
+    # Two statements, because no one way to compare a pair of columns uses an index everywhere.
+    for test in [f"= {{}} AND id > {job_id}"] * (job_id is not None) + ["> {}"]:
+        if room := limit - len(rows):
+            within = f"AND run_at {test.format(dialect.literal(time))} AND run_at < '9999-01-01'"
+            sql = f"SELECT {', '.join(columns)} {_PENDING.format(hint)} {within}"
+            rows += bulk.select(jobs, f"{sql} ORDER BY run_at, id LIMIT {room:d}", ())
+    return rows
 
 
 def select_all(
@@ -137,6 +225,8 @@ def partitions(dialect: Dialect, queues: Sequence[str] = ()) -> Iterator[Partiti
 
 def lock_by_id(jobs: QuerySet[Any], ids: Collection[int], columns: Sequence[str]) -> list[Row]:
     """Lock and read these jobs, leaving out those that another transaction has locked."""
+    if not ids:
+        return []
     sql = f"SELECT {', '.join(columns)} FROM django_cron_jobs_job WHERE id IN ({bulk.id_list(ids)})"
     return bulk.select(jobs, sql + dialect_of(jobs.db).skip_locked, ())
 
@@ -175,15 +265,6 @@ def claim_in_one_statement(
         ", ".join([*columns, *payload_columns(), "worker", "token"]),
     )
     return sorted(bulk.select(jobs, sql, [*owner, *parameters, names]), key=place_in_order)
-
-
-class PausedQueues(frozenset[str]):
-    @classmethod
-    def read(cls, dialect: Dialect) -> Self:
-        return cls(queue for (queue,) in dialect.execute(_paused_queues_sql(dialect)))
-
-    def covers(self, queue: str) -> bool:
-        return queue in self or EVERY_QUEUE in self
 
 
 def any_pause_sql(dialect: Dialect) -> str:

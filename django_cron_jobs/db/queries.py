@@ -31,7 +31,7 @@ _POLL = f"""SELECT
     (SELECT next_run_at {_ACTIVE} AND next_run_at < '9999-01-01' ORDER BY next_run_at LIMIT 1),
     ({_SOONEST_SCHEDULED}),
     (SELECT MIN(paused_until) FROM django_cron_jobs_jobschedule WHERE paused_until < '9999-01-01'),
-    ({_SOONEST_PENDING}),
+    ({{pending}}),
     ({_READY_TO_CATCH_UP} LIMIT 1),
     (SELECT id {_ACTIVE} AND next_run_at IS NULL AND NOT finished LIMIT 1),
     """
@@ -59,8 +59,10 @@ class Poll(NamedTuple):
     has_paused_queues: bool = False
 
 
-def poll(dialect: Dialect) -> Poll:
-    [(*times, pending, ready, unarmed, paused)] = dialect.execute(_POLL + any_pause_sql(dialect))
+def poll(dialect: Dialect, assume_pending_jobs: bool = False) -> Poll:
+    """Beside an old snapshot, looking for a pending job is slow. A caller can then leave it out."""
+    sql = _POLL.format(pending="1" if assume_pending_jobs else _SOONEST_PENDING)
+    [(*times, pending, ready, unarmed, paused)] = dialect.execute(sql + any_pause_sql(dialect))
     firing, scheduled, pause = (each and dialect.from_column(each) for each in times)
     exists = (each is not None for each in (pending, ready, unarmed))
     return Poll._make([firing, scheduled, pause, *exists, bool(paused)])

@@ -15,7 +15,7 @@ from django.db.models import QuerySet
 from ..db.queries import Poll
 from ..models import JobSchedule, Worker
 from ..util import clock, conf
-from .jobs import expire, promote, rescue
+from .jobs import expire, promote, rescue, unblock
 from .schedules import arm, catch_up, fire, lateness
 from .schedules.batches import Heartbeat, no_heartbeat
 
@@ -47,6 +47,12 @@ def tasks(
             _if("has_pending_jobs"),
             settings.heartbeat_interval,
         ),
+        Task(
+            "unblock",
+            partial(unblock.follow_changed_limits, worker),
+            _if("has_pending_jobs"),
+            settings.heartbeat_interval,
+        ),
         Task("clear_lateness", lateness.clear_met_times, interval=settings.heartbeat_interval),
     ]
 
@@ -59,7 +65,7 @@ def schedule_tasks(
         Task("end_pauses", partial(arm.end_pauses, schedules), _once_due("next_end_of_pause")),
         Task("arm", partial(arm.arm_batch, schedules), _if("has_unarmed_schedules")),
         Task("fire", partial(fire.fire_batch, schedules, heartbeat), _once_due("next_firing")),
-        Task("catch_up", partial(catch_up.start_next, schedules, heartbeat), _if("can_catch_up")),
+        Task("catch_up", partial(catch_up.start_next, schedules), _if("can_catch_up")),
     ]
 
 
@@ -75,7 +81,8 @@ def run_until_done(chosen: Iterable[Task], now: datetime) -> Counter[str]:
 def fire_due(schedules: QuerySet[JobSchedule], now: datetime | None = None) -> int:
     """Fire all that is due, as a worker that had just started would. Returns how many fired."""
     now = clock.now() if now is None else clock.to_utc("now", now)
-    arm.resume_corrected(schedules)
+    for step in arm.corrections(schedules):
+        step()
     return run_until_done(schedule_tasks(schedules), now)["fire"]
 
 

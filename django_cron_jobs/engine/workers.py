@@ -41,6 +41,7 @@ def renew_lease(worker: Worker, now: datetime) -> None:
     if not Worker.objects.filter(name=worker.name).update(
         state=worker.state,
         stall=worker.stall,
+        throttled_to=worker.throttled_to,
         disputed=worker.disputed,
         heartbeat_at=worker.heartbeat_at,
         expires_at=worker.expires_at,

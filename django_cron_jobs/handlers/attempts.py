@@ -132,6 +132,7 @@ class Report:
     progress: dict[str, Any] | None = None
     snooze: float | None = None  # The seconds after which the handler wants to run again.
     output: str = ""
+    was_refused: bool = False  # A database had no room for the job's connection.
 
     def ending(self) -> tuple[Any, ...]:
         """The fields after `claim`. A child sends only these, as the supervisor has the claim."""

@@ -5,6 +5,7 @@ import json
 import re
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 from ..exceptions import InvalidInputError
@@ -52,9 +53,15 @@ class Limit:
     def as_json(self) -> dict[str, Any]:
         return {"name": self.name, "running": self.running, "rate": self.rate, "per": self.per}
 
-    @property
-    def fingerprint(self) -> int:
-        return bigint_hash(self.as_json())
+    @cached_property
+    def keying(self) -> int:
+        """A fingerprint of what decides a job's bucket."""
+        return bigint_hash(self.name, self.per)
+
+    @cached_property
+    def pacing(self) -> int:
+        """A fingerprint of what decides when a bucket whose rate is spent opens again."""
+        return bigint_hash(self.starts, self.window.total_seconds())
 
     def key_in(self, arguments: object) -> str | None:
         """Jobs whose payloads have no value for `per` share one key, None."""

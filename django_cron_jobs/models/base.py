@@ -1,7 +1,8 @@
 """The abstract models."""
 
 import hashlib
-from collections.abc import Collection
+from collections import ChainMap
+from collections.abc import Collection, MutableMapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from django.db import models
@@ -48,7 +49,7 @@ for _name in OVERRIDABLE:
 class TracksEdits(models.Model):
     """Knows which fields were changed on this instance, so that `save` undoes nobody's work."""
 
-    _as_loaded: dict[str, Any] = {}
+    _as_loaded: MutableMapping[str, Any] = {}
 
     class Meta:
         abstract = True
@@ -60,14 +61,19 @@ class TracksEdits(models.Model):
         return instance
 
     @classmethod
-    def from_row(cls, alias: str, row: dict[str, Any]) -> Self:
+    def from_row(cls, alias: str, row: dict[str, Any], like: Self | None = None) -> Self:
         """Like `from_db`, but five times as fast, because it skips `__init__` as unpickling does.
 
         Columns that `row` lacks are deferred. The caller must not use `row` afterwards.
+        `like` is an earlier result with the same columns. Sharing its values halves the memory.
         """
         instance = cls.__new__(cls)
         instance.__dict__ = row.copy()
         instance._state, instance._as_loaded = ModelState(), _with_fingerprints(row)
+        if like:
+            shared = like._as_loaded
+            own = {name: value for name, value in row.items() if value is not shared[name]}
+            instance._as_loaded = ChainMap(own, shared)
         instance._state.adding, instance._state.db = False, alias
         return instance
 
@@ -82,7 +88,7 @@ class TracksEdits(models.Model):
         now = self.__dict__
         loaded = {name: now[name] for name in names if name in now} if names else now.copy()
         loaded.pop("_as_loaded", None)
-        self._as_loaded = self._as_loaded | _with_fingerprints(loaded)
+        self._as_loaded = {**self._as_loaded, **_with_fingerprints(loaded)}
 
     def changed_fields(self, since: "TracksEdits | None" = None) -> set[str]:
         before, now = (since or self)._as_loaded, self.__dict__

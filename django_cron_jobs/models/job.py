@@ -216,7 +216,7 @@ class Job(OptionColumns, TracksEdits):
                 fields=["status", "queue", "name", "bucket", *pending.ORDER],
                 name=pending.INDEX_BY_PARTITION,
             ),
-            models.Index(fields=["status", "run_at", "id"], name="cron_jobs_job_due"),
+            models.Index(fields=["status", "run_at", "id"], name=pending.INDEX_BY_DUE_TIME),
             models.Index(fields=["schedule", "id"], name="cron_jobs_job_runs"),
             models.Index(fields=["name", "id"], name="cron_jobs_job_name"),
             SparseIndex(fields=["status", "start_within"], name="cron_jobs_job_expiring"),

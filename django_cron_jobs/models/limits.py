@@ -13,6 +13,8 @@ class LimitLock(Bookkeeping):
 
     id = models.IntegerField(primary_key=True)
     version = models.BigIntegerField(default=0)  # Each holder of the lock adds one.
+    # The limited jobs that were running as of that version. Their own rows say if they still are.
+    running_ids = models.TextField(default="")
 
 
 class RateLimitEvent(Bookkeeping):
@@ -41,7 +43,9 @@ class BlockedGroup(Bookkeeping):
     queue = NameField(max_length=MAX_NAME_LENGTH)
     name = NameField(max_length=MAX_NAME_LENGTH)
     bucket = models.BigIntegerField()
-    rule = models.BigIntegerField()  # The limit's fingerprint, to notice that a deploy changed it.
+    # The limit's two fingerprints, to notice that a deploy has changed it.
+    keying = models.BigIntegerField()
+    pacing = models.BigIntegerField(default=0)
     opens_at = UTCDateTimeField()  # When the rate next allows a start, or OPEN if it does now.
     # Copied from the group's first job, so that groups can be read in claim order.
     priority = models.IntegerField()
@@ -50,9 +54,6 @@ class BlockedGroup(Bookkeeping):
 
     class Meta(Bookkeeping.Meta):
         indexes = [
-            models.Index(
-                fields=["queue", "name", "opens_at", "-priority", "run_at", "job_id"],
-                name=GROUP_INDEX,
-            ),
+            models.Index(fields=["opens_at", "-priority", "run_at", "job_id"], name=GROUP_INDEX),
             models.Index(fields=["bucket"], name="cron_jobs_blocked_bucket"),
         ]

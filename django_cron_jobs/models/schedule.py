@@ -175,8 +175,6 @@ class JobSchedule(OptionColumns, TracksEdits):
     # Tells a schedule with no times left from one that has yet to be armed.
     finished = models.BooleanField(_("finished"), default=False, editable=False)
     last_error = ProseField(_("last error"), blank=True, editable=False)
-    # Written by each swap, so that a worker can tell which rows of a batch it won.
-    firing_token = models.CharField(max_length=32, blank=True, editable=False)
     # The earliest due time that has fired, and is not known to have had a success since.
     unmet_since = UTCDateTimeField(null=True, editable=False)
     # When its timetable last changed. Earlier times of that timetable were never due.

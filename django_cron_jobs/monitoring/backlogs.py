@@ -111,7 +111,7 @@ def queue_names() -> set[str]:
 def limit_uses(workers: Sequence[Worker]) -> list[LimitUse]:
     uses, limits = [], wait_reasons.limits_in_force(workers)
     for limit, names in wait_reasons.job_names_by_limit(limits).items():
-        starts = RateLimitEvent.objects.filter(limit=limit.name, counts_until__gt=clock.now())
+        starts = RateLimitEvent.objects.filter(limit=limit.name, at__gt=clock.now() - limit.window)
         blocked = _first_blocked(BlockedGroup.objects.filter(name__in=names), MOST_KEYS)
         held = wait_reasons.held_by_limits(blocked, limits)
         uses.append(

@@ -48,6 +48,7 @@ class Kind(StrEnum):
     DRAINING = "draining"
     HELD_JOBS = "held_jobs"
     DISPUTED_SCHEDULES = "disputed_schedules"
+    THROTTLED_WORKERS = "throttled_workers"
 
 
 class Fleet:
@@ -253,6 +254,17 @@ CHECKS = (
         lambda fleet: bool(fleet.workers) and not fleet.running,
         _("Every worker is stopping"),
         _("Unless a deploy is under way, start one: `python manage.py runjobs`"),
+    ),
+    Check(
+        Kind.THROTTLED_WORKERS,
+        lambda fleet: [worker for worker in fleet.running if worker.throttled_to],
+        _counted(
+            "%(count)s worker runs fewer jobs for lack of database connections",
+            "%(count)s workers run fewer jobs for lack of database connections",
+        ),
+        _("Allow more connections, put a pooler in front, or lower `--concurrency`."),
+        detail=lambda worker: f"{worker.throttled_to} / {worker.concurrency}",
+        alert=alert_rules.IF_IT_LASTS,
     ),
     Check(
         Kind.UNSERVED_QUEUES,

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-from ..engine.jobs.limit import Usage
+from ..engine.jobs.usage import Usage
 from ..engine.pauses import Pauses
 from ..handlers import registry
 from ..handlers.limits import Limit
@@ -98,7 +98,7 @@ def held_by_limits(jobs: Iterable[Job], limits: Limits) -> dict[int, Held]:
             limited[job.pk] = limit, key, limit.bucket(key)
     if not limited:
         return {}
-    usage = Usage(clock.now(), limits, known={})
+    usage = Usage(clock.now(), limits)
     usage.count_starts({bucket: limit for limit, _, bucket in limited.values()})
     return {
         pk: Held(usage.opens_at(bucket, limit), limit=limit, key=_masked_key(limit, key))

@@ -48,6 +48,10 @@ class Claimer:
     def has_more_limited_jobs(self) -> bool:
         return self._limiter_state.has_more
 
+    @property
+    def reads_slowly(self) -> bool:
+        return self._claimable.front.read_times.are_slow
+
     def seconds_to_next_try(self) -> float:
         """When a slot that this tick left free may be filled, as when a rate allows a start."""
         instant = self._limiter_state.retry_at
@@ -79,9 +83,9 @@ class Claimer:
         if room <= 0 or is_blocked or not self._lease.is_valid:
             return None
         name, among = self._name, self._claimable
-        among.due_by = due_by
+        among.due_by, among.front.read_times.round_trip = due_by, self._lease.round_trip
         claim_jobs = partial(claim, name, among=among, slow=self._prefetch.slow)
-        if is_urgent and slots and not among.is_obstructed:
+        if is_urgent and slots and among.front.is_plain:
             # Without this, the time from a commit to its handler is about a quarter longer.
             room, claims = slots, self._submit(partial(claim_in_one_statement, name, slots, among))
         else:

@@ -26,6 +26,7 @@ class Lease:
         """`on_safe_until` is told until when no other worker can have rescued our jobs."""
         self.worker, self._on_safe_until = worker, on_safe_until
         self._has_failed = False
+        self.round_trip = math.inf  # The least that a statement has taken.
         # These are on the monotonic clock.
         self.valid_until = self._renewed_at = self._renew_at = -math.inf
         self._steady_since = self._safe_until = math.inf
@@ -72,6 +73,7 @@ class Lease:
             return
         settings, alias = conf.settings(), router.db_for_write(Worker)
         clock.synchronize(dialect_of(alias).read_clock)
+        self.round_trip = min(self.round_trip, time.monotonic() - began)
         now = clock.now()
         try:
             # On PostgreSQL, only a transaction tells a wait for a lock from a silent server.
@@ -98,7 +100,11 @@ class Lease:
         return not self.was_granted or clock.now() - self.last_heartbeat > longest_gap
 
     def start_draining(self) -> None:
-        self.worker.state, self._renew_at = Worker.State.DRAINING, -math.inf
+        self.worker.state = Worker.State.DRAINING
+        self.renew_soon()
+
+    def renew_soon(self) -> None:
+        self._renew_at = -math.inf
 
     def give_up(self) -> None:
         workers.sign_off(self.worker)

@@ -26,7 +26,8 @@ class Maintainer:
         self._alerts = alerts.Alerts(lease.worker.name)
         self._reviewed_at: datetime | None = None
         self._fleet_as_reconciled: object = None
-        self._was_locked_out = False
+        self._reconciliation = deploy.Reconciliation([], {})
+        self.fleet_size = 1
         self._pruning: Iterator[int] | None = None
         self._prune_at = 0.0
 
@@ -34,11 +35,17 @@ class Maintainer:
     def is_pruning(self) -> bool:
         return self._pruning is not None
 
+    @property
+    def is_deploying(self) -> bool:
+        return bool(self._reconciliation.steps)
+
     def review(self) -> None:
         """Once for each heartbeat: rescue lost workers' jobs, follow deploys, and raise alerts."""
         # Judge other leases as of our own heartbeat, when the database is known to have worked.
         now = self._lease.last_heartbeat
         if now == self._reviewed_at:
+            if self.is_deploying:
+                self.follow_deploys()
             return
         self.suspects = list(Worker.objects.silent(now).values_list("name", flat=True))
         # After an outage or a fresh start, give the others a whole lease in which to report.
@@ -46,7 +53,8 @@ class Maintainer:
             workers.declare_lost(self.suspects, now)
             self.suspects = []
         rescue.rescue_orphans(now)
-        if self._was_locked_out:  # Retry only here, so that firing does not wait for that lock.
+        # Retry only here, so that firing does not wait for that lock.
+        if self._reconciliation.was_locked_out and not self.is_deploying:
             self._fleet_as_reconciled = None
         self.follow_deploys()
         self.raise_alerts()
@@ -65,8 +73,11 @@ class Maintainer:
         """Call it before leaving. If a mail takes longer, a later worker sends it again."""
         self._alerts.wait_for_mail(seconds)
 
-    def follow_deploys(self) -> None:
-        """Reconcile the schedules with code if any worker has come or gone since the last time."""
+    def follow_deploys(self) -> bool:
+        """Reconcile the schedules with code if any worker has come or gone since the last time.
+
+        It does one slice of that, and returns whether it has finished.
+        """
         started_at = self._lease.worker.started_at
         rows = list(Worker.objects.values_list("id", "state", "expires_at"))
         # A worker that has fallen silent since we started counts until it is declared lost.
@@ -78,10 +89,11 @@ class Maintainer:
         newest = max((pk for pk, _, _ in rows), default=None)
         if (fleet, newest) != self._fleet_as_reconciled:
             running = Worker.objects.filter(state=Worker.State.RUNNING, expires_at__gt=started_at)
-            is_complete, disputed = deploy.reconcile(running, self._lease.renew_if_due)
-            self._was_locked_out = not is_complete
-            workers.note_disputes(self._lease.worker, disputed)
-            self._fleet_as_reconciled = fleet, newest
+            self._reconciliation = deploy.plan(running)
+            workers.note_disputes(self._lease.worker, self._reconciliation.disputed)
+            self._fleet_as_reconciled, self.fleet_size = (fleet, newest), max(len(fleet), 1)
+        self._reconciliation.go_on()
+        return not self.is_deploying
 
     def prune(self) -> None:
         """Delete one batch in each tick, so that a backlog delays nothing else."""

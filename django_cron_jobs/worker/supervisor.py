@@ -26,6 +26,7 @@ from .maintainer import Maintainer
 from .pinger import Pinger
 from .pool.dispatcher import Dispatcher
 from .pool.template import Template
+from .throttle import Throttle
 from .upkeep_runner import UpkeepRunner
 from .wakeup import StopRequests, Waker, listening
 
@@ -61,7 +62,7 @@ class Supervisor:
         # Follow deploys before firing, or a schedule that has just left the code could fire again.
         self.upkeep = UpkeepRunner(tasks, self.maintainer.follow_deploys, once=once)
         self.live_output, self.stalls = LiveOutputWriter(self.pool), Stalls()
-        self.pinger = Pinger(self.lease, self.pool)
+        self.pinger, self.throttle = Pinger(self.lease, self.pool), Throttle(self.lease, self.pool)
         self.found_no_work = self.is_refused_claims = False
         self.grace_ends_at = math.inf
 
@@ -95,6 +96,7 @@ class Supervisor:
             raise CommandError(banner.migration_hint(self.alias))
         self.lease.renew_if_due()
         self.maintainer.follow_deploys()
+        self.adjust_throttle()
         self.echo(banner.describe(self.worker, self.template.description))
         signals.worker_started.announce(Worker)
 
@@ -104,7 +106,7 @@ class Supervisor:
             if self.once and self.has_nothing_left():
                 return
             if not (self.database.is_failing or background.is_behind()):
-                next_due = self.upkeep.seconds_to_next_due()
+                next_due = 0 if self.maintainer.is_deploying else self.upkeep.seconds_to_next_due()
                 pause = min(pause, next_due, self.claimer.seconds_to_next_try())
             self.waker.sleep(pause)
 
@@ -116,9 +118,10 @@ class Supervisor:
             self.completer.record,
             self.claimer.audit,
             self.maintainer.review,
-            self.upkeep.poll,
+            lambda: self.upkeep.poll(assume_pending_jobs=self.claimer.reads_slowly),
             *self.upkeep.steps_before_claim,
             self.claim,
+            self.adjust_throttle,
             *self.upkeep.steps_after_claim,
             self.live_output.write,
             self.pinger.ping,
@@ -140,6 +143,9 @@ class Supervisor:
         found_none = not may_find_work or self.claimer.fill(self.upkeep.due_by) == 0
         self.is_refused_claims = False
         self.found_no_work = found_none and not self.claimer.has_more_limited_jobs
+
+    def adjust_throttle(self) -> None:
+        self.throttle.adjust(self.maintainer.fleet_size)
 
     def drain(self) -> None:
         """Keep the lease until our jobs have ended and, if the grace allows, are recorded."""
@@ -204,6 +210,7 @@ class Supervisor:
             self.lease.seconds_to_renewal,
             self.live_output.seconds_to_next,
             self.completer.seconds_to_retry(),
+            self.throttle.seconds_to_next,
         )
         is_batching = (
             self.pool.load > self.pool.capacity
@@ -223,6 +230,7 @@ class Supervisor:
     def has_nothing_left(self) -> bool:
         is_busy = self.completer.held or self.maintainer.is_pruning or self.maintainer.suspects
         is_behind = self.upkeep.has_made_work or background.is_behind() or self.database.is_failing
+        is_behind = is_behind or self.maintainer.is_deploying
         return self.found_no_work and not (is_busy or is_behind or self.pinger.has_yet_to_check)
 
     def on_new_work(self) -> None:

@@ -18,9 +18,7 @@ _REST_PER_SEARCH = 20  # A periodic task rests this many times as long as its se
 
 
 class UpkeepRunner:
-    def __init__(
-        self, tasks: Sequence[Task], before_firing: Callable[[], None], *, once: bool
-    ) -> None:
+    def __init__(self, tasks: Sequence[Task], may_fire: Callable[[], bool], *, once: bool) -> None:
         self.last_poll = queries.Poll()
         self.has_made_work = False  # A task has changed rows, so the last poll is out of date.
         self.due_by: datetime | None = None  # `--once` ignores what becomes due after it began.
@@ -28,18 +26,19 @@ class UpkeepRunner:
         self.steps_after_claim = [
             partial(self._run_periodic, each) for each in tasks if each.interval
         ]
-        self._before_firing, self._once = before_firing, once
+        self._may_fire, self._once = may_fire, once
         self._polled_at = clock.EARLIEST
         self._next_run: dict[str, float] = {}
 
-    def poll(self) -> None:
+    def poll(self, assume_pending_jobs: bool) -> None:
         now, awaited = clock.now(), self.last_poll.next_firing
         polled_at, self._polled_at = self._polled_at, now
         if self._once:
             self.due_by = self.due_by or now
         elif awaited and polled_at < awaited <= now:
             return  # We woke up to fire, so do not delay that. The next tick polls.
-        self.last_poll, self.has_made_work = queries.poll(dialect_of(jobs_db())), False
+        self.last_poll = queries.poll(dialect_of(jobs_db()), assume_pending_jobs)
+        self.has_made_work = False
 
     def seconds_to_next_due(self) -> float:
         if self.has_made_work:
@@ -56,9 +55,7 @@ class UpkeepRunner:
 
     def _run(self, task: Task) -> None:
         now = self.due_by or clock.now()
-        if self._is_needed(task, now):
-            if task.name == "fire":
-                self._before_firing()
+        if self._is_needed(task, now) and (task.name != "fire" or self._may_fire()):
             self.has_made_work |= bool(task.run(now))
 
     def _run_periodic(self, task: Task) -> None:

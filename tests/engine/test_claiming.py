@@ -9,7 +9,7 @@ from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
 from django_cron_jobs.db.dialects import dialect_of
-from django_cron_jobs.db.pending import ORDER_COLUMNS, Partition, front, partitions
+from django_cron_jobs.db.pending import ORDER_COLUMNS, Partition, front, partitions, scopes_of
 from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.engine.jobs.claim import Claimable, claim_in_one_statement
 from django_cron_jobs.models import Job
@@ -42,7 +42,7 @@ def test_jobs_that_a_claim_has_only_read_so_far_go_to_nobody_else(queues):
     among = Claimable(queues=queues)
 
     with transaction.atomic():
-        read = front(Job.objects.all(), among.scopes, ORDER_COLUMNS, 10, lock=True)
+        read = front(Job.objects.all(), scopes_of(queues), ORDER_COLUMNS, 10, lock=True)
         ours = {row["id"] for row in read}
         in_another_connection(lambda: claiming.claim("second", 30, among))
 
@@ -136,7 +136,7 @@ def test_a_backlog_that_this_worker_cannot_run_is_not_walked(queues, monkeypatch
     assert [claim.job_id for claim in claims] == [job.pk for job in ours]
     Job.objects.exclude(name="echo").delete()
     claiming.claim("worker", 4, among)
-    assert not among.is_obstructed
+    assert among.front.is_plain
 
 
 def test_expected_partitions_are_found_whatever_their_depth_and_number():
@@ -149,7 +149,7 @@ def test_expected_partitions_are_found_whatever_their_depth_and_number():
     }
     Job.objects.bulk_create(Job(**lane._asdict()) for lane in depths for _ in range(depths[lane]))
     among = Claimable({each.name for each in expected_partitions} - {"n0"})
-    among.is_obstructed = True
+    among.front.is_obstructed = True
 
     assert sorted(partitions(dialect_of("default"))) == sorted(expected_partitions)
     first = Job.objects.exclude(name="n0").order_by("run_at", "id").values_list("id", flat=True)

@@ -12,6 +12,7 @@ from django_cron_jobs.engine.schedules import deploy as deploys
 from django_cron_jobs.engine.workers import for_this_process, renew_lease
 from django_cron_jobs.models import Job, JobSchedule, Worker
 from tests.fleet import wait_until
+from tests.rows import reconcile
 from tests.schedules import apps_loading, at, stored, upsert
 
 
@@ -26,7 +27,7 @@ def declare(*names, **changes):
 def start_worker():
     worker = for_this_process(concurrency=1)
     renew_lease(worker, timezone.now())
-    deploys.reconcile(Worker.objects.alive())
+    reconcile()
     return worker
 
 

@@ -1,4 +1,4 @@
-"""Claims under limits and pauses, against a model that knows nothing of parking."""
+"""Claims under limits and pauses, against a model that knows nothing of blocking."""
 
 import random
 from collections import Counter
@@ -11,12 +11,11 @@ from django_cron_jobs import Limit, job, queues
 from django_cron_jobs.db.dialects import dialect_of
 from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.engine.jobs import finish as finishing
-from django_cron_jobs.engine.jobs import prune, rescue
+from django_cron_jobs.engine.jobs import prune, rescue, unblock
 from django_cron_jobs.engine.jobs.claim import Claimable, claim_in_one_statement
-from django_cron_jobs.engine.schedules import deploy
 from django_cron_jobs.handlers import registry
 from django_cron_jobs.handlers.attempts import Report
-from django_cron_jobs.models import BlockedGroup, Job, RateLimitEvent, Worker
+from django_cron_jobs.models import BlockedGroup, Job, RateLimitEvent
 from django_cron_jobs.util import clock as our_clock
 from tests import rows
 from tests.engine.test_claiming import on_postgresql, rows_read
@@ -35,8 +34,8 @@ def limited(*names, **limit):
 class Claimer:
     """Goes on as a worker does, until a claim has settled."""
 
-    def __init__(self):
-        self.among = Claimable()
+    def __init__(self, *queues, name="w"):
+        self.among, self.name = Claimable(queues=queues), name
         self.state = self.among.limiter_state
 
     def take(self, slots=1, **more):
@@ -44,7 +43,7 @@ class Claimer:
         for _ in range(100):
             self.state.has_more, self.state.retry_at = False, None
             wanted = slots - len(claims)
-            claims += claiming.claim("w", wanted, self.among, **more)
+            claims += claiming.claim(self.name, wanted, self.among, **more)
             if len(claims) >= slots or not self.state.has_more:
                 return claims
         raise AssertionError("It never settled")
@@ -53,17 +52,26 @@ class Claimer:
         return [claim.job_id for claim in self.take(slots, **more)]
 
 
+def follow_changed_limits():
+    worker = rows.worker()
+    while unblock.follow_changed_limits(worker, our_clock.now()):
+        pass
+
+
 def complete(claims):
     now = our_clock.now()
     finishing.finish([Report(claim, now, "completed", now) for claim in claims])
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_claims_take_exactly_what_a_simple_model_would(clock, seed):
+@pytest.mark.parametrize("reads_are_slow", [False, True])
+def test_claims_take_exactly_what_a_simple_model_would(clock, seed, reads_are_slow):
     chance = random.Random(seed)
     running, starts = [(2, None), (None, 3), (1, 4), (3, 5)][seed % 4]
     limited("charge", "refund", running=running, rate=starts and f"{starts}/10s", per="account")
     claimers, waiting, held, started = [Claimer(), Claimer()], [], {}, []
+    for claimer in claimers * reads_are_slow:
+        claimer.among.front.read_times.round_trip = -1
 
     def key(each):
         return str(each.payload.get("account")) if each.name != "echo" else None
@@ -118,7 +126,7 @@ def test_a_rate_counts_retries_and_says_when_to_look_again(clock):
     claimer, opening = Claimer(), our_clock.now() + timedelta(minutes=1)
     finishing.finish([Report(claim, our_clock.now()) for claim in claimer.take(2)])
 
-    for _ in range(2):  # Once as they are parked, and once from their hold.
+    for _ in range(2):  # Once as they are blocked, and once from their group.
         assert (claimer.take(), claimer.state.retry_at) == ([], opening)
     clock.move_to(opening - timedelta(microseconds=1))
     assert claimer.take() == []
@@ -161,22 +169,20 @@ def test_an_expired_job_uses_up_no_start(clock):
 
 
 @pytest.mark.parametrize("change", [{}, {"rate": "9/d"}, {"rate": "1/d", "per": "account"}])
-def test_a_deploy_that_changes_a_limit_lets_its_parked_jobs_go(change):
+def test_a_deploy_that_changes_a_limit_lets_its_blocked_jobs_go(change):
     limited(rate="1/d")
     Job.objects.enqueue("nobody_has_it", priority=1)
     Job.objects.enqueue_many("charge", [{"account": each} for each in range(3)])
     claimer = Claimer()
-    claimer.among.names = ["charge"]
     assert len(claimer.take(3)) == 1
 
     limited(**change)
-    rows.worker()
-    deploy.reconcile(Worker.objects.all())
+    follow_changed_limits()
 
     assert len(claimer.take(3)) == 2
 
 
-def test_parked_jobs_that_were_moved_by_hand_are_found_again():
+def test_blocked_jobs_that_were_moved_by_hand_are_found_again():
     limited(running=1)
     Job.objects.enqueue_many("charge", [{}] * 2)
     claimer = Claimer()
@@ -186,7 +192,7 @@ def test_parked_jobs_that_were_moved_by_hand_are_found_again():
     assert len(claimer.take()) == 1
 
 
-def test_no_hold_outlasts_its_jobs():
+def test_no_group_outlasts_its_jobs():
     limited(running=1)
     Job.objects.enqueue_many("charge", [{}] * 3)
     claimer = Claimer()
@@ -206,7 +212,7 @@ def test_a_backlog_that_is_held_is_not_walked(obstacle, monkeypatch):
         queues.pause("busy")
     claimer, claims = Claimer(), []
     claimer.take(2)
-    if connection.vendor == "postgresql":  # Or each row's version from before it was parked counts.
+    if connection.vendor == "postgresql":  # Or each blocked row's earlier version counts.
         dialect_of(connection).execute("VACUUM django_cron_jobs_job")
     ours = [Job.objects.enqueue("echo"), Job.objects.enqueue("charge", {"account": 1})]
 
@@ -219,10 +225,10 @@ def test_a_backlog_that_is_held_is_not_walked(obstacle, monkeypatch):
 
 @on_a_server
 @pytest.mark.django_db(transaction=True)
-def test_while_one_claim_has_the_turn_another_takes_only_free_jobs():
+def test_while_one_claim_has_the_lock_another_takes_only_free_jobs():
     limited(running=2)
     Job.objects.enqueue_many("charge", [{}] * 5)
-    Claimer().take()  # Which also makes the turnstile.
+    Claimer().take()  # Which also makes the lock's row.
     with transaction.atomic():
         Claimer().take()
         in_another_connection(lambda: Job.objects.enqueue("echo"))

@@ -25,7 +25,6 @@ from django_cron_jobs.engine.jobs import finish as finishing
 from django_cron_jobs.engine.jobs.claim import Claimable
 from django_cron_jobs.engine.jobs.save import save_live_output
 from django_cron_jobs.engine.schedules import catch_up, definitions
-from django_cron_jobs.engine.schedules import deploy as deploys
 from django_cron_jobs.engine.schedules.batches import no_heartbeat
 from django_cron_jobs.engine.workers import declare_lost, for_this_process, renew_lease
 from django_cron_jobs.handlers import registry
@@ -33,6 +32,7 @@ from django_cron_jobs.handlers.attempts import Failure, LiveOutput, Report
 from django_cron_jobs.models import Job, JobSchedule, Worker
 from django_cron_jobs.monitoring.alerts import Alerts
 from django_cron_jobs.util import clock
+from tests.rows import reconcile
 
 # Not a whole millisecond, and in the hour that the settings' zone then repeats.
 START = datetime(2026, 11, 1, 6, 0, 0, 123456, UTC)
@@ -70,7 +70,7 @@ def deploy(schedules, name):
     worker.name, worker.hostname, worker.pid = name, "web-1", 7
     worker.handlers = {each: worker.handlers[each] for each in ("add", "echo", "fail")}
     renew_lease(worker, clock.now())
-    deploys.reconcile(Worker.objects.alive())
+    reconcile()
     return worker
 
 
@@ -92,7 +92,7 @@ def write():
 
 
 def _start(job, worker):
-    [claim] = claiming.claim(worker.name, 1, Claimable(ids=[job.pk]))
+    [claim] = claiming.claim_by_id(worker.name, [job.pk])
     return claim
 
 

@@ -217,3 +217,10 @@ def narrate():
         for _ in range(10_000):
             progress(step, 3, "invoices")
         ledger.wait_at_gate(f"step-{step}")
+
+
+@job("query_then_wait")
+def query_then_wait():
+    connection.ensure_connection()
+    ledger.write("started")
+    ledger.wait_at_gate()

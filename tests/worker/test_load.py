@@ -286,3 +286,12 @@ def test_with_autocommit_off_the_worker_and_the_command_commit_their_own_work(fl
     fleet.run_once(**off)
 
     assert outcomes(Job.objects.get()) == ["completed"]
+
+
+@pytest.mark.any_database
+def test_too_low_a_limit_on_threads_gets_a_short_message(fleet):
+    worker = fleet.start(SANDBOX_IMPORTS=["tests.worker.quirks.few_threads"])
+
+    assert worker.finish() == 1
+    assert "cannot start a thread" in worker.output
+    assert "Traceback" not in worker.output

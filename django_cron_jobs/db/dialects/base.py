@@ -124,6 +124,14 @@ class Dialect:
     def end_session(self, name: str) -> None:
         """End another connection's session, if it still exists, and wait until it has gone."""
 
+    def count_connections(self) -> list[tuple[int, int]]:
+        """How many are allowed and how many are open, for each limit that applies to ours."""
+        return []
+
+    def is_full(self, error: Exception) -> bool:
+        """Whether this error of the driver's refuses a connection for lack of room."""
+        return False
+
     # Giving up on a statement.
 
     def socket_descriptor(self) -> int:

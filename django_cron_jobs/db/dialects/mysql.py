@@ -15,6 +15,7 @@ F = TypeVar("F", bound=type[RegisterLookupMixin])
 
 _BEYOND_UTF8MB3 = re.compile("[\U00010000-\U0010ffff]")
 _LOCK_WAIT_TIMEOUT, _DEADLOCK, _IN_TRANSACTION, _NO_SUCH_SESSION = 1205, 1213, 1568, 1094
+_TOO_MANY_CONNECTIONS = 1040, 1203, 1226  # For the server, for any user, and for this one.
 _ROW_CHANGED = 1020  # Under MariaDB's snapshot isolation. Like a deadlock, it ends the transaction.
 
 
@@ -88,6 +89,18 @@ class MySQL(Dialect):
                 if error.args[:1] != (_NO_SUCH_SESSION,):
                     raise
             self.execute("SELECT GET_LOCK(%s, 2)", [name])  # It is free once the session has gone.
+
+    def count_connections(self) -> list[tuple[int, int]]:
+        [(most, for_user)] = self.execute("SELECT @@max_connections, @@max_user_connections")
+        status = self.execute("SHOW GLOBAL STATUS LIKE 'Threads_connected'")
+        counts = [(most, int(used)) for _, used in status]
+        if for_user > 0:
+            ours = "information_schema.processlist WHERE user = SUBSTRING_INDEX(USER(), '@', 1)"
+            counts.append((for_user, self.execute(f"SELECT COUNT(*) FROM {ours}")[0][0]))
+        return counts
+
+    def is_full(self, error: Exception) -> bool:
+        return any(error.args[:1] == (code,) for code in _TOO_MANY_CONNECTIONS)
 
     def socket_descriptor(self) -> int:
         driver = self.connection.connection

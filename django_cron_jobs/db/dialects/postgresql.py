@@ -18,6 +18,16 @@ _LOCK_NOT_AVAILABLE, _DEADLOCK, _SERIALIZATION_FAILURE = "55P03", "40P01", "4000
 # This lasts for the session. Behind PgBouncer other clients inherit it, which is harmless.
 _CHECK_FOR_CLIENT = "set_config('client_connection_check_interval', '1s', false)"
 _SESSION = "pid || ' ' || EXTRACT(EPOCH FROM backend_start)"
+_CONNECTIONS = """SELECT pg_backend_pid(),
+    current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
+        - COALESCE(current_setting('reserved_connections', true)::int, 0),
+    (SELECT rolconnlimit FROM pg_roles WHERE rolname = session_user),
+    (SELECT datconnlimit FROM pg_database WHERE datname = current_database()),
+    COUNT(datname),
+    COUNT(datname) FILTER (WHERE usename = session_user),
+    COUNT(datname) FILTER (WHERE datname = current_database())
+    FROM pg_stat_activity"""
+_IS_FULL = re.compile("too many (clients|connections)|slots are reserved|no more connections")
 _ACTIVE, _IN_TRANSACTION, _IN_ERROR = 1, 2, 3  # libpq's transaction statuses.
 
 
@@ -111,6 +121,15 @@ class PostgreSQL(Dialect):
     def end_session(self, name: str) -> None:
         sql = f"SELECT pg_terminate_backend(pid, 2000) FROM pg_stat_activity WHERE {_SESSION} = %s"
         self.execute(sql, [name])
+
+    def count_connections(self) -> list[tuple[int, int]]:
+        [(pid, *counts)] = self.execute(_CONNECTIONS)
+        if pid != self.connection.connection.info.backend_pid:  # A pooler shares them out itself.
+            return []
+        return [each for each in zip(counts[:3], counts[3:], strict=True) if each[0] > 0]
+
+    def is_full(self, error: Exception) -> bool:
+        return bool(_IS_FULL.search(str(error)))  # libpq gives no code for a failed connection.
 
     def _end_statements_with_their_clients(self) -> bool:
         """Otherwise a statement that waits for a lock keeps running after its client has died."""

@@ -13,7 +13,8 @@ from ...db.bulk import Row, batches
 from ...db.dialects import dialect_of
 from ...db.transactions import retry_deadlocks, write_transaction
 from ...exceptions import InvalidInputError
-from ...handlers import options, payloads, registry
+from ...handlers import options, registry
+from ...handlers.payloads import Payload, clean_with_types
 from ...models import Job
 from ...states import WAITING, Status
 from ...util import clock, logs, values
@@ -23,8 +24,8 @@ logger = logs.get_logger("handlers")
 
 
 def enqueue(db: str, name: str, payload: object, /, **given: Any) -> Job:
-    row = _checked_row(db, name, **given) | _payload_columns(payload)
-    _warn_of_misfits([row])
+    row = _checked_row(db, name, **given) | _payload_columns(cleaned := clean_with_types(payload))
+    _warn_of_misfits(row["name"], [cleaned])
     return keys.enqueue(db, row, partial(insert, db)) if row["guard"] else insert(db, row)
 
 
@@ -32,10 +33,10 @@ def enqueue_many(db: str, name: str, payload_list: Iterable[object], /, **given:
     if given.get("unique_key") is not None:
         raise InvalidInputError("unique_key", "many jobs cannot share one. Use enqueue().")
     shared = _checked_row(db, name, **given)
-    rows = [shared | _payload_columns(each) for each in payload_list]
-    _warn_of_misfits(rows)
+    cleaned = list(map(clean_with_types, payload_list))  # Outside the transaction: it is slow.
+    _warn_of_misfits(shared["name"], cleaned)
     with write_transaction(db):
-        return insert_many(db, rows)
+        return insert_many(db, (shared | _payload_columns(each) for each in cleaned))
 
 
 def new_row(
@@ -82,7 +83,8 @@ def _insert_batch(db: str, given: Sequence[Row]) -> list[Job]:
     rows = [defaults | row for row in given]
     for row, job_id in zip(rows, bulk.insert_jobs(Job.objects.using(db), rows), strict=True):
         row["id"] = job_id
-    return [Job.from_row(db, row) for row in rows]
+    first = Job.from_row(db, rows[0])
+    return [first, *(Job.from_row(db, row, like=first) for row in rows[1:])]
 
 
 @cache
@@ -128,15 +130,14 @@ def _due_columns(due: datetime, now: datetime) -> Row:
     return {"status": Status.SCHEDULED if due > now else Status.PENDING, "run_at": due}
 
 
-def _payload_columns(payload: object) -> Row:
-    plain, types = payloads.clean_with_types(payload)
-    return {"payload": plain, "payload_types": types}
+def _payload_columns(cleaned: tuple[Payload, Any]) -> Row:
+    return {"payload": cleaned[0], "payload_types": cleaned[1]}
 
 
-def _warn_of_misfits(rows: Sequence[Row]) -> None:
+def _warn_of_misfits(name: str, cleaned: Sequence[tuple[Payload, Any]]) -> None:
     """Only a warning, because a caller that enqueues by name may have an older handler."""
-    handler = registry.handlers.get(rows[0]["name"]) if rows else None
-    one_of_each_shape = {tuple(row["payload"]): row["payload"] for row in rows} if handler else {}
+    handler = registry.handlers.get(name)
+    one_of_each_shape = {tuple(payload): payload for payload, _ in cleaned} if handler else {}
     for payload in one_of_each_shape.values():
         if handler and (misfit := handler.misfit(payload)):
             logger.warning("A job was enqueued that is going to fail. %s", misfit)

@@ -2,37 +2,38 @@
 
 Jobs that count against each other share a bucket: one for each limit, or for each of its keys.
 One claim at a time holds the LimitLock, and counts each bucket's running jobs and recent starts.
-There is no stored counter that could drift.
 
 A job whose bucket is full is blocked. It stays pending, but its `bucket` column is set, which moves
 it out of the index range that claims read. One BlockedGroup row then represents all the jobs that
 are blocked with it. So claims examine each job of a backlog once, and not on every pass.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
 
 from ...db import bulk, limits, pending
 from ...db.bulk import BATCH_SIZE, Row, id_in
 from ...db.dialects import dialect_of
-from ...db.pending import ORDER_COLUMNS, BlockedPartition, Partition, place_in_order
+from ...db.pending import END, ORDER_COLUMNS, BlockedPartition, Place, Selection, place_in_order
 from ...handlers import registry
 from ...handlers.attempts import Claim
 from ...handlers.limits import Limit, bigint_hash
 from ...models import BlockedGroup, Job, LimitLock, RateLimitEvent
-from ...models.job import jobs_db
 from ...util import clock
-from ...util.values import MAX_INTEGER
 from . import rows
+from .front import Front
+from .look_ahead import LookAhead
+from .rivals import Rivals
+from .usage import Usage
 
 _MOST_PER_CLAIM = 32
 # Wait between batches, so that another worker can take the limit lock.
 _PAUSE_BETWEEN_BATCHES = timedelta(seconds=0.005)
-
-Place = tuple[Any, ...]  # A job's place in claim order.
+# The lock's row lists the running jobs, except any that began under code with no limit. Searching
+# for those is slow beside an old snapshot, so it is done only this often.
+_SEARCH_EVERY = timedelta(seconds=1)
 
 
 @dataclass
@@ -41,9 +42,13 @@ class LimiterState:
 
     has_more: bool = False  # Some may be able to start, but this claim did not get to them.
     retry_at: datetime | None = None  # When another claim is worth trying.
-    is_scanning: bool = False  # A backlog is being blocked, so read a whole batch at a time.
+    has_spare_slots: bool = True
     locked_by_others: set[int] = field(default_factory=set)
     running_buckets: dict[int, int] = field(default_factory=dict)
+    look_ahead: LookAhead = field(default_factory=LookAhead)
+    rivals: Rivals = field(default_factory=Rivals)
+    searched_at: datetime = clock.EARLIEST
+    active_at: datetime = clock.EARLIEST  # When it last started or blocked a job.
 
     def retry_by(self, instant: datetime) -> None:
         self.retry_at = min(instant, self.retry_at or instant)
@@ -53,145 +58,134 @@ class LimiterState:
         self.retry_by(clock.now() + _PAUSE_BETWEEN_BATCHES)
 
 
-class Usage:
-    """How much of its limit each bucket is using at one instant."""
-
-    def __init__(self, now: datetime, by_name: Mapping[str, Limit], known: dict[int, int]) -> None:
-        """`known` caches running jobs' buckets by id. This updates it."""
-        self._dialect, self._now = dialect_of(jobs_db()), now
-        # A job's stored bucket is by the code that claimed it. That may have had another name or
-        # key for the limit, or no limit, so work the bucket out again for the names that we know.
-        running = limits.running_jobs(self._dialect, by_name)
-        new = {pk: by_name[name] for pk, name, _ in running if name in by_name and pk not in known}
-        per_key = Job.objects.filter(id_in([pk for pk, limit in new.items() if limit.per]))
-        keys = {
-            pk: registry.key_of(new[pk], name, payload)
-            for pk, name, payload in per_key.values_list("id", "name", "payload")
-        }
-        buckets = {pk: known.get(pk, stored) for pk, _, stored in running}
-        buckets |= {pk: limit.bucket(keys.get(pk)) for pk, limit in new.items()}
-        known.clear()
-        known.update(buckets)
-        self.running = Counter(buckets.values())
-        self.started: Counter[int] = Counter()
-        self._oldest_start: dict[int, datetime] = {}
-
-    def count_starts(self, by_bucket: Mapping[int, Limit]) -> None:
-        """Read the recent starts of these buckets. Call it before asking about them."""
-        by_window = defaultdict(list)
-        for bucket, limit in by_bucket.items():
-            if limit.starts:
-                by_window[limit.window].append(bucket)
-        for window, buckets in by_window.items():
-            counted = limits.count_starts(self._dialect, buckets, self._now - window)
-            for bucket, count, oldest in counted:
-                self.started[bucket], self._oldest_start[bucket] = count, oldest
-
-    def room(self, bucket: int, limit: Limit) -> int:
-        """How many more jobs of this bucket may start now."""
-        return min(
-            (limit.running or MAX_INTEGER) - self.running[bucket],
-            (limit.starts or MAX_INTEGER) - self.started[bucket],
-        )
-
-    def opens_at(self, bucket: int, limit: Limit) -> datetime | None:
-        """When the rate next allows a start, or None if it does now."""
-        if limit.starts and self.started[bucket] >= limit.starts:
-            return self._oldest_start.get(bucket, self._now) + limit.window
-        return None
-
-
 class Limiter:
-    """Lasts for one claim's transaction, which calls its three public methods in order."""
+    """Lasts for one claim's transaction, which calls its public methods in order."""
 
-    def __init__(
-        self, partitions: Sequence[Partition], due_by: datetime | None, state: LimiterState
-    ) -> None:
+    def __init__(self, worker: str, front: Front, state: LimiterState) -> None:
         self.now = clock.now()
-        self._partitions, self._due_by, self._state = partitions, due_by, state
+        self._worker, self._front, self._state = worker, front, state
         self._jobs, self._groups = Job.objects.all(), BlockedGroup.objects.all()
         self._dialect = dialect_of(self._jobs.db)
         self._usage: Usage | None = None  # Set once we hold the lock.
-        self._groups_to_refresh: set[BlockedPartition] = set()
+        self._to_refresh: dict[BlockedPartition, int] = {}  # Each group with its `keying`.
         self._to_block: dict[int, Row] = {}
 
-    def find_startable(self, wanted: int) -> list[Row]:
-        """Limited jobs that can all start now, locked and in claim order."""
-        if not (self._partitions and self._take_lock()):
+    @property
+    def _selection(self) -> Selection:
+        return self._front.selections[1]
+
+    def depth(self, wanted: int) -> int:
+        """How many unblocked jobs to examine. With slots to spare, a backlog goes in batches."""
+        state, ahead = self._state, self._state.look_ahead
+        if ahead.without_room and state.has_spare_slots and (ahead.is_at_end or not ahead.is_on):
+            return BATCH_SIZE
+        return 4 * (
+            min(wanted, _MOST_PER_CLAIM) + min(len(state.locked_by_others), _MOST_PER_CLAIM)
+        )
+
+    def find_startable(self, wanted: int, before: Place) -> list[Row]:
+        """Limited jobs that can all start now, locked and in claim order.
+
+        The claim has enough other jobs up to the place `before`.
+        """
+        state, most = self._state, min(wanted, _MOST_PER_CLAIM)
+        page = self._front.limited.first(self.depth(wanted))
+        unblocked = [job for job in page.jobs if place_in_order(job) < before]
+        state.has_spare_slots = before == END
+        if not (self._selection and (groups := self._take_lock(most, bool(unblocked))) is not None):
             return []
-        self.now = clock.now()
-        # Count before reading the groups. Counts can only fall meanwhile, so a bucket with room
-        # also shows its group as open, and a new job cannot overtake the jobs blocked there.
-        self._usage = Usage(self.now, registry.limits(), self._state.running_buckets)
-        most = min(wanted, _MOST_PER_CLAIM)
-        candidates, complete_until = self._read_candidates(most)
-        locked = self._lock_jobs(candidates)
+        blocked, groups_until = self._first_blocked(groups, most)
+        # While a backlog hides what follows it, each bucket's first jobs are in its group.
+        until = min(groups_until, END if state.look_ahead.is_on else page.until)
+        locked = self._lock_jobs(unblocked + blocked)
         read = list(rows.with_payloads(self._jobs, locked))
-        startable = self._choose(read, self._usage, most, complete_until)
-        stopped_early = complete_until or len(read) < len(locked) or len(startable) == most
-        if len(startable) < wanted and stopped_early:
-            self._state.retry_soon()
-        self._state.is_scanning = len(startable) < most and bool(complete_until and self._to_block)
+        startable = self._choose(read, most, until)
+        is_cut = min(page.until, groups_until) < before or len(read) < len(locked)
+        if len(startable) < wanted and (is_cut or len(startable) == most):
+            state.retry_soon()
+        if page.until == END or any(row["bucket"] is None for row in startable):
+            state.look_ahead = LookAhead()
+        else:
+            state.look_ahead.without_room += len(self._to_block)
         return startable
 
     def record_starts(self, claims: Sequence[Claim]) -> dict[int, int]:
-        """Count these claims against their rates. Returns each limited job's bucket, by its id."""
+        """Count these claims against their limits. Returns each limited job's bucket, by its id."""
         buckets, events = {}, list[Row]()
         for claim in claims:
             if (limit := registry.limit_of(claim.name)) and not claim.has_expired(self.now):
                 buckets[claim.job_id] = bucket = _bucket_of(claim)
+                self._state.active_at = self.now
                 if limit.starts:
                     times = {"at": self.now, "counts_until": self.now + limit.window}
                     events.append({"limit": limit.name, "bucket": bucket, **times})
-        self._state.running_buckets.update(buckets)
         if events:
             bulk.insert(RateLimitEvent.objects.all(), events)
         if self._usage:
             self._usage.started.update(event["bucket"] for event in events)
+            self._usage.buckets.update(buckets)
+            limits.advance_lock(self._dialect, self._usage.buckets)
         return buckets
 
     def block_the_rest(self) -> None:
         """Block the jobs that found no room, and point each affected group at its new first job."""
-        if not (self._usage and self._groups_to_refresh):
-            return
-        bulk.update(self._jobs, self._to_block)
-        stale, columns = self._groups_to_refresh, (*BlockedPartition._fields, *ORDER_COLUMNS)
-        queries = [pending.front_query(self._dialect, each, columns, 1) for each in stale]
-        first_jobs = pending.select_all(self._jobs, queries)
-        groups = [self._group_for(row, self._usage) for row in first_jobs]
-        self._groups.filter(id_in([bigint_hash(*each) for each in stale])).delete()
-        self._groups.bulk_create(groups)
+        if self._usage and self._state.look_ahead.is_on:
+            self._block_ahead()
+        if self._to_block:
+            bulk.update(self._jobs, self._to_block)
+            self._front.limited.discard(self._to_block)
+            self._state.active_at = self.now
+        if self._usage and (stale := self._to_refresh):
+            columns = (*BlockedPartition._fields, *ORDER_COLUMNS)
+            queries = [pending.front_query(self._dialect, each, columns, 1) for each in stale]
+            first_jobs = pending.select_all(self._jobs, queries)
+            groups = [self._group_for(row, self._usage) for row in first_jobs]
+            self._groups.filter(id_in([bigint_hash(*each) for each in stale])).delete()
+            self._groups.bulk_create(groups)
 
-    def _take_lock(self) -> bool:
-        """Take the lock if some job might start. Never wait, since its holder may be frozen."""
-        queries = [
-            limits.summary_query(self._dialect, each, _limit_of(each.name).running, self._due_by)
-            for each in self._partitions
-        ]
-        summaries = pending.select_all(self._groups, queries)
-        openings = [each["opens_at"] for each in summaries if each["opens_at"]]
-        for opening in openings:
-            if opening > self.now:
-                self._state.retry_by(opening)
-        has_unblocked_jobs = any(each["unblocked_job"] for each in summaries)
-        if not (has_unblocked_jobs or any(opening <= self.now for opening in openings)):
-            return False
-        if (version := summaries[0]["version"]) is None:
-            LimitLock.objects.bulk_create([LimitLock(1)], ignore_conflicts=True)
-        # If the version has moved, then under REPEATABLE READ our snapshot lacks another's claims.
-        if not (has_lock := limits.try_lock(self._dialect, version or 0)):
-            self._state.retry_soon()
-        return has_lock
+    def _take_lock(self, wanted: int, has_unblocked_jobs: bool) -> list[Row] | None:
+        """Take the lock if some job might start, and return the first open groups. Otherwise None.
 
-    def _read_candidates(self, wanted: int) -> tuple[list[Row], Place | None]:
-        """The first unblocked jobs, and the first jobs of the open groups.
-
-        If either read hit its LIMIT, this also returns the place up to which no job is missing.
+        It never waits, since the lock's holder may be frozen.
         """
-        wanted += min(len(self._state.locked_by_others), _MOST_PER_CLAIM)
-        depth, due_by = BATCH_SIZE if self._state.is_scanning else 4 * wanted, self._due_by
-        unblocked = pending.front(self._jobs, self._partitions, ORDER_COLUMNS, depth, due_by=due_by)
-        groups, queries = self._read_open_groups(wanted), []
+        state, summary = self._state, limits.summary(self._dialect, self._selection)
+        self.now = now = clock.now()
+        if (opening := summary.next_opening) and opening > now:
+            state.retry_by(opening)
+        is_opening = opening and opening <= now
+        if not (has_unblocked_jobs or is_opening or summary.has_open_groups):
+            return None
+        state.rivals.update(self._worker, self._selection, now)
+        if state.rivals.workers:  # Nothing tells us when one frees a place, so keep looking.
+            quiet_for = min(now - state.active_at, timedelta(minutes=1))
+            state.retry_by(now + 2 * _PAUSE_BETWEEN_BATCHES + quiet_for / 4)
+        # Count before reading the groups. Counts can only fall while the version stays, so a bucket
+        # with room also shows its group as open, and a new job cannot overtake the jobs there.
+        must_search = abs(now - state.searched_at) >= _SEARCH_EVERY
+        among = None if must_search else {*summary.running_ids, *state.running_buckets}
+        usage = Usage(now, registry.limits(), state.running_buckets, among)
+        state.running_buckets = usage.buckets
+        state.searched_at = now if must_search else state.searched_at
+        query = limits.open_groups_query(self._dialect, self._selection, wanted, usage.full)
+        groups = bulk.select(self._groups, *query) if summary.has_open_groups else []
+        if not (has_unblocked_jobs or is_opening or groups):
+            return None
+        if summary.version is None:
+            LimitLock.objects.bulk_create([LimitLock(1)], ignore_conflicts=True)
+        if not limits.try_lock(self._dialect, summary.version or 0):
+            state.retry_soon()
+            return None
+        self._usage = usage
+        self.now = usage.now = clock.now()
+        if is_opening:
+            limits.mark_open(self._dialect, self.now)
+            state.retry_soon()  # Only the next claim learns when the following group opens.
+            return bulk.select(self._groups, *query)
+        return groups
+
+    def _first_blocked(self, groups: Sequence[Row], wanted: int) -> tuple[list[Row], Place]:
+        """The first jobs of these groups, and the place up to which no open group is missing."""
+        queries, due_by = [], self._selection.due_by
         for place, group in enumerate(groups):
             blocked, limit = _blocked_partition(group), _limit_of(group["name"])
             most = min(wanted - place, limit.running or wanted, limit.starts or wanted)
@@ -199,21 +193,9 @@ class Limiter:
             queries.append(
                 pending.front_query(self._dialect, blocked, ORDER_COLUMNS, most, due_by=due_by)
             )
-            self._groups_to_refresh.add(blocked)
-        reads = (unblocked, depth), (groups, wanted)
-        ends = [place_in_order(found[-1]) for found, asked in reads if len(found) >= asked]
-        return unblocked + pending.select_all(self._jobs, queries), min(ends, default=None)
-
-    def _read_open_groups(self, wanted: int) -> list[Row]:
-        queries = []
-        for each in self._partitions:
-            limit = _limit_of(each.name)
-            if limit.starts:
-                limits.mark_open(self._dialect, each, self.now)
-            queries.append(
-                limits.open_groups_query(self._dialect, each, wanted, limit.running, self._due_by)
-            )
-        return pending.select_all(self._groups, queries, first=wanted)
+            self._to_refresh[blocked] = group["keying"]
+        until = place_in_order(groups[-1]) if len(groups) == wanted else END
+        return pending.select_all(self._jobs, queries), until
 
     def _lock_jobs(self, candidates: Sequence[Row]) -> list[Row]:
         """Lock the candidates that are still pending.
@@ -221,41 +203,56 @@ class Limiter:
         Another worker's claim may hold one for a moment. Skipping it would let later jobs overtake
         it, so give up this pass, and skip it only if it is still locked on the next.
         """
-        if not (ids := {row["id"] for row in candidates}):
-            return []
-        columns = (*rows.columns_with_small_payload(self._jobs.db), "status", "bucket")
-        locked = pending.lock_by_id(self._jobs, ids, columns)
+        ids = {row["id"] for row in candidates}
+        locked = self._lock(ids)
         busy, busy_before = ids - {row["id"] for row in locked}, self._state.locked_by_others
         self._state.locked_by_others = busy
         if busy - busy_before:
             self._state.retry_soon()
             return []
-        return sorted((row for row in locked if row["status"] == "pending"), key=place_in_order)
+        ours = list(filter(self._is_ours, locked))
+        self._front.limited.discard(ids - {row["id"] for row in ours if row["bucket"] is None})
+        return ours
 
-    def _choose(
-        self, candidates: Sequence[Row], usage: Usage, wanted: int, complete_until: Place | None
-    ) -> list[Row]:
-        claims = list(map(rows.as_next_claim, candidates))
+    def _lock(self, ids: Collection[int]) -> list[Row]:
+        columns = (*rows.columns_with_small_payload(self._jobs.db), "status", "bucket")
+        return sorted(pending.lock_by_id(self._jobs, ids, columns), key=place_in_order)
+
+    def _is_ours(self, job: Row) -> bool:
+        return job["status"] == "pending" and self._selection.covers(job["queue"], job["name"])
+
+    def _choose(self, candidates: Sequence[Row], wanted: int, until: Place) -> list[Row]:
+        claims, usage = list(map(rows.as_next_claim, candidates)), self._usage
+        assert usage, "The lock is held."
         buckets = list(map(_bucket_of, claims))
-        usage.count_starts(
-            {each.bucket: _limit_of(each.name) for each in self._groups_to_refresh}
-            | {bucket: _limit_of(each.name) for each, bucket in zip(claims, buckets, strict=True)}
-        )
+        by_bucket = {b: _limit_of(each.name) for each, b in zip(claims, buckets, strict=True)}
+        usage.count_starts({e.bucket: _limit_of(e.name) for e in self._to_refresh} | by_bucket)
+        room = Counter({bucket: usage.room(bucket, limit) for bucket, limit in by_bucket.items()})
+        rivals = self._state.rivals.waiting(self._selection, +room, 4 * wanted)
         startable: list[Row] = []
-        taken: Counter[int] = Counter()
         for row, claim, bucket in zip(candidates, claims, buckets, strict=True):
             if len(startable) == wanted:
                 break
+            place = place_in_order(row)
             if claim.has_expired(self.now):  # It is claimed only to be skipped, so needs no room.
                 startable.append(row)
-            elif taken[bucket] >= usage.room(bucket, _limit_of(claim.name)):
-                if row["bucket"] != bucket:
-                    self._to_block[claim.job_id] = {"bucket": bucket}
-                    self._groups_to_refresh.add(BlockedPartition(row["queue"], claim.name, bucket))
-            elif not complete_until or place_in_order(row) <= complete_until:
+            elif room[bucket] <= sum(each < place for each in rivals.get(bucket, ())):
+                self._block(row, bucket)
+            elif place <= until:
                 startable.append(row)
-                taken[bucket] += 1
+                room[bucket] -= 1
         return startable
+
+    def _block(self, job: Row, bucket: int) -> None:
+        if job["bucket"] != bucket:
+            self._to_block[job["id"]] = {"bucket": bucket}
+            blocked = BlockedPartition(job["queue"], job["name"], bucket)
+            self._to_refresh[blocked] = _limit_of(job["name"]).keying
+
+    def _block_ahead(self) -> None:
+        locked = self._lock(self._state.look_ahead.next_to_block(self._selection))
+        for job in rows.with_payloads(self._jobs, list(filter(self._is_ours, locked))):
+            self._block(job, _bucket_of(rows.as_next_claim(job)))
 
     def _group_for(self, first_job: Row, usage: Usage) -> BlockedGroup:
         blocked, limit = _blocked_partition(first_job), _limit_of(first_job["name"])
@@ -264,7 +261,8 @@ class Limiter:
         return BlockedGroup(
             id=bigint_hash(*blocked),
             **blocked._asdict(),
-            rule=limit.fingerprint,
+            keying=self._to_refresh[blocked],
+            pacing=limit.pacing,
             opens_at=opens_at or limits.OPEN,
             priority=first_job["priority"],
             run_at=first_job["run_at"],

@@ -8,6 +8,7 @@ from django.db.models import OuterRef, Q, Subquery
 
 from ...db.bulk import BATCH_SIZE, id_in
 from ...db.transactions import write_transaction
+from ...handlers import registry
 from ...models import HourlyTally, Job, JobSchedule, RateLimitEvent, ScheduleStats, Worker
 from ...states import FINISHED, Status
 from ...util import clock, conf
@@ -99,6 +100,10 @@ def _prune_other_tables(now: datetime) -> Iterator[int]:
     HourlyTally.objects.filter(hour__lt=now - _KEEP_TALLIES).delete()
     ScheduleStats.objects.exclude(pk__in=JobSchedule.objects.values("pk")).delete()
     spent = RateLimitEvent.objects.filter(counts_until__lt=now - _KEEP_SPENT_EVENTS)
+    in_force = registry.limits(), *(each.limits_by_job for each in Worker.objects.alive())
+    for limit in {limit for each in in_force for limit in each.values() if limit.starts}:
+        # A deploy may have made its window longer.
+        spent = spent.exclude(limit=limit.name, at__gt=now - limit.window - _KEEP_SPENT_EVENTS)
     while ids := list(spent.values_list("id", flat=True)[:BATCH_SIZE]):
         RateLimitEvent.objects.filter(id_in(ids)).delete()
         yield 0

@@ -16,7 +16,7 @@ from ...states import Outcome, Status
 from ...util import conf, logs
 from ..pauses import Pauses
 from . import rows
-from .claim import Claimable, claim
+from .claim import claim_by_id
 from .finish import finish
 
 logger = logs.get_logger("worker")
@@ -79,7 +79,7 @@ class UnknownJobs:
 
     def _fail(self, ids: Sequence[int], now: datetime) -> int:
         reports = []
-        for each in claim(self._worker.name, len(ids), Claimable(ids=ids)):
+        for each in claim_by_id(self._worker.name, ids):
             message = f"no worker has a handler named {each.name!r}"
             failure = Failure("UnknownJob", message, permanent=True)
             reports.append(Report(each, now, failure=failure))

@@ -38,6 +38,9 @@ def judge(report: Report, *, cancel_requested: bool) -> Verdict:
         return Verdict(report, Status.SCHEDULED, refund=True, retry_at=again_at)
     if unstarted and claim.has_expired(report.finished_at):
         return Verdict(report, Status.SKIPPED, refund=True)
+    if report.was_refused and claim.options.max_attempts > 1:
+        again_at = report.finished_at + timedelta(seconds=backoff(claim.options, 1))
+        return Verdict(report, Status.SCHEDULED, refund=True, retry_at=again_at)
     if failure and failure.permanent:
         return Verdict(report, Status.FAILED, refund=unstarted)
     if unstarted or (report.outcome == Outcome.INTERRUPTED and claim.options.max_attempts > 1):

@@ -1,10 +1,9 @@
 """Arming schedules, which gives them a `next_run_at`, and disabling those that are invalid."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import cache, partial
+from functools import partial
 
 from django.db.models import QuerySet
 
@@ -18,7 +17,7 @@ from ...models import JobSchedule
 from ...models.schedule import IS_ACTIVE, IS_BROKEN, IS_UNARMED
 from ...util import logs
 from . import lateness
-from .batches import COLUMNS, Heartbeat, handle_next_batch, no_heartbeat
+from .batches import COLUMNS, handle_next_batch
 from .definitions import Definition, checked_timetable
 
 logger = logs.get_logger("schedules")
@@ -45,14 +44,14 @@ def arm_batch(schedules: QuerySet[JobSchedule], now: datetime) -> int:
 
 
 def _arm(unarmed: QuerySet[JobSchedule], now: datetime, batch: list[JobSchedule]) -> int:
-    by_time, next_after = defaultdict(list), cache(Timetable.next_after)
-    for schedule, timetable in valid_only(unarmed.db, batch):
-        by_time[next_after(timetable, now), schedule.timing.offset].append(schedule.pk)
+    changes = {
+        schedule.pk: armed(timetable.next_after(now), schedule.timing.offset)
+        for schedule, timetable in valid_only(unarmed.db, batch)
+    }
     with write_transaction(unarmed.db):
-        valid = unarmed.filter(id_in([pk for ids in by_time.values() for pk in ids]))
-        locked = set(valid.select_for_update(skip_locked=True).values_list("pk", flat=True))
-        for (due, offset), ids in by_time.items():
-            unarmed.filter(id_in(locked.intersection(ids))).update(**armed(due, offset))
+        valid = unarmed.filter(id_in(changes)).select_for_update(skip_locked=True)
+        locked = {pk: changes[pk] for pk in valid.values_list("pk", flat=True)}
+        bulk.update(unarmed, locked)
     return len(locked)
 
 
@@ -78,16 +77,17 @@ def _resumed(schedule: JobSchedule) -> Row:
     return {"enabled": True, "unmet_since": None, **armed(due, schedule.timing.offset)}
 
 
-def resume_corrected(schedules: QuerySet[JobSchedule], heartbeat: Heartbeat = no_heartbeat) -> None:
-    """Enable the schedules that an error disabled, if this process finds them valid."""
+def corrections(schedules: QuerySet[JobSchedule]) -> list[Callable[[], None]]:
+    """Steps that enable the schedules which an error disabled, if this process finds them valid."""
     broken = schedules.filter(IS_BROKEN).exclude(last_error__startswith=UNREADABLE)
-    for ids in bulk.batches(list(broken.values_list("pk", flat=True))):
-        heartbeat()
-        for schedule in broken.filter(id_in(ids)).only(*COLUMNS):
-            with suppress(InvalidScheduleError, JobSchedule.DoesNotExist):
-                Definition.of(schedule)
-                if broken.filter(pk=schedule.pk).update(enabled=True, last_error="", **_UNARMED):
-                    logger.info("Schedule %s can be evaluated again, and resumes", schedule)
+    return [partial(_resume_if_valid, broken, pk) for pk in broken.values_list("pk", flat=True)]
+
+
+def _resume_if_valid(broken: QuerySet[JobSchedule], pk: int) -> None:
+    with suppress(InvalidScheduleError, JobSchedule.DoesNotExist):
+        Definition.of(schedule := broken.get(pk=pk))
+        if broken.filter(pk=pk).update(enabled=True, last_error="", **_UNARMED):
+            logger.info("Schedule %s can be evaluated again, and resumes", schedule)
 
 
 def valid_only(db: str, batch: Iterable[JobSchedule]) -> Iterator[tuple[JobSchedule, Timetable]]:

@@ -18,7 +18,6 @@ from ...states import ACTIVE, Status
 from ...util import clock, conf, logs, values
 from .. import events
 from . import catch_up, fire
-from .batches import no_heartbeat
 from .catch_up import MOST_WAITING, WaitingTimes
 from .definitions import Definition
 from .runs import span_in_words
@@ -103,9 +102,7 @@ def begin(planned: Plan) -> None:
 def _firings_if_overdue(schedule: JobSchedule) -> list[fire.Firing]:
     now = clock.now()
     is_overdue = schedule.is_active and schedule.next_run_at and schedule.next_run_at <= now
-    return fire.plan(
-        [(schedule, schedule.timing.timetable)] if is_overdue else [], no_heartbeat, now
-    )
+    return fire.plan([(schedule, schedule.timing.timetable)] if is_overdue else [], now)
 
 
 def _about_to_fire(schedule: JobSchedule) -> list[datetime | None]:

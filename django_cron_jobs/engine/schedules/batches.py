@@ -1,6 +1,8 @@
 """Reading schedules in batches that are small enough for one transaction."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
@@ -10,6 +12,8 @@ from ...db.dialects import dialect_of
 from ...models import JobSchedule
 from .definitions import FIELDS
 
+T = TypeVar("T")
+SLICE = 0.2  # Seconds. Between slices a worker claims, records and answers signals.
 Heartbeat = Callable[[], None]  # Called between transactions, so that a worker keeps its lease.
 
 COLUMNS = (
@@ -20,6 +24,15 @@ COLUMNS = (
 
 def no_heartbeat() -> None:
     pass
+
+
+def for_one_slice(items: Iterable[T]) -> Iterator[T]:
+    """Yield the first item, and then more until the caller has spent SLICE on them."""
+    until = time.monotonic() + SLICE
+    for item in items:
+        yield item
+        if time.monotonic() > until:
+            return
 
 
 def handle_next_batch(

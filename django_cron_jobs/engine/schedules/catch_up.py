@@ -7,13 +7,15 @@ that list in the transaction that inserts its job, so a crash neither loses nor 
 from __future__ import annotations
 
 import random
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
-from django.db import IntegrityError
+from django.db import IntegrityError, router, transaction
 from django.db.models import Q, QuerySet
 
 from ...db import queries
@@ -26,12 +28,11 @@ from ...util import clock
 from .. import events
 from ..jobs import enqueue
 from . import arm
-from .batches import Heartbeat
+from .batches import SLICE
 from .runs import guard_of, run_row, skip_row, span_in_words
 
 MOST_WAITING = 1000  # Of each kind.
 COLUMNS = ("waiting_times", "backfill_total")
-_SCHEDULES_PER_BATCH = 50
 
 
 class WaitingTimes(NamedTuple):
@@ -82,12 +83,12 @@ class WaitingTimes(NamedTuple):
         return next(iter(self.backfill), None), WaitingTimes(self.regular, self.backfill[1:], total)
 
 
-def start_next(schedules: QuerySet[JobSchedule], heartbeat: Heartbeat, now: datetime) -> int:
+def start_next(schedules: QuerySet[JobSchedule], now: datetime) -> int:
     """Give the next waiting time its job, for a batch of the schedules that are ready for that."""
     ready, moved = queries.ready_to_catch_up(dialect_of(schedules.db)), 0
     random.shuffle(ready)  # Otherwise the same schedules would always miss the batch.
-    while ready and moved < _SCHEDULES_PER_BATCH:
-        heartbeat()
+    until = time.monotonic() + SLICE
+    while ready and not (moved and time.monotonic() > until):
         with suppress(IntegrityError):  # An enqueue has just taken the schedule's unique key.
             moved += _start_next_of(schedules.filter(pk=ready.pop()), now)
     return moved
@@ -128,17 +129,46 @@ def stop(schedules: QuerySet[JobSchedule], name: str) -> int:
         store(schedule, WaitingTimes(regular if total else ()))
         if total or not regular:
             return len(backfill)
-        reason = f"Not run {span_in_words(regular[0], regular[-1])}: catching up was stopped."
-        skip = skip_row(schedule, clock.now(), regular[0], regular[-1], reason)
-        inserted = enqueue.insert_many(schedules.db, [skip])
+        inserted = _skip(schedule, regular, "catching up was stopped")
     events.announce_firings(inserted)
     return len(regular)
+
+
+def abandon(schedule: JobSchedule, why: str, *, is_deleted: bool = False) -> None:
+    """Record the times that will not run now, for a locked schedule that is retired or deleted.
+
+    A backfill outlasts a retirement, as it does a pause.
+    """
+    waiting = WaitingTimes.of(schedule)
+    inserted = _skip(schedule, waiting.regular, why, is_deleted)
+    if is_deleted:
+        inserted += _skip(schedule, waiting.backfill, why, is_deleted)
+    elif inserted:
+        store(schedule, waiting._replace(regular=()))
+    transaction.on_commit(partial(events.announce_firings, inserted), using=schedule._state.db)
+
+
+def abandon_on_delete(instance: JobSchedule, using: str, **kwargs: object) -> None:
+    behind = JobSchedule.objects.using(using).filter(pk=instance.pk, catch_up_guard__isnull=False)
+    for schedule in behind.select_for_update():
+        abandon(schedule, "the schedule was deleted", is_deleted=True)
+
+
+def _skip(
+    schedule: JobSchedule, times: Sequence[datetime], why: str, is_deleted: bool = False
+) -> list[Job]:
+    if not times:
+        return []
+    reason = f"Not run {span_in_words(times[0], times[-1])}: {why}."
+    row = skip_row(schedule, clock.now(), times[0], times[-1], reason)
+    row["schedule_id"] = None if is_deleted else schedule.pk
+    return enqueue.insert_many(router.db_for_write(JobSchedule, instance=schedule), [row])
 
 
 def store(schedule: JobSchedule, waiting: WaitingTimes, **more_columns: int | None) -> None:
     """Write a schedule's waiting times. Lock its row first."""
     lists = waiting.regular, waiting.backfill, [waiting.regular_since]
-    stored = [[time.isoformat() for time in times if time] for times in lists]
+    stored = [[due.isoformat() for due in times if due] for times in lists]
     JobSchedule.objects.using(schedule._state.db).filter(pk=schedule.pk).update(
         waiting_times=stored if waiting.regular or waiting.backfill else None,
         backfill_total=waiting.backfill_total,

@@ -5,10 +5,10 @@ only when all running workers agree on it, so a rolling deploy does not flip it 
 merge.py then keeps the operators' edits of the other fields.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db import DatabaseError, connections, router
 from django.db.migrations.executor import MigrationExecutor
@@ -22,9 +22,8 @@ from ...handlers import registry
 from ...models import JobSchedule, Worker
 from ...models.job import jobs_db
 from ...util import clock, logs
-from ..jobs import unblock
-from . import arm, definitions
-from .batches import Heartbeat, no_heartbeat
+from . import arm, catch_up, definitions
+from .batches import for_one_slice
 from .define import validate_and_schedule
 from .definitions import Definition, Fields, differing_fields, digest, fields_of, read_declared
 from .merge import merge
@@ -34,12 +33,27 @@ logger = logs.get_logger("schedules")
 Step = Callable[[], None]
 
 
-class Reconciled(NamedTuple):
-    is_complete: bool  # False if another transaction kept a schedule locked.
-    disputed: dict[str, list[str]]  # The fields that workers declare differently, by schedule.
+class Reconciliation:
+    """The steps that bring the schedules into line with the code. They are taken in slices."""
+
+    def __init__(self, steps: Iterable[Step], disputed: dict[str, list[str]]) -> None:
+        self.steps = deque(steps)
+        self.disputed = disputed  # The fields that workers declare differently, by schedule.
+        self.was_locked_out = False  # A step was left out, as its schedule stayed locked.
+
+    def go_on(self) -> None:
+        for step in for_one_slice(list(self.steps)):
+            try:
+                step()
+            except DatabaseError as error:
+                if not dialect_of(jobs_db()).is_lock_timeout(error):
+                    raise
+                logger.warning("A schedule is locked, so a change in the code waits: %s", error)
+                self.was_locked_out = True
+            self.steps.popleft()
 
 
-def reconcile(fleet: QuerySet[Worker], heartbeat: Heartbeat = no_heartbeat) -> Reconciled:
+def plan(fleet: QuerySet[Worker]) -> Reconciliation:
     """Write this worker's declarations where `fleet` agrees, and retire what nobody declares."""
     # Read the schedules before the workers. Otherwise a schedule that a new worker adds in between
     # would seem to be declared by nobody.
@@ -57,21 +71,9 @@ def reconcile(fleet: QuerySet[Worker], heartbeat: Heartbeat = no_heartbeat) -> R
         *(partial(revive, name) for name in retired & digests.keys()),
         *(partial(retire, name) for name in gone if name not in retired),
         _store_handler_defaults,
+        *arm.corrections(JobSchedule.objects.all()),
     ]
-    is_complete = True
-    for step in steps:
-        heartbeat()
-        try:
-            step()
-        except DatabaseError as error:
-            if not dialect_of(fleet.db).is_lock_timeout(error):
-                raise
-            logger.warning("A schedule is locked, so a change in the code waits: %s", error)
-            is_complete = False
-    arm.resume_corrected(JobSchedule.objects.all(), heartbeat)
-    for _ in unblock.unblock_outdated(fleet.only("limits")):
-        heartbeat()
-    return Reconciled(is_complete, disputed)
+    return Reconciliation(steps, disputed)
 
 
 def write_after_migrate(using: str, plan: object = None, **kwargs: Any) -> None:
@@ -117,9 +119,12 @@ def redeclare(definition: Definition) -> None:
 
 
 def retire(name: str) -> None:
-    row = JobSchedule.objects.filter(name=name, retired_at=None)
-    if row.update(retired_at=clock.now(), next_run_at=None, unmet_since=None):
-        logger.info("Schedule %s is no longer declared in code, and is retired", name)
+    row = JobSchedule.objects.filter(name=name)
+    with write_transaction(row.db):
+        changes = {"retired_at": clock.now(), "next_run_at": None, "unmet_since": None}
+        if row.filter(retired_at=None).update(**changes):
+            catch_up.abandon(row.get(), "the schedule has left the code")
+            logger.info("Schedule %s is no longer declared in code, and is retired", name)
 
 
 def revive(name: str) -> None:

@@ -1,14 +1,12 @@
 """Firing: turning each due time into exactly one job.
 
-Every worker can read the same due schedule. To fire it, a worker replaces `next_run_at` with the
-following time, on condition that it still holds the value that was read. Only one such swap can
-succeed, and its winner inserts the job in the same transaction. A crash before the commit undoes
-both, and leaves the schedule due.
+Every worker can read the same due schedule. To fire it, a worker locks its row, and replaces
+`next_run_at` with the following time if it still holds the value that was read. Only one such
+swap can succeed, and its winner inserts the job in the same transaction. A crash before the commit
+undoes both, and leaves the schedule due.
 """
 
 import random
-import secrets
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cache, partial
@@ -19,6 +17,7 @@ from django.db.models import QuerySet
 
 from ...cron import Timetable
 from ...cron.timing import Occurrence, occurrence
+from ...db import bulk
 from ...db.bulk import Row, id_in
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
@@ -29,12 +28,13 @@ from ...util import conf, logs
 from .. import events, hooks
 from ..jobs import enqueue
 from . import arm, catch_up, lateness
-from .batches import Heartbeat, handle_next_batch
+from .batches import Heartbeat, for_one_slice, handle_next_batch
 from .catch_up import WaitingTimes
 from .runs import guard_of, run_row, skip_row, span_in_words
 
 logger = logs.get_logger("schedules")
 
+_MOST_TIMES_PER_BATCH = 20_000  # Each time that has to wait is written to its row.
 OVERLAP = "Skipped to avoid an overlap"
 
 
@@ -57,7 +57,7 @@ def fire_batch(schedules: QuerySet[JobSchedule], heartbeat: Heartbeat, now: date
 
 
 def _fire_valid(db: str, heartbeat: Heartbeat, now: datetime, batch: list[JobSchedule]) -> int:
-    firings = plan(arm.valid_only(db, batch), heartbeat, now)
+    firings = plan(list(arm.valid_only(db, batch)), now)
     try:
         return _fire(db, firings, now) if firings else 0
     except DatabaseError as error:
@@ -68,18 +68,18 @@ def _fire_valid(db: str, heartbeat: Heartbeat, now: datetime, batch: list[JobSch
     return _fire_one_by_one(db, firings, heartbeat, now)
 
 
-def plan(
-    batch: Iterable[tuple[JobSchedule, Timetable]], heartbeat: Heartbeat, now: datetime
-) -> list[Firing]:
+def plan(batch: Iterable[tuple[JobSchedule, Timetable]], now: datetime) -> list[Firing]:
+    """It stops early among run-all schedules that are far behind, which take long to fire."""
     compute = cache(occurrence)  # Thousands of schedules tend to share a few expressions.
-    firings = []
-    for schedule, timetable in batch:
-        heartbeat()  # A run-all schedule that is far behind takes a while to compute.
+    firings, times = [], 0
+    for schedule, timetable in for_one_slice(batch):
         timing, skips = schedule.timing, schedule.missed_run_policy == MissedRunPolicy.SKIP
         grace = conf.settings().missed_run_grace if skips else None
         first, most = schedule.next_due, _most_waiting(schedule)
         planned = compute(timetable, first, now - timing.offset, grace, most)
         firings.append(Firing(schedule, planned))
+        if (times := times + len(planned.to_run)) > _MOST_TIMES_PER_BATCH:
+            break
     return firings
 
 
@@ -105,23 +105,20 @@ def _swap(db: str, firings: Sequence[Firing]) -> list[Firing]:
     """Compare and swap `next_run_at`. Returns the firings for which this call won."""
     table = JobSchedule.objects.using(db)
     batch = table.filter(id_in([each.schedule.pk for each in firings]))
-    # The lock only avoids waiting behind another transaction. The comparison decides who fires.
-    locked = batch.select_for_update(skip_locked=True).values_list("pk", *catch_up.COLUMNS)
-    waiting = {pk: WaitingTimes.from_columns(*columns) for pk, *columns in locked}
-    groups = defaultdict(list)  # Schedules with the same times share one UPDATE.
+    columns = "pk", "enabled", "retired_at", "next_run_at", "unmet_since", *catch_up.COLUMNS
+    rows = batch.select_for_update(skip_locked=True).values_list(*columns)
+    locked = {pk: rest for pk, enabled, retired_at, *rest in rows if enabled and not retired_at}
+    won, changes, times = [], {}, 0
     for schedule, planned, _ in firings:
-        if schedule.pk in waiting:
-            new = planned.next_due, schedule.timing.offset
-            groups[schedule.next_run_at, new, _first_fired(schedule, planned)].append(schedule.pk)
-
-    token, swapped = secrets.token_hex(16), 0
-    for (old, new, fired), ids in groups.items():
-        swapped += table.filter(IS_ACTIVE, id_in(ids), next_run_at=old).update(
-            **arm.armed(*new), firing_token=token, unmet_since=lateness.unless_already_unmet(fired)
-        )
-    ours = batch.filter(firing_token=token).values_list("pk", flat=True)
-    won = waiting.keys() if swapped == len(waiting) else set(ours)
-    return [Firing(row, planned, waiting[row.pk]) for row, planned, _ in firings if row.pk in won]
+        next_run_at, unmet_since, *stored = locked.get(schedule.pk, (None, None))
+        if next_run_at == schedule.next_run_at and times <= _MOST_TIMES_PER_BATCH:
+            won.append(Firing(schedule, planned, waiting := WaitingTimes.from_columns(*stored)))
+            times += len(waiting.regular) + len(waiting.backfill)
+            changes[schedule.pk] = arm.armed(planned.next_due, schedule.timing.offset) | {
+                "unmet_since": unmet_since or _first_fired(schedule, planned)
+            }
+    bulk.update(table, changes)
+    return won
 
 
 def _first_fired(schedule: JobSchedule, planned: Occurrence) -> datetime | None:

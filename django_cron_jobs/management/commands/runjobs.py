@@ -55,7 +55,15 @@ class Command(BaseCommand):
             spawning.become_child()
         self.stop_requests = StopRequests()
         with self.stop_requests.from_signals(then_ignore=self._called_from_command_line):
-            return super().execute(*args, **options)
+            try:
+                return super().execute(*args, **options)
+            except (BlockingIOError, RuntimeError) as error:
+                if not (isinstance(error, BlockingIOError) or "start new thread" in str(error)):
+                    raise
+                raise CommandError(
+                    f"The worker cannot start a thread or a process: {error}. Raise the limit on "
+                    "them (ulimit -u, TasksMax or a container's pids limit), or add memory."
+                ) from None
 
     def handle(self, **options: Any) -> None:
         from ...worker.pool import start_method

@@ -31,6 +31,7 @@ class Ready(NamedTuple):
 
     needs_replacing: bool = False  # The child must be replaced instead of getting another job.
     changed: str = ""  # What the job did that the child cannot undo, such as "changed the umask".
+    is_connected: bool = False  # It keeps a database connection for its next job.
 
 
 class Connected(NamedTuple):
@@ -38,7 +39,11 @@ class Connected(NamedTuple):
 
     alias: str
     thread: int
-    session: str
+    session: str | None
+
+
+class Refused(NamedTuple):
+    """A database had no room for the job's connection."""
 
 
 class Channel:

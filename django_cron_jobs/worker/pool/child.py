@@ -147,7 +147,8 @@ class Child:
                 return
             has_grown = _peak_memory_mb() - memory_at_start > settings.recycle_after_mb
             needs_replacing = bool(changed) or has_grown or jobs_done == settings.recycle_after_jobs
-            self._channel.send(Ready(needs_replacing, changed and f"changed {changed}"))
+            changed = changed and f"changed {changed}"
+            self._channel.send(Ready(needs_replacing, changed, reset.connections.are_open))
 
     def _next_job(self) -> JobContext:
         while not (assignments := self._channel.read()):

@@ -8,6 +8,7 @@ from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE, BaseSelector
 
 from ...handlers.attempts import Claim, Report
+from ...states import Outcome
 from ...util import logs
 from .slot import Slot
 from .template import Template
@@ -35,7 +36,8 @@ class Children:
     ) -> None:
         self.slots: list[Slot] = []
         self.fatal_error = ""  # Set once no child can be started any more.
-        self._size, self._template, self._selector = size, template, selector
+        self.size, self._template, self._selector = size, template, selector
+        self.connects: dict[str, bool] = {}  # By job name: whether any run here has connected.
         self._echo, self._report, self._wake = echo, report, wake
         self._killed: set[Slot] = set()
         self.wanted = 0  # Children to start for jobs that are not claimed yet.
@@ -45,18 +47,21 @@ class Children:
         selector.register(template.descriptor, EVENT_READ, self._on_template_event)
 
     def idle(self) -> list[Slot]:
-        """The idle children, last used first, so that the rest can retire or stay unused."""
+        """The idle children that may have a job, last used first, so that the rest can retire."""
+        return self._all_idle()[: max(0, self.size - sum(bool(slot.claim) for slot in self.slots))]
+
+    def _all_idle(self) -> list[Slot]:
         idle = [slot for slot in self.slots if slot.is_idle]
         return sorted(idle, key=lambda slot: (slot.is_used, slot.idle_since), reverse=True)
 
     def adjust(self, waiting_jobs: int) -> None:
         """Start a child for each job that has none, and one spare."""
         staying = [slot for slot in self.slots if slot.claim or not slot.is_exiting]
-        if len(staying) < self._size and time.monotonic() >= self._start_at:
+        if len(staying) < self.size and time.monotonic() >= self._start_at:
             free = sum(not slot.claim for slot in staying)
             booting = sum(not slot.has_booted for slot in staying)
             needed = waiting_jobs + max(1, self.wanted) - free
-            room = min(self._size - len(staying), self._template.starts_at_once - booting)
+            room = min(self.size - len(staying), self._template.starts_at_once - booting)
             for _ in range(min(needed, room)):
                 self._start_child()
         self.wanted = 0  # The claim that follows each child's boot sets this again.
@@ -117,8 +122,7 @@ class Children:
             self._kill(slot)
             return
         if report:
-            self._note_change(report.claim.name, slot.changed)
-            self._report(report)
+            self._on_report(slot, report)
         elif slot.has_booted and not had_booted:
             self.failed_starts, self._start_at = 0, 0
             self._wake()
@@ -146,17 +150,17 @@ class Children:
         ending, report = slot.reap()
         self.slots.remove(slot)
         if report:
-            self._note_change(report.claim.name, slot.changed)
-            self._report(report)
+            self._on_report(slot, report)
         if not (slot.has_booted or slot.was_retired):
             self._note_failed_start(ending)
 
     def _retire_idle(self, now: float) -> None:
-        idle = self.idle()
+        idle, usable = self._all_idle(), self.idle()
         spare = next((slot for slot in idle if not slot.has_raised), None)
         for slot in idle:
             longest = _SWEEP_INTERVAL if slot.has_raised else LONGEST_IDLE
-            if slot is not spare and now - slot.idle_since > longest:
+            is_surplus = slot.is_connected and slot not in usable  # The pool has been made smaller.
+            if is_surplus or (slot is not spare and now - slot.idle_since > longest):
                 slot.retire()
 
     def _reap_orphans(self) -> None:
@@ -169,7 +173,13 @@ class Children:
                     return
                 os.waitpid(zombie.si_pid, 0)
 
-    def _note_change(self, handler: str, changed: str) -> None:
+    def _on_report(self, slot: Slot, report: Report) -> None:
+        handler, changed = report.claim.name, slot.changed
+        if slot.last_job_was_connected or report.outcome == Outcome.COMPLETED:
+            self.connects[handler] = slot.last_job_was_connected or self.connects.get(
+                handler, False
+            )
+        self._report(report)
         if changed and handler not in self._warned_about:
             self._warned_about.add(handler)
             logger.warning("Job %s %s, so its process is replaced after each run", handler, changed)

@@ -1,8 +1,10 @@
 """A child's database connections: what a job may leave on them, and how it is removed."""
 
 import inspect
+import random
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -14,8 +16,8 @@ from django.db.backends.utils import CursorWrapper
 
 from ...db.dialects import Dialect, dialect_of
 from ...db.session_state import may_change_the_session
-from ...util import logs
-from .channel import Channel, Connected
+from ...util import conf, logs
+from .channel import Channel, Connected, Refused
 
 logger = logs.get_logger("worker")
 
@@ -37,6 +39,12 @@ class Connections:
         self._tenants = {each.alias: getattr(each, "tenant", None) for each in _ours()}
         connection_created.connect(self._on_connect)
         self._watch_procedures()
+        self._wait_when_refused()
+
+    @property
+    def are_open(self) -> bool:
+        used = (*_ours(), *self._of_other_threads) if self.were_used else ()
+        return any(each.connection for each in used)
 
     def restore(self) -> None:
         if self.were_used:
@@ -50,8 +58,7 @@ class Connections:
     def _on_connect(self, connection: Any, **kwargs: object) -> None:
         self.were_used = True
         session = dialect_of(connection).prepare_for_handlers()
-        if session and self._channel.descriptor != -1:
-            self._channel.send(Connected(connection.alias, threading.get_ident(), session))
+        self._tell(Connected(connection.alias, threading.get_ident(), session))
         if threading.current_thread() is not threading.main_thread():
             self._of_other_threads[connection] = threading.current_thread()
         is_kept = connection.settings_dict["CONN_MAX_AGE"] != 0
@@ -77,6 +84,29 @@ class Connections:
             return call(cursor, *args, **kwargs)
 
         CursorWrapper.callproc = callproc  # type: ignore[assignment, method-assign]
+
+    def _wait_when_refused(self) -> None:
+        """The worker starts fewer jobs once it is told, so there should soon be room."""
+        connect_once = BaseDatabaseWrapper.connect
+
+        def connect(connection: Any) -> None:
+            give_up_at = time.monotonic() + conf.settings().worker_timeout
+            while True:
+                try:
+                    return connect_once(connection)
+                except connection.Database.Error as error:
+                    if not dialect_of(connection).is_full(error):
+                        raise
+                    self._tell(Refused())
+                    if time.monotonic() > give_up_at:
+                        raise
+                time.sleep(random.uniform(0.2, 1))
+
+        BaseDatabaseWrapper.connect = connect  # type: ignore[assignment, method-assign]
+
+    def _tell(self, message: object) -> None:
+        if self._channel.descriptor != -1:  # Otherwise this is a process that a job has forked.
+            self._channel.send(message)
 
     def _close_for_ended_threads(self) -> None:
         """Close the connections of ended threads, which would otherwise keep their locks."""

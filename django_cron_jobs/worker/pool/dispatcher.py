@@ -69,7 +69,6 @@ class Dispatcher:
     def __init__(
         self, size: int, template: Template, echo: Callable[[str], None], wake: Callable[[], None]
     ) -> None:
-        self.size = size
         self._backlog = Backlog()
         self._awaiting_new_children = Backlog()  # Jobs that none of the idle children suited.
         self._reports: deque[Report] = deque()
@@ -97,9 +96,27 @@ class Dispatcher:
         os.close(self._commands_write)
 
     @property
+    def size(self) -> int:
+        """The most jobs that may run at once."""
+        return self._children.size
+
+    def resize(self, size: int) -> None:
+        self._children.size = size
+        self._enqueue_command(lambda: None)
+
+    @property
+    def slots(self) -> list[Slot]:
+        """Only to be read."""
+        return list(self._children.slots)
+
+    def connects(self, job_name: str) -> bool | None:
+        """Whether such a job has used a database connection here. None until one has ended."""
+        return self._children.connects.get(job_name)
+
+    @property
     def capacity(self) -> int:
         """How many jobs the booted children can run at once."""
-        serving = sum(bool(slot.claim) or slot.is_idle for slot in list(self._children.slots))
+        serving = sum(bool(slot.claim) or slot.is_idle for slot in self.slots)
         return min(self.size, serving + len(self._awaiting_new_children))
 
     @property
@@ -113,7 +130,7 @@ class Dispatcher:
 
     @property
     def running(self) -> dict[ClaimKey, datetime]:
-        starts = [(slot.claim, slot.started_at) for slot in list(self._children.slots)]
+        starts = [(slot.claim, slot.started_at) for slot in self.slots]
         return {claim.key: at for claim, at in starts if claim and at}
 
     @property
@@ -145,7 +162,7 @@ class Dispatcher:
     def take_live_output(self) -> dict[ClaimKey, LiveOutput]:
         """The new output of slow jobs. It is read without a lock; the next call corrects a race."""
         since = clock.now() - _QUICK_JOB
-        busy = [(slot, slot.claim, slot.started_at) for slot in list(self._children.slots)]
+        busy = [(slot, slot.claim, slot.started_at) for slot in self.slots]
         latest = [
             (slot, claim, slot.live_output())
             for slot, claim, at in busy

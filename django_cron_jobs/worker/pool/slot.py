@@ -16,7 +16,7 @@ from ...states import Outcome
 from ...util import clock, conf
 from ...util.masking import Secrets
 from . import stacks, statements, subprocesses
-from .channel import Channel, Connected, Ended, Progressed, Ready
+from .channel import Channel, Connected, Ended, Progressed, Ready, Refused
 from .child import STOP_JOB, Descriptors
 from .leftovers import Left
 from .output_pipe import OutputPipe
@@ -45,6 +45,8 @@ class Slot:
         self.idle_since = self.reap_by = self._times_out_at = math.inf
         self.deadline = time.monotonic() + seconds_to_respond() * boot_time_factor
         self.changed = ""
+        self.is_connected = self.last_job_was_connected = False
+        self.refused_at: float | None = None  # Set until the job gets its connection.
         self._progress: dict[str, Any] | None = None
         self._lowest_raised_attempt = math.inf  # The lowest attempt number that has raised here.
         self._ended: Report | None = None
@@ -119,6 +121,8 @@ class Slot:
                     self.channel.send(None)
             elif isinstance(message, Connected):
                 self._on_connected(message)
+            elif isinstance(message, Refused):
+                self.refused_at = time.monotonic()
             elif isinstance(message, Left):
                 self._on_left(message)
             elif isinstance(message, Ended) and self.claim:
@@ -132,7 +136,9 @@ class Slot:
     def _on_connected(self, connected: Connected) -> None:
         # A thread that connects again is done with its last session, unless it was stopped there.
         key = connected.session if self.is_exiting else (connected.alias, connected.thread)
-        self._sessions[key] = connected
+        if connected.session:
+            self._sessions[key] = connected
+        self.is_connected, self.refused_at = True, None
 
     def _on_left(self, left: Left) -> None:
         """The child is exiting, and has until the job's timeout to do so."""
@@ -157,7 +163,9 @@ class Slot:
             self._lowest_raised_attempt = min(
                 self._lowest_raised_attempt, self._ended.claim.attempt
             )
-        return self._ended and self._end_job(self._ended)
+        report = self._ended and self._end_job(self._ended)
+        self.is_connected = ready.is_connected
+        return report
 
     def live_output(self) -> LiveOutput:
         self.output.has_news = False
@@ -263,7 +271,9 @@ class Slot:
         printed = self.output.end_job()
         if report:
             report.output, report.progress = printed, report.progress or self._progress
-        self.claim = self._ended = None
+            report.was_refused = self.refused_at is not None
+        self.claim = self._ended = self.refused_at = None
+        self.last_job_was_connected = self.is_connected
         return report
 
 

@@ -28,7 +28,7 @@ def _end(sessions: list[Connected]) -> None:
         try:
             with closing(private_connection(alias)) as connection:
                 for each in sessions:
-                    if each.alias == alias:
+                    if each.alias == alias and each.session:
                         dialect_of(connection).end_session(each.session)
         except db.Error as error:
             logger.warning("A stopped job's statement on %s may still run: %s", alias, error)
