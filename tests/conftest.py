@@ -8,7 +8,8 @@ from contextlib import ExitStack
 import django
 import pytest
 from django.contrib.auth.models import Permission, User
-from django.db import connections
+from django.db import connections, transaction
+from django.test import TransactionTestCase
 
 from django_cron_jobs.engine.schedules import definitions
 from django_cron_jobs.handlers import discovery, registry
@@ -22,6 +23,24 @@ from .shop import APPS_WITH_SHOP, SHOP
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # A shell starts background commands with Ctrl-C ignored, which those processes would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _empty_the_tables(test):
+    """In place of Django's flush, which takes a quarter of a second on a server."""
+    kept = {"auth_permission", "django_content_type"}
+    for alias in test._databases_names(include_mirrors=False):
+        database = connections[alias]
+        tables = set(database.introspection.django_table_names(only_existing=True)) - kept
+        with (
+            database.constraint_checks_disabled(),
+            transaction.atomic(alias),
+            database.cursor() as cursor,
+        ):
+            for table in tables:
+                cursor.execute(f"DELETE FROM {database.ops.quote_name(table)}")
+
+
+TransactionTestCase._fixture_teardown = _empty_the_tables
 
 
 @pytest.fixture(autouse=True)

@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 from django.db import connection
 
+from . import fork_server
+
 ROOT = Path(__file__).parent.parent
 DEADLINE = 60
 QUICK = {"POLL_INTERVAL": 0.05, "RETRY_DELAY": 0}
@@ -61,6 +63,8 @@ def database_settings(**changes):
 class Process(subprocess.Popen):
     def __init__(self, command, log, **options):
         self.log = log
+        is_ours = options.keys() == {"cwd", "env"} and options["cwd"] == ROOT
+        self.forks_from = is_ours and fork_server.can_start(command, options["env"]) and options
         with log.open("wb") as console:
             super().__init__(
                 command,
@@ -70,6 +74,13 @@ class Process(subprocess.Popen):
                 start_new_session=True,
                 **options,
             )
+
+    def _execute_child(self, command, *more):
+        if self.forks_from:
+            self.pid = fork_server.start(command, self.log, **self.forks_from)
+            self._child_created = True
+        else:
+            super()._execute_child(command, *more)
 
     @property
     def output(self):
