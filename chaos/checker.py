@@ -7,7 +7,7 @@ import math
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from .evidence import MOST_RUNNING, MOST_STARTS_A_SECOND
+from .evidence import CHILDREN, ITEMS, MOST_RUNNING, MOST_STARTS_A_SECOND
 
 RULES = []
 
@@ -186,6 +186,32 @@ def two_jobs_of_one_key_never_run_together(evidence):
         is_same_key = one.job != following.job and keys[one.job] == keys[following.job]
         if is_same_key and following.started_at + CLOCK_ERROR < one.finished_at:
             yield f"job {following.job} began before job {one.job} had ended"
+
+
+# Durable jobs.
+
+_LOOP = [str(item) for item in range(ITEMS)]
+WRITES = {
+    "chaos": _LOOP,
+    "durable.atomic": ["only"],
+    "durable.steps": ["first", *_LOOP, "last"],
+    "durable.parent": ["last"],  # It writes another if it goes on before its children have ended.
+}
+
+
+@rule
+def each_atomic_write_happens_exactly_once(evidence):
+    for job in evidence.durable_jobs:
+        once = Counter(WRITES[job.name])
+        if job.counts != once if job.status == "completed" else job.counts - once:
+            yield f"job {job.id}, {job.name}, is {job.status} with the writes {dict(job.counts)}"
+
+
+@rule
+def every_parent_makes_its_children_once_and_ends(evidence):
+    for job in filter(lambda each: each.name == "durable.parent", evidence.durable_jobs):
+        if (job.status, job.children) != ("completed", CHILDREN):
+            yield f"job {job.id} is {job.status}, with {job.children} children"
 
 
 # Schedules.

@@ -13,7 +13,7 @@ from django.db import OperationalError, connection, transaction
 from django_cron_jobs import queues
 from django_cron_jobs.models import Job, JobSchedule
 
-from . import evidence, keyed
+from . import durable, evidence, keyed
 from .plan import JITTER
 
 STALL_TIMEOUT = 60  # Seconds without any progress.
@@ -36,6 +36,7 @@ class Drill:
         self.began = time.monotonic()
 
     def run(self):
+        durable.create_table()
         for schedule in self.plan.schedules:
             self.create(schedule)
         for node in self.cluster.nodes:
@@ -80,6 +81,7 @@ class Drill:
                 self.set_paused(is_paused)
                 self.enqueue(jobs)
                 self.requests |= with_retries(lambda: keyed.request(next(self.serials)))
+                with_retries(lambda: durable.request(len(injections)))
                 victim, execution = self.choose_victim(fault, target)
                 victim.is_under_fault = True
                 injections.append(threads.submit(self.inject, fault, victim, execution))
@@ -155,6 +157,7 @@ class Drill:
         self.wait_for_zero(JobSchedule.objects.filter(next_run_at__lte=end).count, "due schedules")
         with_retries(lambda: JobSchedule.objects.update(next_run_at=None, finished=True))
         self.wait_for_zero(self.times_waiting, "due times to catch up")
+        self.wait_for_zero(durable.replay, "durable jobs to complete")
         active = Job.objects.filter(status__in=["scheduled", "pending", "processing"])
         self.wait_for_zero(active.count, "jobs to end")
 
@@ -216,6 +219,7 @@ class Drill:
                 jobs=evidence.read_jobs(cursor),
                 attempts=evidence.read_attempts(cursor),
                 run_counts=evidence.read_run_counts(cursor),
+                durable_jobs=evidence.read_durable_jobs(cursor),
                 faults=Counter(fault.name for fault in self.landed),
                 claims=self.cluster.ledger.claims,
                 pauses=self.pauses,

@@ -1,13 +1,14 @@
 """What a drill leaves behind, as plain data. Tables are read by SQL, not through the package."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC
 from typing import NamedTuple
 
 SIDE_QUEUE = "side"  # It is paused now and then, and has all the limited jobs.
 MOST_RUNNING, MOST_STARTS_A_SECOND = 2, 6  # For each account.
+ITEMS, CHILDREN = 3, 3  # Of a durable loop, and of a parent.
 
 
 @dataclass
@@ -50,6 +51,14 @@ class AttemptRow:
     is_known_to_have_begun: bool = True
     finished_at: float = 0
     started_at: float | None = None
+
+
+class DurableJob(NamedTuple):
+    id: int
+    name: str
+    status: str
+    counts: Counter  # How often each of its writes was committed, by label.
+    children: int = 0
 
 
 class Claim(NamedTuple):
@@ -101,6 +110,7 @@ class Evidence:
     attempts: list[AttemptRow]  # In the order of writing.
     run_counts: dict[str, int]
     requests: dict[str, int] = field(default_factory=dict)  # Each key's last version.
+    durable_jobs: list[DurableJob] = field(default_factory=list)
     faults: Counter = field(default_factory=Counter)
     absences: list[Absence] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
@@ -112,7 +122,8 @@ class Evidence:
 def read_jobs(cursor):
     cursor.execute(
         "SELECT id, status, attempts, max_attempts, result, payload, schedule_name, "
-        "scheduled_for, skipped_until FROM django_cron_jobs_job ORDER BY id"
+        "scheduled_for, skipped_until FROM django_cron_jobs_job "
+        "WHERE name NOT LIKE 'durable%' ORDER BY id"
     )
     return [
         JobRow(
@@ -133,7 +144,8 @@ def read_jobs(cursor):
 def read_attempts(cursor):
     cursor.execute(
         "SELECT job_id, number, worker, outcome, started_at, finished_at "
-        "FROM django_cron_jobs_jobattempt ORDER BY id"
+        "FROM django_cron_jobs_jobattempt WHERE job_id IN "
+        "(SELECT id FROM django_cron_jobs_job WHERE name NOT LIKE 'durable%') ORDER BY id"
     )
     return [
         # A worker is named host:pid:random.
@@ -147,6 +159,21 @@ def read_attempts(cursor):
             _seconds(started_at),
         )
         for job, number, worker, outcome, started_at, ended in cursor.fetchall()
+    ]
+
+
+def read_durable_jobs(cursor):
+    counts = defaultdict(Counter)
+    cursor.execute("SELECT job, label FROM chaos_count")
+    for job, label in cursor.fetchall():
+        counts[job][label] += 1
+    cursor.execute("SELECT id, name, status, parent_id, payload FROM django_cron_jobs_job")
+    rows = cursor.fetchall()
+    children = Counter(row[3] for row in rows)
+    return [
+        DurableJob(pk, name, status, counts[pk], children[pk])
+        for pk, name, status, _, payload in rows
+        if name.startswith("durable.") or json.loads(payload).get("counts")
     ]
 
 

@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 import psutil
 from django.db import OperationalError, connection, transaction
 
-# A few bytes from each of a worker's three main transactions: finishing, claiming and firing.
-COMMITS = [b"jobattempt", b"attempts_before_replay", b"waiting_times"]
+# A few bytes from each main transaction: finishing, claiming, firing and saving a step.
+COMMITS = [b"jobattempt", b"attempts_before_replay", b"waiting_times", b"chaos_count"]
 
 
 class Fault(NamedTuple):

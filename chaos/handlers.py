@@ -7,15 +7,16 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
+import psutil
 from django.db import Error, connection, transaction
 from django.dispatch import receiver
 from django.utils import translation
 
-from django_cron_jobs import Limit, Snooze, current_job, job, signals
+from django_cron_jobs import Limit, Snooze, current_job, each, job, signals
 from tests.sandbox import ledger
 
-from . import keyed
-from .evidence import MOST_RUNNING, MOST_STARTS_A_SECOND
+from . import durable, keyed
+from .evidence import ITEMS, MOST_RUNNING, MOST_STARTS_A_SECOND
 
 # Noted by the first process to load the project, so forked and spawned children both inherit it.
 SUPERVISOR = int(os.environ.setdefault("CHAOS_SUPERVISOR", str(os.getpid())))
@@ -68,6 +69,18 @@ def wait_while_slowed(**kwargs):
         time.sleep(0.05)
 
 
+def slowly(items, seconds):
+    """Under a frozen supervisor it goes on at the worst moment: once its job runs elsewhere."""
+    for item in items:
+        time.sleep(seconds / len(items))
+        while psutil.Process(SUPERVISOR).status() == psutil.STATUS_STOPPED:
+            starts = [each for each in ledger.read("started") if each["job"] == current_job().id]
+            if starts[-1]["pid"] != os.getpid():
+                break
+            time.sleep(0.05)
+        yield item
+
+
 @job("chaos")
 def chaos(
     serial=None,
@@ -77,6 +90,7 @@ def chaos(
     leftover=None,
     account=None,
     snoozes=False,
+    counts=False,
     **keyed_by,
 ):
     execution = secrets.token_hex(8)
@@ -92,7 +106,11 @@ def chaos(
         )
     elif leftover:
         LEFTOVERS[leftover]()
-    time.sleep(seconds)
+    if counts:
+        with note_if_it_raises(execution):
+            each("count", slowly(range(ITEMS), seconds), durable.count, atomic=True)
+    else:
+        time.sleep(seconds)
     if snoozes and not (mark := ledger.folder() / f"snoozed-{serial}").exists():
         mark.touch()
         ledger.write("snoozed", execution=execution)

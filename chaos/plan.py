@@ -66,6 +66,7 @@ class Work(NamedTuple):
     padding: int = 0  # Characters in its payload, and again in its result.
     leftover: str | None = None
     snoozes: bool = False
+    counts: bool = False  # It spends its seconds in an atomic loop.
     account: int | None = None  # Puts it under the limit.
     queue: str | None = None
 
@@ -81,6 +82,7 @@ class Work(NamedTuple):
             "padding": "x" * self.padding,
             "leftover": self.leftover,
             "snoozes": self.snoozes,
+            "counts": self.counts,
             "account": self.account,
         }
 
@@ -129,8 +131,8 @@ BURSTS = [
 ]
 
 # Enqueued just before a fault, which hits the worker that starts it.
-SLOW = Work(seconds=1.5, priority=1)
-SLOW_ONCE = SLOW._replace(max_attempts=1)
+SLOW = Work(seconds=1.5, priority=2, counts=True)
+SLOW_ONCE = SLOW._replace(max_attempts=1, counts=False)
 
 
 JITTER = 0.9

@@ -4,6 +4,7 @@ A worker that imports this module gets the fault that the setting CHAOS_BREAK na
 """
 
 from django.conf import settings
+from django.db import transaction
 
 from django_cron_jobs import queues
 from django_cron_jobs.engine import hooks
@@ -26,6 +27,15 @@ def restore_tokens(reports):
             running.filter(pk=job_id).update(token=tokens[job_id])
 
 
+def remove_the_fence(claim):
+    """Give the job back to whichever attempt saves, for as long as its transaction lasts."""
+    job = Job.objects.filter(pk=claim.job_id)
+    before = job.values("token", "status").get()
+    if before["token"] != claim.token:
+        job.update(token=claim.token, status="processing")
+        transaction.on_commit(lambda: job.update(**before))
+
+
 def drop_limits(claims):
     """Give claimed jobs the handler that has no limit, so that later claims do not count them."""
     ids = [claim.job_id for claim in claims]
@@ -40,6 +50,7 @@ def end_pauses():
 FAULTS = {
     "swap": (hooks.before_swap, restore_due_times),
     "token": (hooks.before_finish, restore_tokens),
+    "fence": (hooks.before_save, remove_the_fence),
     "limit": (hooks.after_claim, drop_limits),
     "pause": (hooks.before_claim, end_pauses),
 }

@@ -1,11 +1,22 @@
 """Each of the checker's rules can fail."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from . import checker
-from .evidence import Absence, AttemptRow, Claim, Evidence, Execution, JobRow, Sample, Watch
+from .evidence import (
+    Absence,
+    AttemptRow,
+    Claim,
+    DurableJob,
+    Evidence,
+    Execution,
+    JobRow,
+    Sample,
+    Watch,
+)
 
 A, B = 100, 200  # Two workers.
 
@@ -46,6 +57,10 @@ def evidence():
             AttemptRow(5, 1, B, "failed"),
         ],
         run_counts={"tick": 2},
+        durable_jobs=[
+            DurableJob(6, "durable.parent", "completed", Counter(["last"]), children=3),
+            DurableJob(7, "chaos", "failed", Counter(["0"])),
+        ],
         absences=[Absence(A, since=0, until=5)],
         claims=[Claim(2, since=at, until=at + 0.01) for at in (1, 1.1, 1.2, 1.3, 1.4, 1.5, 2)],
         pauses=[(2.005, 9)],
@@ -145,6 +160,16 @@ DAMAGE = {
     },
     checker.each_run_is_counted_once: {
         "counted twice": lambda evidence: evidence.run_counts.update(tick=3),
+    },
+    checker.each_atomic_write_happens_exactly_once: {
+        "lost write": lambda evidence: evidence.durable_jobs[0].counts.clear(),
+        "doubled write": lambda evidence: evidence.durable_jobs[1].counts.update(["0"]),
+        "went on early": lambda evidence: evidence.durable_jobs[0].counts.update(["too early"]),
+    },
+    checker.every_parent_makes_its_children_once_and_ends: {
+        "children made twice": lambda evidence: evidence.durable_jobs.append(
+            evidence.durable_jobs[0]._replace(children=6)
+        ),
     },
     checker.each_job_starts_clean: {
         "unclean start": lambda evidence: change(evidence.executions[0], started_unclean=True),

@@ -17,6 +17,7 @@ from . import checker, plan, sabotage
 DEPENDENT_RULES = {
     "swap": [checker.no_due_time_has_two_jobs, checker.a_skipped_time_has_no_other_row],
     "token": [checker.each_counted_attempt_has_one_row],
+    "fence": [checker.each_atomic_write_happens_exactly_once],
     "limit": [checker.no_limit_is_exceeded],
     "pause": [checker.nothing_is_claimed_from_a_paused_queue],
 }

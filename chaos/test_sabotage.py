@@ -1,18 +1,23 @@
 """Each fault of `--break` defeats its safeguard. These are quick enough for every run of CI."""
 
+from contextvars import copy_context
 from datetime import timedelta
 
 import pytest
 
-from django_cron_jobs import Limit, job, queues
+from django_cron_jobs import Limit, job, queues, step
 from django_cron_jobs.engine import hooks
 from django_cron_jobs.engine.jobs.claim import claim
 from django_cron_jobs.engine.jobs.finish import finish
+from django_cron_jobs.engine.jobs.journal import Journal
 from django_cron_jobs.handlers import registry
 from django_cron_jobs.handlers.attempts import Report
-from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.handlers.context import JobContext
+from django_cron_jobs.handlers.execution import execute
+from django_cron_jobs.models import Job, JobSchedule, JobStep
 from django_cron_jobs.states import Outcome
 from django_cron_jobs.util import clock
+from django_cron_jobs.util.masking import NO_SECRETS
 
 from .sabotage import FAULTS
 
@@ -51,7 +56,16 @@ def claims_during_a_pause():
     return bool(claim("worker", 1))
 
 
+def saves_without_its_claim():
+    job("saves")(lambda: step("only", int)).enqueue()
+    [lost] = claim("first", 1)
+    Job.objects.update(token="another")
+    copy_context().run(execute, JobContext(lost, NO_SECRETS, Journal))
+    return JobStep.objects.exists()
+
+
 VIOLATIONS = {
+    "fence": saves_without_its_claim,
     "swap": fires_twice,
     "token": accepts_a_late_report,
     "limit": exceeds_a_limit,

@@ -1,8 +1,10 @@
 """Recurring and background jobs for Django, run from the database you already have."""
 
 from . import queues
+from .durable import astep, checkpoint, each, gather, sleep, step
 from .engine.conflict import JobConflict
 from .exceptions import (
+    ChildJobsFailed,
     InvalidInputError,
     InvalidScheduleError,
     JobStopped,
@@ -14,6 +16,7 @@ from .handlers.limits import Limit
 from .registration import job, register_command
 
 __all__ = [
+    "ChildJobsFailed",
     "InvalidInputError",
     "InvalidScheduleError",
     "JobConflict",
@@ -22,9 +25,15 @@ __all__ = [
     "PermanentError",
     "RetryableError",
     "Snooze",
+    "astep",
+    "checkpoint",
     "current_job",
+    "each",
+    "gather",
     "job",
     "progress",
     "queues",
     "register_command",
+    "sleep",
+    "step",
 ]

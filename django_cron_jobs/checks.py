@@ -7,7 +7,7 @@ from django.conf import settings
 from django.core import checks
 from django.core.checks import CheckMessage, Error, Warning
 from django.core.management import get_commands, load_command_class
-from django.db import connections, router
+from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.utils.module_loading import import_string
 
 from .db.dialects import dialect_of
@@ -18,6 +18,7 @@ from .handlers import discovery, placeholders, registry
 from .handlers.commands import CommandHandler
 from .handlers.limits import Limit
 from .models import Job
+from .models.job import jobs_db
 from .states import MissedRunPolicy
 from .util import clock, conf
 
@@ -36,13 +37,16 @@ def check_settings() -> Messages:
     clean, problems = conf.read()
     if (path := clean.get("api_authenticator")) and (problem := _why_not_callable(path)):
         problems.append(f"CRON_JOBS['API_AUTHENTICATOR'] is {path!r}, which {problem}.")
+    for path in clean.get("middleware", ()):
+        if problem := _why_not_callable(path):
+            problems.append(f"CRON_JOBS['MIDDLEWARE'] has {path!r}, which {problem}.")
     hint = "Correct the key or remove it. Every key is optional."
     return (Error(problem, hint=hint, id="django_cron_jobs.E001") for problem in problems)
 
 
 def _why_not_callable(path: str) -> str | None:
     try:
-        return None if callable(import_string(path)) else "is not a function"
+        return None if callable(import_string(path)) else "cannot be called"
     except ImportError as error:
         return f"cannot be imported: {error}"
 
@@ -107,6 +111,13 @@ def check_handlers() -> Messages:
                 hint="Give the name alone, as `manage.py help` lists it, and install its app."
                 + did_you_mean(name, get_commands()),
                 id="django_cron_jobs.E004",
+            )
+        if handler.options.get("atomic") and jobs_db() != DEFAULT_DB_ALIAS:
+            yield Error(
+                f"{handler.origin} has atomic=True, but jobs are kept in {jobs_db()!r}, so its "
+                "writes to 'default' cannot commit together with its completion.",
+                hint="Keep the jobs in 'default', or make the handler safe to repeat.",
+                id="django_cron_jobs.E010",
             )
         if isinstance(handler, registry.FunctionHandler) and handler.has_unknown_wrapper:
             yield Error(

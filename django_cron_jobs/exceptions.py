@@ -27,6 +27,25 @@ class PermanentError(Exception):
     """Raise in a handler to fail the job at once, whatever attempts remain."""
 
 
+class InvalidStepError(InvalidInputError, PermanentError):
+    """A step was used in a way that no further attempt would mend."""
+
+    def __str__(self) -> str:
+        return f"{self.field[:1].upper()}{self.field[1:]}: {self.reason}"
+
+    @classmethod
+    def of(cls, name: object, reason: str) -> "InvalidStepError":
+        return cls("checkpoint" if name == "" else f"step {name!r:.90}", reason)
+
+
+class ChildJobsFailed(PermanentError):
+    """Raised by `gather`. `jobs` is a queryset of the children that did not complete."""
+
+    def __init__(self, message: str = "", jobs: Any = None) -> None:
+        super().__init__(message)
+        self.jobs = jobs
+
+
 class RetryableError(Exception):
     """Raise in a handler to choose how long the next attempt waits."""
 

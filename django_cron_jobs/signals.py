@@ -23,6 +23,7 @@ class Signal(dispatch.Signal):
         logger.error("The receiver %s raised an exception", name, exc_info=err)
 
 
+job_enqueued = Signal()  # job
 job_started = Signal()  # run
 job_succeeded = Signal()  # run, result
 job_retrying = Signal()  # run, error, retry_at
@@ -32,3 +33,4 @@ schedule_fired = Signal()  # job
 schedule_skipped = Signal()  # job
 alert_raised = Signal()  # kind, subjects, names, message, reminder
 worker_started = Signal()
+child_started = Signal()

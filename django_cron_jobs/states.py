@@ -1,5 +1,7 @@
 """A job's statuses, an attempt's outcomes, and the policies for missed runs."""
 
+from datetime import UTC, datetime
+
 from django.db.models import TextChoices
 from django.utils.translation import gettext_lazy as _
 
@@ -17,6 +19,20 @@ class Status(TextChoices):
 WAITING = (Status.SCHEDULED, Status.PENDING)
 ACTIVE = (*WAITING, Status.PROCESSING)
 FINISHED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED, Status.SKIPPED)
+
+
+# The `run_at` of a job whose children decide what happens next. No caller can give so late a time.
+AFTER_ITS_CHILDREN = datetime(9999, 12, 30, tzinfo=UTC)
+
+
+class StepKind(TextChoices):
+    STEP = "step"
+    EACH = "each"
+    SLEEP = "sleep"
+    GATHER = "gather"
+    # A job has at most one row of either of these kinds, and its name is empty.
+    CHECKPOINT = "checkpoint"
+    ATOMIC = "atomic"
 
 
 class Outcome(TextChoices):

@@ -6,12 +6,14 @@ Timeouts are not enforced here, because there is no process to kill. Pauses and 
 from __future__ import annotations
 
 import io
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import astuple, dataclass
 from datetime import datetime
-from typing import Any, TextIO
+from types import SimpleNamespace
+from typing import Any, TextIO, cast
 from unittest.mock import patch
 
 from django.db import DatabaseError, connections
@@ -20,25 +22,29 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from .db.bulk import batches
 from .db.pending import ORDER
 from .engine import upkeep, workers
+from .engine.jobs import rows
 from .engine.jobs.claim import claim_by_id
 from .engine.jobs.finish import finish
+from .engine.jobs.journal import Journal
 from .engine.jobs.verdicts import Verdict
 from .engine.schedules import definitions, deploy
 from .exceptions import InvalidScheduleError, JobStopped, did_you_mean
-from .handlers import discovery, execution, registry
+from .handlers import discovery, execution, payloads, registry
 from .handlers.attempts import Claim, Failure, Report
-from .handlers.context import JobContext
+from .handlers.context import CurrentJob, JobContext, current
 from .handlers.output import Output
 from .models import Job, JobSchedule
 from .monitoring import wait_reasons
 from .states import Outcome, Status
 from .util import clock, logs
+from .util.masking import NO_SECRETS
 
-__all__ = ["TickReport", "drain", "load_schedules", "tick"]
+__all__ = ["TickReport", "as_job", "drain", "load_schedules", "tick"]
 
 logger = logs.get_logger("testing")
 
-MAX_ROUNDS = 1000  # Rounds in which a schedule catches up are not counted.
+MAX_ROUNDS = 1000  # Rounds in which a schedule catches up, or a parent wakes, are not counted.
+MOST_INTERRUPTIONS = 20_000
 _OUTCOME_OF_A_STOP = {
     "timeout": Outcome.TIMEOUT,
     "cancelled": Outcome.CANCELLED,
@@ -77,20 +83,58 @@ def tick(now: datetime | None = None, *, raise_errors: bool = False) -> TickRepo
     With `raise_errors`, a handler's exception is recorded and then raised into the test.
     """
     with _clock_stopped_at(now):
-        fired = JobSchedule.objects.fire_due()
-        return TickReport(scheduled=fired) + _run_due_jobs(raise_errors)[0]
+        return TickReport(JobSchedule.objects.fire_due()) + _Runner(raise_errors).run_due_jobs()
 
 
-def drain(now: datetime | None = None, *, raise_errors: bool = False) -> TickReport:
-    """Tick, then go on until no job is due, those that jobs enqueue included."""
-    with _clock_stopped_at(now):
-        total, rounds = tick(raise_errors=raise_errors), 0
-        while rounds < MAX_ROUNDS:
-            latest, has_caught_up = _run_due_jobs(raise_errors)
-            total, rounds = total + latest, rounds + (not has_caught_up)
-            if not (latest.claimed or latest.expired or has_caught_up):
-                return total
-    raise RuntimeError(f"Jobs still come due after {MAX_ROUNDS} rounds. Does one enqueue itself?")
+def drain(
+    now: datetime | None = None,
+    *,
+    raise_errors: bool = False,
+    until: datetime | None = None,
+    interrupt: bool = False,
+) -> TickReport:
+    """Tick, then go on until no job is due, those that jobs enqueue included.
+
+    `until` moves the clock on to each later job's time, up to that one. `interrupt` stops each job
+    whenever it has made progress, and resumes it.
+    """
+    runner, end = _Runner(raise_errors, interrupt), until and clock.to_utc("until", until)
+    with _clock_stopped_at(now or (end and clock.now())):
+        total = TickReport(JobSchedule.objects.fire_due()) + runner.run_until_idle()
+        now = clock.now()
+    while end and now < end:
+        later = Job.objects.filter(status=Status.SCHEDULED, run_at__gt=now).order_by("run_at")
+        now = min(end, later.values_list("run_at", flat=True).first() or end)
+        with _clock_stopped_at(now):
+            total += runner.run_until_idle()
+    return total
+
+
+@contextmanager
+def as_job(
+    *,
+    id: int = 1,
+    name: str = "test",
+    attempt: int = 1,
+    schedule_name: str | None = None,
+    scheduled_for: datetime | None = None,
+    created_at: datetime | None = None,
+    payload: payloads.Payload | None = None,
+    meta: payloads.Payload | None = None,
+    state: object = None,
+) -> Iterator[CurrentJob]:
+    """Give `current_job()` these values, for a handler that the test calls directly."""
+    plain, types = payloads.clean_with_types(payload)
+    row = vars(Job(id=id, name=name, attempts=attempt, created_at=created_at or clock.now()))
+    row |= {"schedule_name": schedule_name or "", "scheduled_for": scheduled_for}
+    row |= {"payload_json": json.dumps(plain), "types_json": json.dumps(types)}
+    claim = rows.as_claim(row | {"meta": payloads.clean_meta(meta)})
+    context = JobContext(claim, NO_SECRETS, lambda _: cast(Any, SimpleNamespace(state=state)))
+    token = current.set(context)
+    try:
+        yield context.run
+    finally:
+        current.reset(token)
 
 
 def load_schedules(*names: str, now: datetime | None = None) -> list[JobSchedule]:
@@ -115,42 +159,72 @@ def _clock_stopped_at(now: datetime | None) -> AbstractContextManager[object]:
     return patch.object(clock, "now", lambda: instant)
 
 
-def _run_due_jobs(raise_errors: bool) -> tuple[TickReport, bool]:
-    """A worker's tick, less the firing. Also returns whether a schedule was catching up."""
-    worker, total = workers.for_this_process(concurrency=1), TickReport()
-    tasks = [task for task in upkeep.tasks(worker) if task.name != "fire"]
-    changed = upkeep.run_until_done([task for task in tasks if not task.interval], clock.now())
-    pending = Job.objects.filter(status=Status.PENDING).defer(*Job.LARGE_COLUMNS).order_by(*ORDER)
-    for job in pending:  # Claim one at a time, because a job may cancel or hold the next.
-        if discovery.find_handler(job.name) and not wait_reasons.why_held(job, registry.limits()):
-            for each in claim_by_id(worker.name, [job.pk]):
-                total += _run(each, raise_errors)
-    changed += upkeep.run_until_done([task for task in tasks if task.interval], clock.now())
-    total += TickReport(expired=changed["expire"], failed=changed["fail_unknown"])
-    return total, bool(changed["catch_up"])
+@dataclass
+class _Runner:
+    raise_errors: bool
+    interrupt: bool = False
+    has_moved_on: bool = False  # In the last round a schedule caught up, or a parent was woken.
 
+    def run_until_idle(self) -> TickReport:
+        total, rounds = TickReport(), 0
+        while rounds <= MAX_ROUNDS:
+            latest = self.run_due_jobs()
+            total, rounds = total + latest, rounds + (not self.has_moved_on)
+            if not (latest.claimed or latest.expired or self.has_moved_on):
+                return total
+        raise RuntimeError(
+            f"Jobs still come due after {MAX_ROUNDS} rounds. Does one enqueue itself?"
+        )
 
-def _run(claim: Claim, raise_errors: bool) -> TickReport:
-    if claim.has_expired(clock.now()):
-        return TickReport.of(0, finish([Report(claim, clock.now())]))
-    output, context = Output(), JobContext(claim, execution.secrets_in(claim))
-    output.secrets = context.secrets
-    with _with_a_childs_console(output):
-        variables = discovery.context.copy()  # As under a worker, and not the test's.
-        report, error = variables.run(execution.execute, context, _as_if_autocommitting())
-    report.output = output.text()
-    if isinstance(error, JobStopped) and error.reason in _OUTCOME_OF_A_STOP:  # From a mock.
-        report.outcome = _OUTCOME_OF_A_STOP[error.reason]
-        report.failure = Failure(report.outcome.capitalize(), f"JobStopped({error.reason!r})")
-        if error.reason == "cancelled":
-            Job.objects.filter(pk=claim.job_id).cancel()
-        error = None
-    if error:
-        execution.log_exception(context, error)
-    verdicts = finish([report])
-    if error and raise_errors:
-        raise error
-    return TickReport.of(1, verdicts)
+    def run_due_jobs(self) -> TickReport:
+        """A worker's tick, less the firing."""
+        worker, total = workers.for_this_process(concurrency=1), TickReport()
+        tasks = [task for task in upkeep.tasks(worker) if task.name != "fire"]
+        changed = upkeep.run_until_done([task for task in tasks if not task.interval], clock.now())
+        pending = Job.objects.filter(status=Status.PENDING).defer(*Job.LARGE_COLUMNS)
+        for job in pending.order_by(*ORDER):  # One at a time, as a job may cancel or hold the next.
+            total += self._run_through_interruptions(worker.name, job)
+        changed += upkeep.run_until_done([task for task in tasks if task.interval], clock.now())
+        self.has_moved_on = bool(changed["catch_up"] or changed["families"])
+        return total + TickReport(expired=changed["expire"], failed=changed["fail_unknown"])
+
+    def _run_through_interruptions(self, worker: str, job: Job) -> TickReport:
+        total = TickReport()
+        for _ in range(MOST_INTERRUPTIONS):
+            if not discovery.find_handler(job.name) or wait_reasons.why_held(
+                job, registry.limits()
+            ):
+                return total
+            claims = claim_by_id(worker, [job.pk])
+            verdicts = [verdict for claim in claims for verdict in self._run(claim)]
+            total += TickReport.of(sum(bool(each.report.outcome) for each in verdicts), verdicts)
+            if not any(
+                each.report.resume_at and each.status == Status.PENDING for each in verdicts
+            ):
+                return total
+        raise RuntimeError(f"{job} has been resumed {total.claimed:,} times. Does it ever end?")
+
+    def _run(self, claim: Claim) -> list[Verdict]:
+        if claim.has_expired(clock.now()):
+            return finish([Report(claim, clock.now())])
+        output, context = Output(), JobContext(claim, execution.secrets_in(claim), Journal)
+        output.secrets, context.interrupts_on_progress = context.secrets, self.interrupt
+        with _with_a_childs_console(output):
+            variables = discovery.context.copy()  # As under a worker, and not the test's.
+            report, error = variables.run(execution.execute, context, _as_if_autocommitting())
+        report.output = output.text()
+        if isinstance(error, JobStopped) and error.reason in _OUTCOME_OF_A_STOP:  # From a mock.
+            report.outcome = _OUTCOME_OF_A_STOP[error.reason]
+            report.failure = Failure(report.outcome.capitalize(), f"JobStopped({error.reason!r})")
+            if error.reason == "cancelled":
+                Job.objects.filter(pk=claim.job_id).cancel()
+            error = None
+        if error:
+            execution.log_exception(context, error)
+        verdicts = finish([report])
+        if error and self.raise_errors:
+            raise error
+        return verdicts
 
 
 @contextmanager

@@ -26,7 +26,7 @@ _queues = route(GET=Operation(views.list_queues, "view_job"))
 _pause = route(POST=Operation(views.pause_queues, "pause_queue", fields=("queues", "all", "until")))
 _resume = route(POST=Operation(views.resume_queues, "pause_queue", fields=("queues", "all")))
 _dlq = route(GET=Operation(views.list_dead_letters, "view_deadletter", paging.PARAMETERS))
-_replay = route(POST=Operation(views.replay_dead_letter, "change_deadletter"))
+_replay = route(POST=Operation(views.replay_dead_letter, "change_deadletter", fields=("restart",)))
 _resolve = route(POST=Operation(views.resolve_dead_letter, "change_deadletter"))
 
 urlpatterns = [

@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 
 from ..handlers.context import progress_in_words
 from ..models import Job
-from ..states import WAITING, Status
+from ..states import FINISHED, WAITING, Status
 from ..util import clock, durations
 from ..util.text import INVISIBLE, clip, escape
 
@@ -99,8 +99,12 @@ def status(value: str) -> str:
 def job_status(job: Job) -> str:
     if getattr(job, "is_abandoned", False):
         return badge("lost", _("Worker gone"))
+    if job.awaits_children:
+        return badge(Status.PROCESSING, _("Waiting for children"))
     if job.status in WAITING and job.attempts > job.attempts_before_replay:
         return badge("retried", _("Waiting to retry"))
+    if job.status == Status.SCHEDULED and job.current_step:
+        return badge("paused", _("Sleeping"))
     if job.status == Status.PROCESSING and job.cancel_requested:
         return badge(job.status, _("Cancelling"))
     if job.status == Status.PROCESSING and job.started_at is None:
@@ -118,6 +122,11 @@ def progress(job: Job) -> str:
     if job.status != Status.PROCESSING:
         return aside(_("Its last progress was %s.") % words)
     return bar(job.progress.get("done"), job.progress.get("total"), words)
+
+
+def children_bar(counts: dict[str, int]) -> str:
+    total, ended = sum(counts.values()), sum(counts.get(each, 0) for each in FINISHED)
+    return bar(ended, total, _("{:,} of {:,} children have ended").format(ended, total))
 
 
 def bar(done: float | None, total: float | None, words: str) -> str:

@@ -14,6 +14,7 @@ from .jobs.search import reason_in_text
 _LISTED_COLUMNS = (
     *("name", "status", "queue", "schedule_name", "attempts", "last_error", "cancel_requested"),
     *("run_at", "started_at", "finished_at", "resolved_at", "attempts_before_replay"),
+    "current_step",
     *("progress", "unique_key", "worker"),
 )
 WINDOW_VAR = "id__lte"

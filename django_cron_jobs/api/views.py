@@ -143,6 +143,8 @@ def reschedule_job(call: Call, job_id: int) -> JsonResponse:
     job = lookups.job(job_id)
     if not job.reschedule(_instant(call, "run_at"), delay=call.body.get("delay")):
         refusal = f"Job {job_id} is not waiting: it is {job.status}."
+        if job.awaits_children:
+            refusal = f"Job {job_id} is waiting for its children, and not for a time."
         raise Refusal(409, refusal, job=documents.job(job))
     _add_to_history(call, job, "Rescheduled")
     return JsonResponse(documents.job(job))
@@ -197,7 +199,8 @@ def replay_dead_letter(call: Call, job_id: int) -> JsonResponse:
         if may_change_jobs
         else DeadLetter.objects
     )
-    replayed = replay(jobs.filter(pk=job_id), chosen_one_by_one=True).count_or_raise()
+    options = {"chosen_one_by_one": True, "restart": call.body.get("restart", False)}
+    replayed = replay(jobs.filter(pk=job_id), **options).count_or_raise()
     return _dead_letter_answer(call, job_id, "Replayed" if replayed else None)
 
 

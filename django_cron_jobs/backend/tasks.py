@@ -168,7 +168,8 @@ class TaskHandler(registry.Handler):
         except Snooze:
             raise
         except BaseException as error:
-            if claim.spent >= claim.options.max_attempts or not self.retries(error):
+            is_last = claim.spent >= claim.options.max_attempts or not self.retries(error)
+            if is_last and not execution.is_handed_back(error):
                 details = "".join(traceback.format_exception(error))
                 result.errors.append(StoredError.of(execution.error_type(error), details))
                 # Send the signal inside `except`, because receivers read sys.exc_info().
@@ -197,7 +198,7 @@ class TaskHandler(registry.Handler):
 
 
 def _finish(context: JobContext, sender: type, result: AnyResult, **ending: Any) -> None:
-    if context.was_stopped:
+    if context.was_stopped or context.interruption:
         return  # The worker decides how a stopped task ended, and sends any signal.
     results.amend(result, finished_at=results.local(clock.now()), **ending)
     task_finished.send_robust(sender, task_result=result)

@@ -7,7 +7,6 @@ from django.core.exceptions import ObjectDoesNotExist
 
 from ..api import lookups
 from ..db.bulk import batches
-from ..engine.conflict import JobConflict
 from ..engine.jobs.replay import replay as replay_jobs
 from ..exceptions import did_you_mean
 from ..handlers import registry
@@ -39,9 +38,10 @@ def replay(console: Console, options: Namespace) -> None:
     replayed = 0
     refusals: dict[int, str] = {}
     for batch in _chosen(options):
-        count, blocked = replay_jobs(batch.exclude(status=Status.CANCELLED), chosen_one_by_one=True)
+        letters = batch.exclude(status=Status.CANCELLED)
+        count, refused = replay_jobs(letters, chosen_one_by_one=True, restart=options.restart)
         replayed += count
-        refusals |= {job_id: str(JobConflict(holder)) for job_id, holder in blocked.items()}
+        refusals |= {job_id: str(error) for job_id, error in refused.items()}
         console.progress(f"Replayed {replayed:,} so far.")
     blockages = [{"id": job_id, "error": reason} for job_id, reason in refusals.items()]
     console.document({"replayed": replayed, "blocked": blockages})

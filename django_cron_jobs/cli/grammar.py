@@ -79,8 +79,10 @@ def add_subcommands(parser: ArgumentParser) -> None:
     dlq = add("dlq", dead_letters.list_unresolved, "List the newest unresolved dead letters.")
     dlq.add_argument("--limit", type=arguments.how_many, default=50, help="Default: 50.")
 
+    replay = add("replay", dead_letters.replay, "Run dead letters again, after their saved steps.")
+    replay.add_argument("--restart", action="store_true", help="Forget the steps, and start over.")
     for chooser in (
-        add("replay", dead_letters.replay, "Run dead letters again."),
+        replay,
         add("resolve", dead_letters.resolve, "Take dead letters out of the queue, unrun."),
     ):
         chooser.add_argument("ids", nargs="*", type=arguments.job_id, metavar="ID")

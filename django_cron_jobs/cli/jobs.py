@@ -12,7 +12,7 @@ from ..exceptions import InvalidScheduleError
 from ..handlers.context import progress_in_words
 from ..handlers.registry import masked_payload
 from ..models import Job, JobAttempt, JobSchedule
-from ..monitoring import documents, masked, wait_reasons
+from ..monitoring import documents, masked, saved_work, wait_reasons
 from ..states import ACTIVE, Status
 from ..util.durations import rounded
 from ..util.text import clip
@@ -26,6 +26,14 @@ def show(console: Console, job: Job, *, as_json: bool) -> None:
         console.document(documents.job_in_full(job))
         return
     masked.job(job)
+    saved, children = saved_work.of(job), saved_work.children_by_status([job.pk]).get(job.pk)
+    if_any = {
+        "Meta": job.meta and _as_json(job.meta),
+        "Parent": job.parent_id,
+        "Children": children and saved_work.children_in_words(children),
+        "In step": job.current_step,
+        "Checkpoint": saved.state is not None and _as_json(saved.state),
+    }
     console.table(
         [
             ("Job", job),
@@ -33,13 +41,21 @@ def show(console: Console, job: Job, *, as_json: bool) -> None:
             *(("Waiting", why) for why in [wait_reasons.why_waiting(job)] if why),
             ("Schedule", job.schedule_name or None),
             ("Queue", job.queue),
-            ("Due", job.run_at),
-            ("Payload", json.dumps(masked_payload(job.name, job.payload), ensure_ascii=False)),
-            ("Result", json.dumps(job.result, ensure_ascii=False)),
+            ("Due", None if job.awaits_children else job.run_at),
+            ("Payload", _as_json(masked_payload(job.name, job.payload))),
+            ("Result", _as_json(job.result)),
             ("Progress", progress_in_words(job.progress) or None),
             ("Last error", job.last_error or None),
+            *((label, value) for label, value in if_any.items() if value),
         ]
     )
+    if saved.steps:
+        console.line()
+        rows = [
+            (e.name, e.started_at, e.finished_at, clip(_as_json(e.result), 100))
+            for e in saved.steps
+        ]
+        console.table([("STEP", "STARTED", "FINISHED", "RESULT"), *rows])
     for attempt in masked.attempts(JobAttempt.objects.filter(job=job)):
         took = f" after {rounded(attempt.duration)}" if attempt.started_at else ""
         console.line()
@@ -50,6 +66,10 @@ def show(console: Console, job: Job, *, as_json: bool) -> None:
         console.line()
         console.line(f"Attempt {job.attempts} on {job.worker}: still running")
         console.block(job.live_output, indent="    ")
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def error(job: Job) -> str:

@@ -212,3 +212,23 @@ def _cell(field: Any, value: Any, connection: BaseDatabaseWrapper) -> Cell:
 
 def _parameters(cells: Iterable[Cell]) -> list[Any]:
     return [parameter for _, parameters in cells for parameter in parameters]
+
+
+def save_step(steps: models.QuerySet[Any], row: Row, token: str, *, may_exist: bool) -> bool:
+    """Write a step if its job is running under `token`, and keep it so until we commit."""
+    connection, meta = connections[steps.db], steps.model._meta
+    dialect, quote = dialect_of(connection), connection.ops.quote_name
+    cells = {quote(name): _cell(meta.get_field(name), row[name], connection) for name in row}
+    # The subquery's columns would make those of the assignments ambiguous on MySQL.
+    table = f"{meta.db_table}." * (connection.vendor == "mysql")
+    changes = ", ".join(f"{table}{name} = {sql}" for name, (sql, _) in cells.items())
+    sql = dialect.fenced(
+        f"INSERT INTO {meta.db_table} ({', '.join(cells)}) "
+        f"SELECT {', '.join(sql for sql, _ in cells.values())} FROM django_cron_jobs_job "
+        f"WHERE id = {row['job_id']:d} AND token = %s AND status = 'processing'",
+        dialect.on_duplicate_step.format(changes) * may_exist,
+    )
+    values = _parameters(cells.values())
+    with transaction.mark_for_rollback_on_error(steps.db), connection.cursor() as cursor:
+        cursor.execute(sql, [*values, token, *values * may_exist])
+        return bool(cursor.rowcount)

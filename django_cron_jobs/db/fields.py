@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models.query_utils import DeferredAttribute
 from django.utils import timezone
 
 from .dialects import dialect_of
@@ -99,14 +100,31 @@ class ExactJSONField(models.JSONField):
         return super().get_db_prep_value(value, connection, prepared)
 
 
+class _EmptyIfNull(DeferredAttribute):
+    def __get__(self, instance: Any, cls: Any = None) -> Any:
+        if (value := super().__get__(instance, cls)) is None:
+            value = vars(instance)[self.field.attname] = {}
+        return value
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        vars(instance)[self.field.attname] = value
+
+
+class OptionalDictField(ExactJSONField):
+    """Reads as an empty dict where the column is NULL, which costs an INSERT nothing."""
+
+    descriptor_class = _EmptyIfNull
+
+
 class SparseIndex(models.Index):
-    """Leaves out the rows whose last column is empty, where the database can.
+    """Leaves out the rows whose nullable column is empty, where the database can.
 
     Given a `condition`, Django would create no index at all on MySQL.
     """
 
     def create_sql(self, model: Any, schema_editor: Any, *args: Any, **kwargs: Any) -> Any:
-        is_filled = models.Q((f"{self.fields[-1]}__isnull", False))
+        [nullable] = [name for name in self.fields if model._meta.get_field(name).null]
+        is_filled = models.Q((f"{nullable}__isnull", False))
         can_leave_out = schema_editor.connection.features.supports_partial_indexes
         index = models.Index(
             fields=self.fields, name=self.name, condition=is_filled if can_leave_out else None

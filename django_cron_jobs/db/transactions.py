@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -51,6 +52,15 @@ def retry_deadlocks(alias: str, write: Callable[[], T]) -> T:
                 raise
             time.sleep(random.uniform(0, 0.001 * tries))
     return write()
+
+
+def outside_the_snapshot(read: Callable[[], T]) -> T:
+    """Read on another thread, whose connection sees what a transaction of ours is too old to."""
+    with ThreadPoolExecutor(1) as elsewhere:
+        try:
+            return elsewhere.submit(read).result()
+        finally:
+            elsewhere.submit(connections.close_all)
 
 
 class PrimaryQuerySet(models.QuerySet[M]):

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterable
+from functools import partial
 
 from .. import signals
+from ..handlers import middleware
 from ..handlers.attempts import Run
 from ..models import Job
-from ..states import Status
-from ..util import logs
+from ..states import AFTER_ITS_CHILDREN, Outcome, Status
+from ..util import background, logs
 from .jobs.verdicts import Verdict
 
 logger = logs.get_logger("jobs")
@@ -66,8 +68,13 @@ def _log(verdict: Verdict) -> None:
 
 def _in_words(verdict: Verdict) -> str:
     report = verdict.report
-    if verdict.retry_at and report.snooze is not None:
-        return f"snoozed for {report.snooze:g} s"
+    if verdict.retry_at == AFTER_ITS_CHILDREN:
+        return "waits for its children"
+    if verdict.retry_at and report.outcome == Outcome.SNOOZED:
+        seconds = (verdict.retry_at - report.finished_at).total_seconds()
+        return f"{'sleeps' if report.step else 'snoozed'} for {round(seconds, 2) + 0:g} s"
+    if verdict.retry_at and report.resume_at:
+        return "has saved its work, and was handed back"
     if report.failure is None:
         return f"{verdict.status} in {report.duration or 0:.3f} s"
     if verdict.status == Status.FAILED:
@@ -83,7 +90,13 @@ def _in_words(verdict: Verdict) -> str:
 
 
 def _signal(verdict: Verdict) -> None:
-    report, run = verdict.report, verdict.report.claim.run
+    report = verdict.report
+    if report.failure and not report.was_witnessed:
+        for method in middleware.methods("_on_unwitnessed_failure"):
+            background.receivers.call(partial(method, report), report.size)
+    if verdict.status == Status.COMPLETED and not signals.job_succeeded.receivers:
+        return
+    run = report.claim.as_run(Run)
     error = report.failure.summary if report.failure else ""
     if verdict.status == Status.COMPLETED:
         signals.job_succeeded.announce(Run, lambda: report.size, run=run, result=report.result)

@@ -18,6 +18,8 @@ before_swap = Hook()
 before_claim = Hook()
 # (claims) The claim has committed.
 after_claim = Hook()
+# (claim) A job's own process is about to save a step.
+before_save = Hook()
 # (reports) The transaction that records these reports is about to begin.
 before_finish = Hook()
 # (verdicts) That transaction has written everything, and still holds its locks.

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from django.db.models import QuerySet
 
 from ..db.queries import Poll
-from ..models import JobSchedule, Worker
+from ..models import Job, JobSchedule, Worker
 from ..util import clock, conf
-from .jobs import expire, promote, rescue, unblock
+from .jobs import cancel, expire, family, promote, rescue, unblock
 from .schedules import arm, catch_up, fire, lateness
 from .schedules.batches import Heartbeat, no_heartbeat
 
@@ -53,6 +53,7 @@ def tasks(
             _if("has_pending_jobs"),
             settings.heartbeat_interval,
         ),
+        Task("families", _tend_families, interval=settings.heartbeat_interval),
         Task("clear_lateness", lateness.clear_met_times, interval=settings.heartbeat_interval),
     ]
 
@@ -84,6 +85,11 @@ def fire_due(schedules: QuerySet[JobSchedule], now: datetime | None = None) -> i
     for step in arm.corrections(schedules):
         step()
     return run_until_done(schedule_tasks(schedules), now)["fire"]
+
+
+def _tend_families(now: datetime) -> int:
+    cancelled, ready = family.in_need(Job.objects.all())
+    return cancel.cancel_loose_children(cancelled) or family.wake(Job.objects.all(), ready, now)
 
 
 def _if(flag: str) -> Callable[[Poll, datetime], bool]:

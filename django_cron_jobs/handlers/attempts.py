@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ..states import Outcome
 from ..util.durations import spell
 from ..util.text import abridged, clip, one_line, to_ascii
 from .options import Resolved
-from .payloads import read_json
+from .payloads import read_json, restore
 
 MAX_SUMMARY_LENGTH = 2000
 MAX_TRACEBACK_LENGTH = 32_000
@@ -28,8 +28,11 @@ class Run:
     attempt: int
     schedule_name: str | None
     scheduled_for: datetime | None
+    created_at: datetime | None = field(default=None, compare=False, repr=False)
+    meta: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
 
+R = TypeVar("R", bound=Run)
 ClaimKey = tuple[int, str]  # A job's id and its token.
 
 
@@ -42,6 +45,8 @@ class Claim(NamedTuple):
     name: str
     payload_json: str  # Only the child parses it, which can take twenty times the memory.
     types_json: str | None
+    meta_json: str | None
+    parent_id: int | None
     options: Resolved
     attempt: int
     attempts_before_replay: int
@@ -58,6 +63,10 @@ class Claim(NamedTuple):
     def read_payload(self) -> Any:
         return read_json(self.payload_json)
 
+    def read_typed_payload(self) -> Any:
+        payload = self.read_payload()
+        return restore(payload, read_json(self.types_json)) if self.types_json else payload
+
     def has_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now
 
@@ -71,7 +80,7 @@ class Claim(NamedTuple):
 
     @property
     def spent(self) -> int:
-        """Attempts since it was enqueued or last replayed, this one included."""
+        """Attempts since it was enqueued, replayed or last made progress, this one included."""
         return self.attempt - self.attempts_before_replay
 
     @property
@@ -84,11 +93,11 @@ class Claim(NamedTuple):
             "attempt": self.attempt,
         }
 
-    @property
-    def run(self) -> Run:
-        return Run(
-            self.job_id, self.name, self.attempt, self.schedule_name or None, self.scheduled_for
-        )
+    def as_run(self, kind: type[R]) -> R:
+        meta = read_json(self.meta_json) if self.meta_json else None
+        when = self.scheduled_for, self.created_at
+        meta = meta if isinstance(meta, dict) else {}
+        return kind(self.job_id, self.name, self.attempt, self.schedule_name or None, *when, meta)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,9 +139,15 @@ class Report:
     result: Any = None
     failure: Failure | None = None
     progress: dict[str, Any] | None = None
-    snooze: float | None = None  # The seconds after which the handler wants to run again.
+    resume_at: datetime | None = None  # When the handler wants to go on, at no cost in attempts.
+    step: str = ""  # The step that it ended in.
+    # Whether the job's own process saw how it ended, and so its middleware did.
+    was_witnessed: bool = False
     output: str = ""
     was_refused: bool = False  # A database had no room for the job's connection.
+    # These two are read from its steps, as it is recorded.
+    made_progress: bool = False
+    has_children: bool = False
 
     def ending(self) -> tuple[Any, ...]:
         """The fields after `claim`. A child sends only these, as the supervisor has the claim."""
@@ -143,7 +158,9 @@ class Report:
             self.result,
             self.failure,
             self.progress,
-            self.snooze,
+            self.resume_at,
+            self.step,
+            self.was_witnessed,
         )
 
     def in_ascii(self) -> Report:
@@ -188,6 +205,7 @@ class LiveOutput(NamedTuple):
 
     output: str
     progress: dict[str, Any] | None
+    step: str
 
 
 def _escaped(value: Any) -> Any:

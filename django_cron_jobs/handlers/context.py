@@ -3,11 +3,15 @@
 import math
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from datetime import datetime
+from functools import cached_property
 from inspect import isawaitable
-from typing import Any
+from typing import Any, Protocol
 
 from asgiref.sync import async_to_sync
+from django.db import connections
 
+from ..db.dialects import dialect_of
 from ..exceptions import InvalidInputError
 from ..util import values
 from ..util.masking import Secrets
@@ -22,6 +26,39 @@ async def _run_in_new_loop(awaitable: Awaitable[Any]) -> Any:
     return await awaitable
 
 
+class Suspended(BaseException):
+    """Leaves a handler that is going to be called again at `until`, and then resume."""
+
+    def __init__(self, until: datetime) -> None:
+        super().__init__(until)
+        self.until = until
+
+
+class SavedWork(Protocol):
+    """What this layer needs of the Journal in engine/jobs/journal.py."""
+
+    @property
+    def state(self) -> Any: ...
+
+    def run_atomically(self, handler: Callable[[], Any]) -> Any: ...
+
+
+class CurrentJob(Run):
+    """What `current_job()` returns."""
+
+    __slots__ = ("_context",)
+    _context: "JobContext"
+
+    @property
+    def payload(self) -> Any:
+        return self._context.claim.read_typed_payload()
+
+    @property
+    def state(self) -> Any:
+        """What the last `checkpoint` saved, or None."""
+        return self._context.journal.state
+
+
 class JobContext:
     """The state of one attempt. A worker's child makes one for each job, as does the test kit."""
 
@@ -29,16 +66,49 @@ class JobContext:
         self,
         claim: Claim,
         secrets: Secrets,
+        open_journal: Callable[["JobContext"], SavedWork],
         run_async: Callable[[Awaitable[Any]], Any] = _run_in_new_loop,
     ) -> None:
-        self.claim, self.run = claim, claim.run
-        self.secrets = secrets
+        self.claim, self.secrets, self._open_journal = claim, secrets, open_journal
         self.stop_reason = ""  # Set when the worker asks the job to stop.
         self.is_in_handler = False  # JobStopped may be raised only while this is true.
         self.was_stopped = False  # JobStopped was raised, so the handler's own outcome is ignored.
         self.on_first_progress: Callable[[], None] = lambda: None
+        self.step = ""
+        # Told of each change of step, and whether the job has made progress since the last call.
+        self.on_step: Callable[[str, bool], None] = lambda step, has_advanced: None
+        self.is_worker_stopping: Callable[[], bool] = lambda: False
+        self.interrupts_on_progress = False  # For the test kit.
+        # What a save or a wait has raised to leave the handler. Catching it changes no outcome.
+        self.interruption: BaseException | None = None
+        # While `gather` calls its function: the columns for new jobs, and the ids that they got.
+        self.gathering: tuple[dict[str, Any], list[int]] | None = None
+        self.outer_transactions: dict[str, int] = {}  # How deep a test's are, by alias.
         self._progress: tuple[float, float | None, str] | None = None
         self._run_async = run_async
+
+    @cached_property
+    def run(self) -> CurrentJob:
+        run = self.claim.as_run(CurrentJob)
+        object.__setattr__(run, "_context", self)
+        return run
+
+    @cached_property
+    def journal(self) -> SavedWork:
+        return self._open_journal(self)
+
+    def open_transactions(self) -> list[str]:
+        """The aliases on which the handler has begun a transaction through Django."""
+        return [
+            each.alias
+            for each in connections.all(initialized_only=True)
+            if len(each.atomic_blocks) > self.outer_transactions.get(each.alias, 0)
+            or (
+                each.connection
+                and not (each.autocommit or each.in_atomic_block)
+                and dialect_of(each).is_in_transaction()
+            )
+        ]
 
     def wait_for(self, returned: object) -> Any:
         """The value that a handler returned, awaited if the handler is async."""
@@ -65,7 +135,7 @@ class JobContext:
 current: ContextVar[JobContext | None] = ContextVar("django_cron_jobs.context", default=None)
 
 
-def current_job() -> Run | None:
+def current_job() -> CurrentJob | None:
     """The job that is running here, or None when a handler was called as a plain function."""
     return context.run if (context := current.get()) else None
 

@@ -4,8 +4,9 @@ import asyncio
 import os
 import sysconfig
 import traceback
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,9 @@ from ..states import Outcome
 from ..util import clock, logs, values
 from ..util.masking import Secrets
 from ..util.text import clip
-from . import discovery, payloads, registry
+from . import discovery, middleware, payloads, registry
 from .attempts import Claim, Failure, Report, Run
-from .context import JobContext, Snooze, current
+from .context import JobContext, Snooze, Suspended, current
 
 logger = logs.get_logger("handlers")
 
@@ -45,21 +46,39 @@ def execute(
 
     This sets a context variable, so call it in a `contextvars.Context` of its own.
     """
-    claim, started_at, raised = context.claim, clock.now(), None
+    claim, raised = context.claim, None
+    report = Report(claim, now := clock.now(), Outcome.COMPLETED, now, was_witnessed=True)
     current.set(context)
     try:
-        signals.job_started.send_robust(Run, run=context.run)
-        with around, logs.hiding(context.secrets):
+        if signals.job_started.receivers:
+            signals.job_started.send_robust(Run, run=context.run)
+        wrappers = middleware.around(context.run) if middleware.methods("run") else _NOTHING
+        with logs.hiding(context.secrets), wrappers, around:
             returned = _call(context)
+        report.result = storable(returned)
     except Snooze as snooze:
-        report = Report(claim, clock.now(), Outcome.SNOOZED, started_at, snooze=snooze.delay)
+        report.outcome = Outcome.SNOOZED
+        report.resume_at = clock.now() + timedelta(seconds=snooze.delay)
+    except Suspended as suspended:
+        report.outcome, report.resume_at = Outcome.SNOOZED, suspended.until
     except (Exception, SystemExit, asyncio.CancelledError, JobStopped) as error:
-        failure, raised = _describe(error, context), error
-        report = Report(claim, clock.now(), Outcome.FAILED, started_at, None, failure)
-    else:
-        report = Report(claim, clock.now(), Outcome.COMPLETED, started_at, _storable(returned))
-    report.progress = context.progress
+        if is_handed_back(error):
+            report.outcome, report.resume_at = Outcome.INTERRUPTED, claim.run_at
+        else:
+            report.outcome, report.failure, raised = (
+                Outcome.FAILED,
+                _describe(error, context),
+                error,
+            )
+    report.finished_at, report.progress = clock.now(), context.progress
+    report.step = getattr(raised, "failed_step", context.step)
     return report, raised
+
+
+def is_handed_back(error: BaseException) -> bool:
+    """Whether a save has raised this in the running job, to leave the rest to another attempt."""
+    context = current.get()
+    return bool(context and error is context.interruption and not context.stop_reason)
 
 
 def log_exception(context: JobContext, error: BaseException) -> None:
@@ -81,34 +100,39 @@ def _call(context: JobContext) -> Any:
         if context.stop_reason:  # The request to stop came before the handler began.
             context.was_stopped = True
             raise JobStopped(context.stop_reason)
-        with _no_transaction_left_open():
-            return _handler(context.claim.name).call(context)
+        context.outer_transactions = _depths()
+        call = partial(_call_handler, context)
+        return context.journal.run_atomically(call) if context.claim.options.atomic else call()
     finally:
         context.is_in_handler = False
 
 
-@contextmanager
-def _no_transaction_left_open() -> Iterator[None]:
-    """Its writes are about to be rolled back, so the attempt must not count as completed."""
-    depths = {
-        each.alias: len(each.atomic_blocks) for each in connections.all(initialized_only=True)
-    }
-    yield
+def _call_handler(context: JobContext) -> Any:
+    before = _depths()
+    returned = _handler(context.claim.name).call(context)
+    if context.was_stopped or context.interruption:  # The handler has caught it.
+        raise context.interruption or JobStopped(context.stop_reason)
     for connection in connections.all(initialized_only=True):
-        is_left_open = len(connection.atomic_blocks) > depths.get(connection.alias, 0)
-        # Under the test kit, or without autocommit, there is a transaction in any case.
-        if (
-            connection.connection
-            and connection.settings_dict["AUTOCOMMIT"]
-            and not connection.in_atomic_block
-        ):
-            with suppress(Exception):  # The handler may have closed the driver's connection.
-                is_left_open = dialect_of(connection).is_in_transaction()
-        if is_left_open:
+        if _has_left_a_transaction(connection, before.get(connection.alias, 0)):
+            # Its writes are about to be rolled back, so the attempt must not count as completed.
             raise TransactionManagementError(
                 f"The handler returned with a transaction still open on {connection.alias!r}, so "
                 "its writes were rolled back. Commit it, or use `with transaction.atomic():`."
             )
+    return returned
+
+
+def _depths() -> dict[str, int]:
+    return {each.alias: len(each.atomic_blocks) for each in connections.all(initialized_only=True)}
+
+
+def _has_left_a_transaction(connection: Any, depth: int) -> bool:
+    # Under the test kit, or without autocommit, there is a transaction in any case.
+    if connection.in_atomic_block or not connection.settings_dict["AUTOCOMMIT"]:
+        return len(connection.atomic_blocks) > depth
+    with suppress(Exception):  # The handler may have closed the driver's connection.
+        return bool(connection.connection) and dialect_of(connection).is_in_transaction()
+    return False
 
 
 def _handler(name: str) -> registry.Handler:
@@ -120,7 +144,7 @@ def _handler(name: str) -> registry.Handler:
     )
 
 
-def _storable(result: object) -> Any:
+def storable(result: object) -> Any:
     if result is None:
         return None
     # The work is done. Raising here would fail the attempt, and so have it done again.
@@ -138,9 +162,12 @@ def _describe(error: BaseException, context: JobContext) -> Failure:
     frames = report.stack
     while frames and frames[0].filename.startswith(OWN_FOLDER):
         del frames[0]
+    message = _describe_exit(error) if isinstance(error, SystemExit) else str(report)
+    if item := getattr(error, "failed_item", None):
+        message = f"{message} (at {item})".lstrip()
     return Failure(
         type=error_type(error),
-        message=hide(_describe_exit(error) if isinstance(error, SystemExit) else str(report)),
+        message=hide(message),
         place=clip(_place(frames), _MAX_CAUSE_LENGTH),
         traceback=hide("".join(report.format())),
         permanent=bool(handler and not handler.retries(error)),

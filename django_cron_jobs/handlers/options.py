@@ -80,6 +80,7 @@ class HandlerOptions(Options, total=False):
 
     max_retry_delay: Annotated[Duration | None, Option(values.seconds)]
     fresh_process: Annotated[bool | None, Option(values.boolean, False)]
+    atomic: Annotated[bool | None, Option(values.boolean, False)]
     retry_on: Annotated[
         Exceptions | None, Option(_clean_exceptions, BaseException, is_picklable=False)
     ]
@@ -91,6 +92,7 @@ class EnqueueOptions(Options, total=False):
     delay: Duration | None
     unique_key: str | None
     debounce: Duration | None
+    meta: dict[str, Any] | None
 
 
 OPTIONS: dict[str, Option] = {

@@ -30,6 +30,7 @@ Payload = dict[str, Any]
 POSITIONAL = "*args"
 
 MAX_BYTES = 1024 * 1024
+MAX_META_BYTES = 8 * 1024
 MAX_DEPTH = 30  # MariaDB's JSON check gives up at 32.
 _MAX_INTEGER_BITS = 14_000  # Python reads and writes no integer of over 4,300 digits.
 _ENCODER = json.JSONEncoder(default=lambda value: _to_text(value)[0])
@@ -64,8 +65,20 @@ def check(payload: object) -> None:
 
 def clean_with_types(payload: object) -> tuple[Payload, dict[str, Any] | None]:
     """A copy of a job's payload with typed values as strings, and the tree of their tags."""
-    walk = _Walk("payload", takes_types=True)
-    return walk.copy(_as_dict(payload)), walk.tags or None
+    return with_types("payload", _as_dict(payload))
+
+
+def with_types(field: str, value: object) -> tuple[Any, Any]:
+    """`clean_with_types`, for any value."""
+    walk = _Walk(field, takes_types=True)
+    return walk.copy(value), walk.tags or None
+
+
+def clean_meta(meta: object) -> Payload | None:
+    """A private copy, or None if it is empty."""
+    if not isinstance(meta, dict | None):
+        raise InvalidInputError("meta", f"{abridged(meta)} is not a dict.")
+    return _Walk("meta", most_bytes=MAX_META_BYTES).copy(meta) if meta else None
 
 
 def plain_json(field: str, value: object) -> Any:
@@ -174,15 +187,17 @@ def _from_text(text: str, tag: str) -> Any:
 class _Walk:
     """Checks each value in a JSON document, and stops as soon as a limit is passed."""
 
-    def __init__(self, field: str, *, takes_types: bool = False) -> None:
+    def __init__(
+        self, field: str, *, takes_types: bool = False, most_bytes: int = MAX_BYTES
+    ) -> None:
         self.field, self.takes_types = field, takes_types
-        self.room = MAX_BYTES
-        self.tags: dict[str, Any] = {}
+        self.room = self.most_bytes = most_bytes
+        self.tags: Any = {}
 
     def copy(self, value: object) -> Any:
         self.check(value, ())
         encoded = _ENCODER.encode(value)
-        if len(encoded) > MAX_BYTES:
+        if len(encoded) > self.most_bytes:
             raise self.too_large()
         return json.loads(encoded)
 
@@ -207,6 +222,9 @@ class _Walk:
         except ValueError as error:
             raise self.refuse(path, str(error)) from None
         self.room -= len(text)
+        if not path:
+            self.tags = tag
+            return
         branch = self.tags
         for step in path[:-1]:
             branch = branch.setdefault(str(step) if isinstance(step, int) else step, {})
@@ -230,7 +248,8 @@ class _Walk:
         return InvalidInputError(self.field, f"{self.field}{place} {problem}")
 
     def too_large(self) -> InvalidInputError:
-        return self.refuse((), "is over the size limit of 1 MiB. Store the data and pass its id.")
+        size = "1 MiB" if self.most_bytes == MAX_BYTES else f"{self.most_bytes // 1024} KiB"
+        return self.refuse((), f"is over the size limit of {size}. Store the data and pass its id.")
 
 
 def _problem_with(value: object) -> str | None:

@@ -9,11 +9,12 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
+from asgiref.sync import iscoroutinefunction
 from django.core.exceptions import ImproperlyConfigured
 
-from ..exceptions import PermanentError, RetryableError
+from ..exceptions import InvalidInputError, PermanentError, RetryableError
 from ..util.masking import NO_SECRETS, STARS, Masker, Secrets, mask, may_hold_secrets
-from . import options, payloads, wrappers
+from . import options, wrappers
 from .attempts import Claim
 from .context import JobContext
 from .limits import Limit
@@ -92,7 +93,7 @@ class Handler:
         return context.wait_for(self.target(**arguments))
 
     def arguments(self, claim: Claim) -> Any:
-        return payloads.restore(claim.read_payload(), read_json(claim.types_json or "null"))
+        return claim.read_typed_payload()
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,9 @@ handlers: dict[str, Handler] = {}
 
 
 def register(handler: Handler) -> None:
+    if handler.options.get("atomic") and iscoroutinefunction(handler.function):
+        problem = f"{handler.origin} is async, and Django's transactions are not."
+        raise InvalidInputError("atomic", problem)
     # The same function again is a module imported twice, which does no harm.
     holder = handlers.get(handler.name)
     if holder and holder.origin != handler.origin:

@@ -2,7 +2,13 @@ from typing import Any
 
 from django.db import migrations, models, router
 
-from django_cron_jobs.db.fields import ExactJSONField, SparseIndex, UTCDateTimeField
+from django_cron_jobs.db.fields import (
+    ExactJSONField,
+    NameField,
+    OptionalDictField,
+    SparseIndex,
+    UTCDateTimeField,
+)
 
 
 def _rows(apps: Any, schema_editor: Any, name: str) -> Any:
@@ -113,5 +119,97 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             "jobschedule", SparseIndex(fields=["catch_up_guard"], name="cron_jobs_schedule_behind")
+        ),
+        migrations.CreateModel(
+            name="JobStep",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", NameField(max_length=200, verbose_name="name")),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("step", "Step"),
+                            ("each", "Each"),
+                            ("sleep", "Sleep"),
+                            ("gather", "Gather"),
+                            ("checkpoint", "Checkpoint"),
+                            ("atomic", "Atomic"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                ("result", ExactJSONField(null=True, verbose_name="result")),
+                ("result_types", ExactJSONField(null=True)),
+                ("position", ExactJSONField(null=True)),
+                ("ends_at", UTCDateTimeField(null=True)),
+                ("token", models.CharField(max_length=32)),
+                ("started_at", UTCDateTimeField(verbose_name="started at")),
+                ("finished_at", UTCDateTimeField(null=True, verbose_name="finished at")),
+            ],
+            options={
+                "verbose_name": "step",
+                "verbose_name_plural": "steps",
+                "abstract": False,
+                "default_permissions": (),
+            },
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="cancelled_with_parent",
+            field=models.BooleanField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="current_step",
+            field=NameField(editable=False, max_length=200, null=True),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="meta",
+            field=OptionalDictField(blank=True, null=True, verbose_name="meta"),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="parent",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                editable=False,
+                null=True,
+                on_delete=models.SET_NULL,
+                related_name="children",
+                to="django_cron_jobs.job",
+                verbose_name="parent",
+            ),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="parent_step",
+            field=NameField(editable=False, max_length=200, null=True),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=SparseIndex(fields=["parent", "status"], name="cron_jobs_job_children"),
+        ),
+        migrations.AddField(
+            model_name="jobstep",
+            name="job",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=models.CASCADE,
+                related_name="saved_work",
+                to="django_cron_jobs.job",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="jobstep",
+            constraint=models.UniqueConstraint(fields=("job", "name"), name="cron_jobs_step_name"),
         ),
     ]

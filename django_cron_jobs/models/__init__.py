@@ -5,6 +5,7 @@ from .job import DeadLetter, Job
 from .limits import BlockedGroup, LimitLock, RateLimitEvent
 from .pause import QueuePause
 from .schedule import JobSchedule
+from .step import JobStep
 from .worker import Worker
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Job",
     "JobAttempt",
     "JobSchedule",
+    "JobStep",
     "LimitLock",
     "QueuePause",
     "RateLimitEvent",

@@ -101,7 +101,7 @@ class TracksEdits(models.Model):
         }
 
 
-_JSON = {"payload", "payload_types", "result", "progress", "declared", "waiting_times"}
+_JSON = {"meta", "payload", "payload_types", "result", "progress", "declared", "waiting_times"}
 
 
 def _with_fingerprints(loaded: dict[str, Any]) -> dict[str, Any]:
@@ -113,6 +113,8 @@ def _with_fingerprints(loaded: dict[str, Any]) -> dict[str, Any]:
 
 def _fingerprint(value: object) -> object:
     """A hash of the repr, because JSON can be edited in place, and 1 == True in Python."""
+    if value == {}:  # As which an empty `meta` is read.
+        return None
     try:
         # Not hash(), which differs in each process that unpickles the instance.
         return None if value is None else hashlib.blake2s(repr(value).encode()).digest()

@@ -21,6 +21,7 @@ from ..db.fields import (
     ExactJSONField,
     KeyField,
     NameField,
+    OptionalDictField,
     ProseField,
     SparseIndex,
     UTCDateTimeField,
@@ -32,6 +33,7 @@ from ..util import clock
 from ..util.text import one_line
 from ..util.values import MAX_NAME_LENGTH, Duration
 from .base import OptionColumns, TracksEdits
+from .step import JobStep
 
 # A job that a limit has blocked is found through these. If one changes, the job is unblocked.
 _DECIDE_BLOCKING = {"queue", "name", "payload", "priority", "run_at"}
@@ -56,13 +58,14 @@ class JobQuerySet(PrimaryQuerySet["Job"]):
         delay: Duration | None = None,
         unique_key: str | None = None,
         debounce: Duration | None = None,
+        meta: Payload | None = None,
         **options: Unpack[Options],
     ) -> Job:
         """Add a job. If another with its key takes its place, return that with `created` false."""
         from ..engine.jobs.enqueue import enqueue
 
-        when = {"run_at": run_at, "delay": delay, "debounce": debounce}
-        return enqueue(self.db, name, payload, unique_key=unique_key, **when, **options)
+        more = {"run_at": run_at, "delay": delay, "debounce": debounce, "meta": meta}
+        return enqueue(self.db, name, payload, unique_key=unique_key, **more, **options)
 
     def enqueue_many(
         self,
@@ -74,13 +77,14 @@ class JobQuerySet(PrimaryQuerySet["Job"]):
         delay: Duration | None = None,
         unique_key: str | None = None,
         debounce: Duration | None = None,
+        meta: Payload | None = None,
         **options: Unpack[Options],
     ) -> list[Job]:
         """Add one job for each payload: all of them, or none."""
         from ..engine.jobs.enqueue import enqueue_many
 
-        when = {"run_at": run_at, "delay": delay, "debounce": debounce}
-        return enqueue_many(self.db, name, payloads, unique_key=unique_key, **when, **options)
+        more = {"run_at": run_at, "delay": delay, "debounce": debounce, "meta": meta}
+        return enqueue_many(self.db, name, payloads, unique_key=unique_key, **more, **options)
 
     async def aenqueue(
         self, name: str, payload: Payload | None = None, **options: Unpack[EnqueueOptions]
@@ -104,11 +108,11 @@ class JobQuerySet(PrimaryQuerySet["Job"]):
 
         return cancel(self)
 
-    def replay(self) -> int:
+    def replay(self, *, restart: bool = False) -> int:
         """Run dead letters and cancelled jobs again. Then raise JobConflict if any could not be."""
         from ..engine.jobs.replay import replay
 
-        return replay(self).count_or_raise()
+        return replay(self, restart=restart).count_or_raise()
 
     def resolve(self) -> int:
         """Take dead letters out of the queue. They stay failed."""
@@ -138,6 +142,7 @@ class Job(OptionColumns, TracksEdits):
     name = NameField(_("name"), max_length=MAX_NAME_LENGTH)
     payload = ExactJSONField(_("payload"), default=dict, blank=True)
     payload_types = ExactJSONField(null=True, editable=False)  # See handlers/payloads.py.
+    meta = OptionalDictField(_("meta"), null=True, blank=True)
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.PENDING)
     queue = NameField(_("queue"), max_length=MAX_NAME_LENGTH, default=DEFAULT_QUEUE)
     priority = models.IntegerField(_("priority"), default=0)
@@ -175,7 +180,22 @@ class Job(OptionColumns, TracksEdits):
     awaited_guard = models.CharField(max_length=64, null=True, editable=False)  # noqa: DJ001
     enqueued_by = models.CharField(max_length=64, null=True, editable=False)  # noqa: DJ001
 
+    # See engine/jobs/family.py.
+    parent = models.ForeignKey(
+        "self",
+        models.SET_NULL,
+        null=True,
+        editable=False,
+        db_constraint=False,
+        db_index=False,
+        related_name="children",
+        verbose_name=_("parent"),
+    )
+    parent_step = NameField(max_length=MAX_NAME_LENGTH, null=True, editable=False)
+    cancelled_with_parent = models.BooleanField(null=True, editable=False)
+
     attempts = models.PositiveIntegerField(_("attempts"), default=0)
+    # Those that `max_attempts` no longer counts, because of a replay or of later progress.
     attempts_before_replay = models.PositiveIntegerField(default=0, editable=False)
     worker = NameField(_("worker"), max_length=MAX_NAME_LENGTH, blank=True)
     # New for each claim. Only the report that carries it can end the attempt.
@@ -189,6 +209,8 @@ class Job(OptionColumns, TracksEdits):
     # Both belong to the latest attempt. When that ends, its output moves to its JobAttempt.
     progress = ExactJSONField(_("progress"), null=True, editable=False)
     live_output = ProseField(null=True, editable=False)
+    # The step that it is in, is waiting at, or was in when its latest attempt failed.
+    current_step = NameField(max_length=MAX_NAME_LENGTH, null=True, editable=False)
 
     result = ExactJSONField(_("result"), null=True, blank=True)
     last_error = ProseField(_("last error"), blank=True)  # Or the reason for a skip.
@@ -219,6 +241,7 @@ class Job(OptionColumns, TracksEdits):
             models.Index(fields=["status", "run_at", "id"], name=pending.INDEX_BY_DUE_TIME),
             models.Index(fields=["schedule", "id"], name="cron_jobs_job_runs"),
             models.Index(fields=["name", "id"], name="cron_jobs_job_name"),
+            SparseIndex(fields=["parent", "status"], name="cron_jobs_job_children"),
             SparseIndex(fields=["status", "start_within"], name="cron_jobs_job_expiring"),
             models.Index(
                 fields=["status", "resolved_at", "finished_at"], name="cron_jobs_job_dead"
@@ -263,11 +286,26 @@ class Job(OptionColumns, TracksEdits):
         due: datetime = self.scheduled_for or self.created_at
         return due
 
-    def replay(self) -> bool:
-        """Run a failed, cancelled or expired job again. Raises JobConflict if its key is taken."""
+    @property
+    def steps(self) -> models.QuerySet[JobStep]:
+        """Those that have saved something, in the order in which they first did."""
+        return (
+            JobStep.objects.using(self._state.db).filter(job=self).exclude(name="").order_by("id")
+        )
+
+    @property
+    def awaits_children(self) -> bool:
+        return self.status == states.Status.SCHEDULED and self.run_at == states.AFTER_ITS_CHILDREN
+
+    def replay(self, *, restart: bool = False) -> bool:
+        """Run a failed, cancelled or expired job again. Raises JobConflict if its key is taken.
+
+        It resumes after its saved steps, unless `restart` is true.
+        """
         from ..engine.jobs.replay import replay
 
-        return self._change(lambda jobs: replay(jobs, chosen_one_by_one=True).count_or_raise())
+        options = {"chosen_one_by_one": True, "restart": restart}
+        return self._change(lambda jobs: replay(jobs, **options).count_or_raise())
 
     def resolve(self) -> bool:
         """Take a dead letter out of the queue without running it."""

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
+from ..db.bulk import id_in
 from ..models import Job, JobSchedule, Worker
 from . import late_schedules, masked, stats
 
@@ -31,11 +32,20 @@ class AlertRule(NamedTuple):
 
 
 def _dead_letter_names(letters: QuerySet[Job]) -> list[str]:
-    return sorted(set(letters.reverse().values_list("name", flat=True)[: stats.MOST_COUNTED]))
+    """A child goes by its parent's name, so that the parent's own failure raises nothing new."""
+    newest = set(letters.reverse().values_list("name", "parent")[: stats.MOST_COUNTED])
+    parents = Job.objects.filter(id_in({parent for _, parent in newest if parent}))
+    parent_names = dict(parents.values_list("id", "name"))
+    return sorted({parent_names.get(parent) or name for name, parent in newest})
 
 
 def _commonest_errors(names: list[str]) -> list[str]:
-    newest = stats.unresolved_dead_letters().filter(name__in=names[: stats.MOST_NAMED]).reverse()
+    first = names[: stats.MOST_NAMED]
+    newest = (
+        stats.unresolved_dead_letters()
+        .filter(Q(name__in=first) | Q(parent__name__in=first))
+        .reverse()
+    )
     sample = list(newest.only("name", "error_type", "last_error")[:_DEAD_LETTERS_SAMPLED])
     examples = {(job.name, job.error_type): job for job in reversed(sample)}
     counts = Counter((job.name, job.error_type) for job in sample)

@@ -8,8 +8,9 @@ from ..engine.schedules.catch_up import WaitingTimes
 from ..handlers.options import STORED
 from ..handlers.registry import masked_payload
 from ..models import Job, JobAttempt, JobSchedule, QueuePause, Worker
+from ..states import AFTER_ITS_CHILDREN
 from ..util import clock
-from . import backlogs, health, late_schedules, masked, stats, wait_reasons
+from . import backlogs, health, late_schedules, masked, saved_work, stats, wait_reasons
 
 Document = dict[str, Any]
 
@@ -50,7 +51,14 @@ def schedule_in_full(row: JobSchedule) -> Document:
 
 
 def job(row: Job) -> Document:
-    return _pick(masked.job(row), *_JOB) | {"schedule": row.schedule_name or None}
+    masked.job(row)
+    more = {
+        "schedule": row.schedule_name or None,
+        "parent": row.parent_id,
+        "step": row.current_step,
+    }
+    waiting = {"run_at": None} if row.run_at == AFTER_ITS_CHILDREN else {}
+    return _pick(row, *_JOB) | more | waiting
 
 
 def jobs(rows: Iterable[Job]) -> list[Document]:
@@ -61,7 +69,13 @@ def job_in_full(row: Job) -> Document:
     history = [
         _pick(each, *_ATTEMPT) for each in masked.attempts(JobAttempt.objects.filter(job=row))
     ]
+    saved = saved_work.of(row)
     return job(row) | {
+        "meta": row.meta,
+        "steps": [_pick(each, *saved_work.Step._fields) for each in saved.steps],
+        "step_count": saved.step_count,
+        "state": saved.state,
+        "children": saved_work.children_by_status([row.pk]).get(row.pk),
         "payload": masked_payload(row.name, row.payload),
         "result": row.result,
         "history": history,

@@ -13,8 +13,8 @@ from ..handlers import registry
 from ..models import Job, JobAttempt
 from ..util.masking import NO_SECRETS, Secrets
 
-_TEXTS = ("last_error", "unique_key", "live_output")
-_VALUES = ("progress", "result")
+_TEXTS = ("last_error", "unique_key", "live_output", "current_step")
+_VALUES = ("progress", "result", "meta")
 
 
 def jobs(rows: Iterable[Job]) -> list[Job]:

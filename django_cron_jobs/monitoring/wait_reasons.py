@@ -81,6 +81,8 @@ def predecessor(job: Job) -> Job | None:
 
 def why_waiting(job: Job) -> str:
     """The reason as a clause. It is empty if the job waits only for its time or for a slot."""
+    if job.awaits_children:
+        return "it goes on when its children have ended"
     if holder := predecessor(job):
         return f"it follows {holder}, which has the same unique key"
     if held := why_held(job):

@@ -29,6 +29,12 @@ def _dotted_path(key: str, value: object) -> str | None:
     raise InvalidInputError(key, f"{value!r} is not a dotted path, such as 'myapp.auth.api_user'.")
 
 
+def _dotted_paths(key: str, value: object) -> tuple[str, ...]:
+    if isinstance(value, list | tuple) and all(type(each) is str and "." in each for each in value):
+        return tuple(value)
+    raise InvalidInputError(key, f"{value!r} is not a list of dotted paths to classes.")
+
+
 class _Hidden(str):
     """Django's error reports print settings and local variables with `repr`."""
 
@@ -71,6 +77,7 @@ class Settings:
     dlq_alert_threshold: int = _key(0, values.integer, minimum=0)
     alert_reminder_interval: float = _key(86_400.0, values.seconds, minimum=1)
     api_authenticator: str | None = _key(None, _dotted_path)
+    middleware: tuple[str, ...] = _key((), _dotted_paths)
     recycle_after_jobs: int = _key(10_000, values.integer, minimum=1)
     recycle_after_mb: int = _key(256, values.integer, minimum=1)
     start_method: str = _key("auto", values.choice, choices=("auto", "fork", "spawn"))

@@ -30,6 +30,7 @@ def private_connection(alias: str) -> BaseDatabaseWrapper:
     connection = db.connections[alias].copy()
     connection.settings_dict["OPTIONS"].pop("pool", None)
     dialect_of(connection).limit_connecting(max(2, math.ceil(conf.settings().heartbeat_interval)))
+    dialect_of(connection).read_latest_commits()
     return connection
 
 

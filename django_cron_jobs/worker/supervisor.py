@@ -14,6 +14,7 @@ from ..cron import zone_names
 from ..db.transactions import autocommitting
 from ..engine import upkeep, workers
 from ..engine.schedules import deploy
+from ..handlers import middleware
 from ..models import Job, Worker
 from ..models.worker import Stall
 from ..util import background, clock, conf, logs
@@ -75,6 +76,7 @@ class Supervisor:
             self.database,
             self.pool,
         ):
+            middleware.methods("run")  # An error tracker's must be in place before we log.
             self.start()
             zone_names()  # Read from disk now, and not when the first schedule is due.
             gc.freeze()  # Otherwise each full collection pauses the loop to walk all of Django.
@@ -104,7 +106,9 @@ class Supervisor:
         while self.should_go_on():
             pause = self.tick()
             if self.once and self.has_nothing_left():
-                return
+                self.database.attempt(self.upkeep.extend_for_families)
+                if self.has_nothing_left():
+                    return
             if not (self.database.is_failing or background.is_behind()):
                 next_due = 0 if self.maintainer.is_deploying else self.upkeep.seconds_to_next_due()
                 pause = min(pause, next_due, self.claimer.seconds_to_next_try())

@@ -9,6 +9,7 @@ from functools import partial
 from ..db import queries
 from ..db.bulk import BATCH_SIZE
 from ..db.dialects import dialect_of
+from ..engine.jobs import family
 from ..engine.upkeep import Task
 from ..models.job import jobs_db
 from ..util import background, clock
@@ -28,17 +29,24 @@ class UpkeepRunner:
         ]
         self._may_fire, self._once = may_fire, once
         self._polled_at = clock.EARLIEST
+        self._fire_by: datetime | None = None
         self._next_run: dict[str, float] = {}
 
     def poll(self, assume_pending_jobs: bool) -> None:
         now, awaited = clock.now(), self.last_poll.next_firing
         polled_at, self._polled_at = self._polled_at, now
         if self._once:
-            self.due_by = self.due_by or now
+            self.due_by, self._fire_by = self.due_by or now, self._fire_by or now
         elif awaited and polled_at < awaited <= now:
             return  # We woke up to fire, so do not delay that. The next tick polls.
         self.last_poll = queries.poll(dialect_of(jobs_db()), assume_pending_jobs)
         self.has_made_work = False
+
+    def extend_for_families(self) -> None:
+        """Have `--once` go on if children or parents have come due since."""
+        now = clock.now()
+        if self.due_by and family.came_due(self.due_by, now):
+            self.due_by, self.has_made_work = now, True
 
     def seconds_to_next_due(self) -> float:
         if self.has_made_work:
@@ -54,7 +62,7 @@ class UpkeepRunner:
         )
 
     def _run(self, task: Task) -> None:
-        now = self.due_by or clock.now()
+        now = (self._fire_by if task.name == "fire" else self.due_by) or clock.now()
         if self._is_needed(task, now) and (task.name != "fire" or self._may_fire()):
             self.has_made_work |= bool(task.run(now))
 

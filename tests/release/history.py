@@ -25,7 +25,6 @@ from django_cron_jobs.engine.jobs import finish as finishing
 from django_cron_jobs.engine.jobs.claim import Claimable
 from django_cron_jobs.engine.jobs.save import save_live_output
 from django_cron_jobs.engine.schedules import catch_up, definitions
-from django_cron_jobs.engine.schedules.batches import no_heartbeat
 from django_cron_jobs.engine.workers import declare_lost, for_this_process, renew_lease
 from django_cron_jobs.handlers import registry
 from django_cron_jobs.handlers.attempts import Failure, LiveOutput, Report
@@ -174,7 +173,7 @@ def _use_what_the_second_release_added(worker, time):
     schedules.set_enabled("resting", False, until=START + timedelta(hours=12))
     schedules.upsert("books", job_name="echo", every=86_400, missed_run_policy="run-all")
     schedules.backfill("books", "2026-10-29", "2026-10-31")
-    catch_up.start_next(schedules.all(), no_heartbeat, clock.now())
+    catch_up.start_next(schedules.all(), clock.now())
 
     typed = Job.objects.enqueue("echo", TYPED, unique_key="typed", start_within=86_400 * 7)
     _end(_start(typed, worker), time, "snoozed", snooze=60)

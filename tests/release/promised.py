@@ -5,9 +5,10 @@ Names are relative to `django_cron_jobs`, and a string of words stands for the s
 
 EXPORTS = {
     "": "job register_command current_job PermanentError RetryableError JobConflict "
-    "InvalidInputError InvalidScheduleError JobStopped progress Limit Snooze queues",
+    "InvalidInputError InvalidScheduleError JobStopped progress Limit Snooze queues "
+    "step astep each checkpoint sleep gather ChildJobsFailed",
     "queues": "pause resume",
-    "testing": "tick drain load_schedules TickReport",
+    "testing": "tick drain as_job load_schedules TickReport",
     "admin": "JobScheduleAdmin JobAdmin DeadLetterAdmin",
 }
 
@@ -16,6 +17,12 @@ SIGNATURES = {
     "register_command": "(name, **options)",
     "current_job": "()",
     "progress": "(done, total=None, message='')",
+    "step": "(_1, _2, /, *args, atomic=False)",
+    "astep": "(_1, _2, /, *args)",
+    "each": "(_1, _2, _3, /, *, size=None, atomic=False)",
+    "checkpoint": "(state)",
+    "sleep": "(name, delay)",
+    "gather": "(_1, _2, /, *args, check=True)",
     "RetryableError": "(message='', delay=None)",
     "Limit": "(name, *, running=None, rate=None, per=None)",
     "Snooze": "(delay)",
@@ -35,23 +42,25 @@ SIGNATURES = {
     "models.JobSchedule.objects.trigger": "(name)",
     "models.JobSchedule.objects.fire_due": "(now=None)",
     "models.Job.objects.enqueue": "(name, payload=None, *, run_at=None, delay=None, "
-    "unique_key=None, debounce=None, **options)",
+    "unique_key=None, debounce=None, meta=None, **options)",
     # unique_key is there only to be refused with a reason.
     "models.Job.objects.enqueue_many": "(_1, _2, /, *, run_at=None, delay=None, "
-    "unique_key=None, debounce=None, **options)",
+    "unique_key=None, debounce=None, meta=None, **options)",
     "models.Job.objects.aenqueue": "(name, payload=None, **options)",
     "models.Job.objects.aenqueue_many": "(_1, _2, /, **options)",
-    "models.Job.objects.replay": "()",
+    "models.Job.objects.replay": "(*, restart=False)",
     "models.Job.objects.resolve": "()",
     "models.Job.objects.cancel": "()",
     "models.Job.objects.reschedule": "(run_at=None, *, delay=None)",
     "models.Job.reschedule": "(self, run_at=None, *, delay=None)",
-    "models.Job.replay": "(self)",
+    "models.Job.replay": "(self, *, restart=False)",
     "models.Job.resolve": "(self)",
     "models.Job.cancel": "(self)",
     "models.DeadLetter.objects.unresolved": "()",
     "testing.tick": "(now=None, *, raise_errors=False)",
-    "testing.drain": "(now=None, *, raise_errors=False)",
+    "testing.drain": "(now=None, *, raise_errors=False, until=None, interrupt=False)",
+    "testing.as_job": "(*, id=1, name='test', attempt=1, schedule_name=None, scheduled_for=None, "
+    "created_at=None, payload=None, meta=None, state=None)",
     "testing.load_schedules": "(*names, now=None)",
     "testing.TickReport": "(scheduled=0, claimed=0, completed=0, retried=0, failed=0, "
     "snoozed=0, expired=0)",
@@ -73,12 +82,13 @@ OPTIONS = {
     "timeout": 3600,
     "start_within": 0,
 }
-HANDLER_OPTIONS = {"fresh_process": False, "max_retry_delay": 3600}
+HANDLER_OPTIONS = {"atomic": False, "fresh_process": False, "max_retry_delay": 3600}
 HANDLER_OBJECTS = "limit retry_on"
-USING_ALSO_TAKES = "run_at delay unique_key debounce"
+USING_ALSO_TAKES = "run_at delay unique_key debounce meta"
 
 BASE_CLASSES = {
     "PermanentError": "Exception",
+    "ChildJobsFailed": "PermanentError",
     "RetryableError": "Exception",
     "Snooze": "Exception",
     "JobConflict": "Exception",
@@ -107,10 +117,10 @@ ATTRIBUTES = {
     "Job": "id name payload queue priority unique_key max_attempts retry_delay timeout status "
     "attempts run_at created_at started_at finished_at resolved_at duration schedule "
     "schedule_name scheduled_for skipped_until worker cancel_requested result last_error history "
-    "created Status progress start_within",
+    "created Status progress start_within meta steps parent children",
     "JobAttempt": "job number worker due_at started_at finished_at duration outcome error output "
     "Outcome",
-    "current_job()": "id name attempt schedule_name scheduled_for",
+    "current_job()": "id name attempt schedule_name scheduled_for created_at meta payload state",
     "health.check()": "status",
     "JobConflict": "job",
     "JobStopped": "reason",
@@ -125,9 +135,10 @@ VALUES = {
     "health": "ok degraded down",
     "health reason": "database_unreachable no_worker overdue_schedules dead_letters "
     "broken_schedules unserved_queues stalled_workers late_schedules unknown_jobs "
-    "lagging_queues draining held_jobs disputed_schedules",
+    "lagging_queues draining held_jobs disputed_schedules throttled_workers",
     "alert kind": "dead_letters broken_schedules lost_workers late_schedules stalled_workers "
-    "overdue_schedules unserved_queues unknown_jobs lagging_queues held_jobs disputed_schedules",
+    "overdue_schedules unserved_queues unknown_jobs lagging_queues held_jobs disputed_schedules "
+    "throttled_workers",
 }
 
 SETTINGS = {
@@ -151,6 +162,7 @@ SETTINGS = {
     "SUCCEED_WITHIN": 24 * 3600,
     "MAX_QUEUE_LAG": 3600,
     "PING_URL": None,
+    "MIDDLEWARE": (),
 }
 
 # Flags with their defaults.
@@ -166,7 +178,7 @@ SUBCOMMANDS = {
     "backfill": {"--json": False, "--again": False, "--dry-run": False, "--stop": False},
     "next": {"--json": False, "--timezone": "UTC", "--count": 5, "--starts-at": None},
     "dlq": {"--json": False, "--limit": 50},
-    "replay": {"--json": False, "--job": None, "--all": False},
+    "replay": {"--json": False, "--restart": False, "--job": None, "--all": False},
     "resolve": {"--json": False, "--job": None, "--all": False},
     "queues": {"--json": False},
     "pause": {"--json": False, "--queue": [], "--all": False, "--until": None},
@@ -223,9 +235,10 @@ _ONE_SCHEDULE = (
 )
 _JOB = (
     "id name status queue priority attempts unique_key schedule scheduled_for created_at run_at "
-    "started_at finished_at duration resolved_at worker cancel_requested last_error progress"
+    "started_at finished_at duration resolved_at worker cancel_requested last_error progress "
+    "parent step"
 )
-_ONE_JOB = f"{_JOB} payload result history output held"
+_ONE_JOB = f"{_JOB} payload result history output held meta steps step_count state children"
 _STATS = "total total_capped unresolved unresolved_capped oldest_unresolved oldest_unresolved_id"
 _HEALTH = (
     "status reasons workers handlers schedules schedules_capped next_schedule dead_letters queues "
@@ -280,6 +293,8 @@ DOCUMENTS = {
 }
 
 SIGNALS = {
+    "job_enqueued": "job",
+    "child_started": "",
     "job_started": "run",
     "job_succeeded": "run result",
     "job_retrying": "run error retry_at",
@@ -305,4 +320,4 @@ LOGGERS = {
 }
 
 CHECK_TAG = "cron_jobs"
-CHECKS = "E001 E002 E003 E004 E005 E006 E007 E008 E009 W001 W002 W003 W004 W005 W007"
+CHECKS = "E001 E002 E003 E004 E005 E006 E007 E008 E009 E010 W001 W002 W003 W004 W005 W007"

@@ -29,6 +29,7 @@ RENAMED = {
     "start": "ratelimitevent",
     "turnstile": "limitlock",
     "turn": "version",
+    "rule": "keying",
     "owed_since": "unmet_since",
     "timed_from": "retimed_at",
     "turn_guard": "catch_up_guard",
@@ -156,6 +157,7 @@ def as_stored_today(dumped):
     for entry in dumped:
         model = entry["model"].removeprefix(f"{APP}.")
         fields = {RENAMED.get(name, name): value for name, value in entry["fields"].items()}
+        fields.pop("firing_token", None)  # It meant nothing after its own transaction.
         if extra := fields.pop("declared_extra", None):
             fields["declared"] |= extra
         if model == "schedulestats" and not fields.pop("covered_as_of", None):

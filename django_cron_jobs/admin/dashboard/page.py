@@ -10,10 +10,10 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from ...models import Job, JobSchedule, QueuePause
-from ...monitoring import backlogs, health, late_schedules, masked
+from ...monitoring import backlogs, health, late_schedules, masked, saved_work
 from ...monitoring.checks import CHECKS, DATABASE_UNREACHABLE, Health, Kind
 from ...monitoring.health import Problem
-from ...states import Status
+from ...states import AFTER_ITS_CHILDREN, Status
 from ...util import clock
 from .. import display
 from ..access import Access
@@ -77,7 +77,11 @@ def _work(access: Access, report: health.Checkup) -> dict[str, Any]:
     busy = Counter(row["worker"] for row in running)
     now, alive = clock.now(), {worker.name for worker in report.workers}
     shown = masked.jobs(Job(**row, status=Status.PROCESSING) for row in running[:MAX_RUNNING])
+    waiting = Job.objects.filter(status=Status.SCHEDULED, run_at=AFTER_ITS_CHILDREN)
+    parents = list(waiting.only("name", "schedule_name").order_by("id")[:MAX_RUNNING])
+    children = saved_work.children_by_status([job.pk for job in parents])
     return {
+        "parents": [(job, display.children_bar(children.get(job.pk, {}))) for job in parents],
         "running_count": len(running),
         "running": [
             {

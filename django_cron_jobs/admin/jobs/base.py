@@ -9,11 +9,14 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.utils.html import format_html
+from django.utils.text import capfirst
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from ...db.bulk import id_in
+from ...engine.conflict import JobConflict
 from ...engine.jobs.replay import IN_BULK, ONE_BY_ONE, replay
+from ...exceptions import InvalidInputError
 from ...models import Job
 from ...models.job import JobQuerySet
 from ...states import Status
@@ -105,19 +108,24 @@ class BaseJobAdmin(BaseAdmin):
         return self.go_back(request)
 
     @admin.action(description=_("Replay selected jobs"), permissions=["change"])
-    def replay(self, request: HttpRequest, jobs: JobQuerySet) -> None:
+    def replay(self, request: HttpRequest, jobs: JobQuerySet, restart: bool = False) -> None:
         is_chosen = request.POST.get("select_across") != "1"
         jobs = jobs.filter(ONE_BY_ONE if is_chosen else IN_BULK)
         newest = self.newest(jobs)
-        count, blocked = replay(jobs, chosen_one_by_one=is_chosen)
-        replayed = [job for job in newest if job.pk not in blocked]
+        count, refused = replay(jobs, chosen_one_by_one=is_chosen, restart=restart)
+        replayed = [job for job in newest if job.pk not in refused]
         summary = ngettext("Replayed {count} job: {jobs}.", "Replayed {count} jobs: {jobs}.", count)
         refusal = gettext("Nothing was replayed: only failed, cancelled or expired jobs can be.")
-        self.report(
-            request, replayed, count, gettext("Replayed."), summary, "" if blocked else refusal
-        )
-        self._warn_of_conflicts(request, blocked.values())
+        entry = gettext("Started over.") if restart else gettext("Replayed.")
+        self.report(request, replayed, count, entry, summary, "" if refused else refusal)
+        errors = refused.values()
+        self._warn_of_conflicts(request, [e.job for e in errors if isinstance(e, JobConflict)])
+        reasons = [capfirst(e.reason) for e in errors if isinstance(e, InvalidInputError)]
+        self.warn_of_each(request, reasons)
         self.warn_of_each(request, explanations.outdated_replays(replayed, self.access(request)))
+
+    def restart(self, request: HttpRequest, jobs: JobQuerySet) -> None:
+        self.replay(request, jobs, restart=True)
 
     def _warn_of_conflicts(self, request: HttpRequest, holders: Collection[Job]) -> None:
         jobs = self.access(request).jobs

@@ -88,7 +88,8 @@ class DeadLetterList(BoundedList):
 
 class DeadLetterAdmin(BaseJobAdmin):
     actions = ["replay", "resolve", "reopen"]
-    buttons = group_buttons = tuple(actions)
+    group_buttons = tuple(actions)
+    buttons = (*actions, "restart")
     list_display = ["job", "state", "failed", "tried"]
     list_filter = [ResolutionFilter, DayFilter, MessageFilter]
     list_per_page = 25

@@ -99,6 +99,22 @@ class ScheduleFilter(JobFilter):
         return pk
 
 
+class ParentFilter(ScheduleFilter):
+    """Only the links on a parent's page set it."""
+
+    title = _("parent")
+    parameter_name = "parent"
+
+    def has_output(self) -> bool:
+        return bool(self.value())
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
+        return [(self.wanted(), f"#{self.wanted()}")] if self.value() else []
+
+    def condition(self) -> Q:
+        return Q(parent=self.wanted())
+
+
 class DayFilter(JobFilter):
     """Jobs due on one day, in the current time zone. A date field offers the other days."""
 

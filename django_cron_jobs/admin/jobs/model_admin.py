@@ -17,13 +17,13 @@ from ...engine import pauses
 from ...models import Job, QueuePause
 from ...models.job import JobQuerySet
 from ...monitoring import backlogs
-from ...states import ACTIVE, WAITING, Status
+from ...states import ACTIVE, AFTER_ITS_CHILDREN, WAITING, Status
 from .. import display
 from ..fields import DeadlineField
 from . import explanations
 from .base import BaseJobAdmin
 from .changelist import JobList
-from .filters import DayFilter, NameFilter, QueueFilter, ScheduleFilter, StatusFilter
+from .filters import DayFilter, NameFilter, ParentFilter, QueueFilter, ScheduleFilter, StatusFilter
 
 _NAMED = "queue:"  # A prefix, so that a queue named "all" differs from the choice of every queue.
 
@@ -39,14 +39,14 @@ class PauseForm(forms.Form):
 
 class JobAdmin(BaseJobAdmin):
     actions = ["replay", "cancel", "run_now"]
-    buttons = tuple(actions)
+    buttons = (*actions, "restart")
     views = {
         "is_waiting": "<int:pk>/is-waiting/",
         "pause_queue": "pause-queue/",
         "resume_queue": "resume-queue/<int:pk>/",
     }
     list_display = ["job", "state", "source", "due", "took"]
-    list_filter = [StatusFilter, NameFilter, QueueFilter, ScheduleFilter, DayFilter]
+    list_filter = [StatusFilter, NameFilter, QueueFilter, ScheduleFilter, DayFilter, ParentFilter]
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return JobList
@@ -57,6 +57,8 @@ class JobAdmin(BaseJobAdmin):
 
     @admin.display(description=_("Due"), ordering="run_at")
     def due(self, job: Job) -> str:
+        if job.run_at == AFTER_ITS_CHILDREN:
+            return gettext("After its children")
         return display.two_lines(display.relative(job.run_at), display.time(job.run_at))
 
     @admin.display(description=_("Took"))
@@ -92,6 +94,7 @@ class JobAdmin(BaseJobAdmin):
     @admin.action(description=_("Run selected scheduled jobs now"), permissions=["change"])
     def run_now(self, request: HttpRequest, jobs: JobQuerySet) -> None:
         jobs = jobs.filter(status=Status.SCHEDULED)  # A pending job would lose its place in line.
+        jobs = jobs.exclude(run_at=AFTER_ITS_CHILDREN)
         newest = self.newest(jobs)
         count = jobs.reschedule()
         summary = ngettext(

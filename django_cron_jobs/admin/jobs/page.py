@@ -12,8 +12,8 @@ from django.utils.translation import ngettext
 from ...cron import instants
 from ...handlers.registry import masked_payload
 from ...models import Job, JobAttempt, JobSchedule
-from ...monitoring import masked
-from ...states import ACTIVE, WAITING, Status
+from ...monitoring import masked, saved_work
+from ...states import ACTIVE, FINISHED, WAITING, Status
 from ...util import clock
 from .. import display
 from ..access import Access, Section
@@ -29,9 +29,11 @@ def context(job: Job, access: Access, section: Section, can_change: bool) -> dic
     mark_abandoned(masked.jobs([job]))
     letters, unresolved = access.dead_letters, job.status == Status.FAILED and not job.resolved_at
     is_replayable = job.status in (Status.FAILED, Status.CANCELLED) or job.has_expired
+    saved, is_timed = saved_work.of(job), job.status == Status.SCHEDULED and not job.awaits_children
     buttons = [
-        (section, "replay", _("Replay"), can_change and is_replayable),
-        (section, "run_now", _("Run now"), can_change and job.status == Status.SCHEDULED),
+        (section, "replay", _("Resume") if saved else _("Replay"), can_change and is_replayable),
+        (section, "restart", _("Start over"), can_change and is_replayable and bool(saved)),
+        (section, "run_now", _("Run now"), can_change and is_timed),
         (section, "cancel", _("Cancel"), can_change and job.status in ACTIVE),
         (letters, "resolve", _("Resolve"), unresolved and letters.can_change),
         (letters, "reopen", _("Reopen"), bool(job.resolved_at) and letters.can_change),
@@ -47,10 +49,15 @@ def context(job: Job, access: Access, section: Section, can_change: bool) -> dic
         "job": job,
         "payload": masked_payload(job.name, job.payload),
         "snapshot": snapshot,
+        "saved": saved,
+        "is_in_an_unsaved_step": job.current_step not in (None, *(e.name for e in saved.steps)),
+        "children": _children(job, access),
+        "parent": (parent := Job.objects.filter(pk=job.parent_id or 0).only("name").first())
+        and access.jobs.link(parent),
         "buttons": [(label, at.url(name, job.pk)) for at, name, label, on in buttons if on],
         "schedule": access.schedules.link(schedule) if schedule else job.schedule_name,
         "options": options_of(job.name, job),
-        "attempt_summary": _attempt_summary(job),
+        "attempt_summary": _attempt_summary(job, bool(saved)),
         "is_active": job.status in ACTIVE,
         "wait_reason": (job.status == Status.PENDING or job.awaited_guard) and wait_reason(job),
         "outdated": changed,
@@ -61,7 +68,25 @@ def context(job: Job, access: Access, section: Section, can_change: bool) -> dic
     }
 
 
-def _attempt_summary(job: Job) -> str:
+def _children(job: Job, access: Access) -> list[dict[str, Any]]:
+    counts = saved_work.children_by_status([job.pk]).get(job.pk, {})
+    order = (*FINISHED, *reversed(ACTIVE))  # So that the bar fills from its start.
+    groups, before, total = [], 0, sum(counts.values())
+    for status in filter(counts.get, order):
+        label = display.badge(status, f"{counts[status]:,} {display.status_label(status).lower()}")
+        groups.append(
+            {
+                "status": status,
+                "link": display.link(access.jobs.list_url(parent=job.pk, status=status), label),
+                "x": f"{before / total:.2%}",
+                "width": f"{counts[status] / total:.2%}",
+            }
+        )
+        before += counts[status]
+    return groups
+
+
+def _attempt_summary(job: Job, has_saved_work: bool) -> str:
     """Say which attempt the job is on, out of how many, and what happens next."""
     spent, most = job.attempts - job.attempts_before_replay, options_of(job.name, job).max_attempts
     words = {
@@ -79,6 +104,10 @@ def _attempt_summary(job: Job) -> str:
             )
     elif job.status == Job.Status.PROCESSING:
         wording = _("Attempt {spent} of {most}.")
+    elif job.awaits_children:
+        wording = _("It goes on when its children have ended.")
+    elif job.status == Status.SCHEDULED and job.current_step and not spent:
+        wording = _("It goes on {when}.")
     elif job.status in WAITING:
         wording = _("Attempt {next} of {most} starts when a worker can take it.")
         if job.status == Job.Status.SCHEDULED:
@@ -93,7 +122,9 @@ def _attempt_summary(job: Job) -> str:
         wording = _("It completed on attempt {spent} of {most}.")
     else:
         return ""
-    if job.attempts_before_replay:
+    if job.attempts_before_replay and has_saved_work:
+        wording = f"{wording} {_('Attempts count from its latest progress or replay.')}"
+    elif job.attempts_before_replay:
         before = ngettext(
             "It was replayed after %d attempt.",
             "It was replayed after %d attempts.",

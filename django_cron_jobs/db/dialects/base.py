@@ -25,6 +25,7 @@ class Dialect:
     has_small_payload = "LENGTH(payload) <= 8192"
     skip_locked = " FOR UPDATE SKIP LOCKED"
     share_lock = " FOR SHARE"
+    on_duplicate_step = " ON CONFLICT (job_id, name) DO UPDATE SET {}"
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -89,6 +90,13 @@ class Dialect:
 
     def begin_writing(self) -> None:
         """Called first in each transaction that is going to write."""
+
+    def fenced(self, write: str, ending: str = "") -> str:
+        """An INSERT from a job's row, which locks that against ending but not against progress."""
+        return f"{write}{self.share_lock}{ending}"
+
+    def read_latest_commits(self) -> None:
+        """Make a connection that has yet to open see what was committed before each lock."""
 
     def limit_connecting(self, seconds: int) -> None:
         self.connection.settings_dict["OPTIONS"].setdefault("connect_timeout", seconds)

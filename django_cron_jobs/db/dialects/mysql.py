@@ -23,6 +23,7 @@ class MySQL(Dialect):
     orders_by_fixed_columns = False  # MariaDB would sort by them.
     locks_duplicates = True
     share_lock = " LOCK IN SHARE MODE"
+    on_duplicate_step = " ON DUPLICATE KEY UPDATE {}"
     # MySQL's own JSON type rounds floats and large integers, and overflows sort buffers.
     json_column = "longtext"
     now = "UTC_TIMESTAMP(6)"
@@ -48,6 +49,20 @@ class MySQL(Dialect):
     def storable(self, text: str) -> str:
         narrow = self.connection.settings_dict["OPTIONS"].get("charset") in ("utf8", "utf8mb3")
         return escape(_BEYOND_UTF8MB3, text) if narrow else text
+
+    def fenced(self, write: str, ending: str = "") -> str:
+        # Snapshot isolation would refuse the row each time that live output had been written to it.
+        is_strict = not self.reads_latest_commits and self._has_snapshot_isolation()
+        prefix = "SET STATEMENT innodb_snapshot_isolation = OFF FOR " * is_strict
+        return prefix + super().fenced(write, ending)
+
+    def _has_snapshot_isolation(self) -> bool:
+        known = vars(self.connection)
+        if "cron_jobs_snapshots" not in known:
+            known["cron_jobs_snapshots"] = self.execute(
+                "SHOW VARIABLES LIKE 'innodb_snapshot_isolation'"
+            )
+        return bool(known["cron_jobs_snapshots"])
 
     def limit_connecting(self, seconds: int) -> None:
         super().limit_connecting(seconds)

@@ -78,6 +78,16 @@ class PostgreSQL(Dialect):
         if sql := getattr(self.connection, "cron_jobs_preamble", None):
             self.execute(sql)
 
+    def fenced(self, write: str, ending: str = "") -> str:
+        # Even under REPEATABLE READ, only a writer that held FOR UPDATE conflicts with this.
+        return f"{write} FOR KEY SHARE{ending}"
+
+    def read_latest_commits(self) -> None:
+        from django.db.backends.postgresql import psycopg_any  # It needs a driver.
+
+        level = psycopg_any.IsolationLevel.READ_COMMITTED
+        self.connection.settings_dict["OPTIONS"]["isolation_level"] = level
+
     def limit_waits(self, lock_wait: int, idle: int) -> None:
         # Set for each transaction, because behind PgBouncer other clients share the session.
         # Sorting is off, or the planner sorts a burst of jobs for each claim until it is analyzed.

@@ -15,6 +15,7 @@ from ...db.transactions import write_transaction
 from ...handlers import registry
 from ...handlers.attempts import Claim
 from ...models import Job
+from ...models.job import jobs_db
 from ...states import Status
 from ...util import clock
 from .. import hooks
@@ -52,7 +53,7 @@ def claim(
     among, wanted = among or Claimable(), slots + prefetch
     front, limiter = among.front, Limiter(worker, among.front, among.limiter_state)
     hooks.before_claim()
-    with write_transaction(db := Job.objects.db):
+    with write_transaction(db := jobs_db()):
         columns = rows.columns_with_small_payload(db)
         if (found := front.read_plainly(columns, wanted, among.due_by, lock=True)) is None:
             # Ask for one more than can start, so that no prefetched job overtakes a limited one.

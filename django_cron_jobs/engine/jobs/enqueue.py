@@ -1,22 +1,26 @@
 """Adding jobs inside the caller's transaction, and changing when a waiting job is due."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from datetime import datetime, timedelta
 from functools import cache, partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from django.db.models import Case, QuerySet, Value, When
 
+from ... import signals
 from ...db import bulk
 from ...db import clock as database_clock
 from ...db.bulk import Row, batches
 from ...db.dialects import dialect_of
 from ...db.transactions import retry_deadlocks, write_transaction
 from ...exceptions import InvalidInputError
-from ...handlers import options, registry
-from ...handlers.payloads import Payload, clean_with_types
-from ...models import Job
-from ...states import WAITING, Status
+from ...handlers import context, middleware, options, registry
+from ...handlers.payloads import Payload, clean_meta, clean_with_types
+from ...models import Job, JobStep
+from ...states import AFTER_ITS_CHILDREN, WAITING, Status, StepKind
 from ...util import clock, logs, values
 from . import guards, keys
 
@@ -26,7 +30,8 @@ logger = logs.get_logger("handlers")
 def enqueue(db: str, name: str, payload: object, /, **given: Any) -> Job:
     row = _checked_row(db, name, **given) | _payload_columns(cleaned := clean_with_types(payload))
     _warn_of_misfits(row["name"], [cleaned])
-    return keys.enqueue(db, row, partial(insert, db)) if row["guard"] else insert(db, row)
+    [job] = _announced([_add(db, _through_middleware(row))])
+    return job
 
 
 def enqueue_many(db: str, name: str, payload_list: Iterable[object], /, **given: Any) -> list[Job]:
@@ -35,8 +40,38 @@ def enqueue_many(db: str, name: str, payload_list: Iterable[object], /, **given:
     shared = _checked_row(db, name, **given)
     cleaned = list(map(clean_with_types, payload_list))  # Outside the transaction: it is slow.
     _warn_of_misfits(shared["name"], cleaned)
+    rows = (_through_middleware(shared | _payload_columns(each)) for each in cleaned)
+    jobs: list[Job] = []
     with write_transaction(db):
-        return insert_many(db, (shared | _payload_columns(each) for each in cleaned))
+        for guard, same in groupby(rows, itemgetter("guard")):  # A middleware may give keys.
+            jobs += _add_all(db, same, guard)
+        return _announced(jobs)
+
+
+def _add_all(db: str, rows: Iterable[Row], guard: str | None) -> list[Job]:
+    return [_add(db, row) for row in rows] if guard else insert_many(db, rows)
+
+
+def _add(db: str, row: Row) -> Job:
+    return keys.enqueue(db, row, partial(insert, db)) if row["guard"] else insert(db, row)
+
+
+def _through_middleware(row: Row) -> Row:
+    if not (methods := middleware.methods("enqueue")):
+        return row
+    unsaved = Job(**row | deepcopy({name: row[name] for name in ("payload", "meta")}))
+    for method in methods:
+        method(unsaved)
+    key = values.unique_key(unsaved.unique_key)
+    guard = guards.for_key(row["name"], key)
+    return row | {"meta": clean_meta(unsaved.meta), "unique_key": key, "guard": guard}
+
+
+def _announced(jobs: list[Job]) -> list[Job]:
+    for job in jobs if signals.job_enqueued.receivers else ():
+        if job.created:
+            signals.job_enqueued.send_robust(Job, job=job)
+    return jobs
 
 
 def new_row(
@@ -73,16 +108,28 @@ def reschedule(jobs: QuerySet[Job], run_at: object, delay: object) -> int:
     # A successor stays scheduled until its key is free.
     is_free = When(awaited_guard=None, then=Value(changes["status"]))
     changes["status"] = Case(is_free, default=Value(Status.SCHEDULED))
-    moved = retry_deadlocks(jobs.db, lambda: jobs.filter(status__in=WAITING).update(**changes))
+    waiting = jobs.filter(status__in=WAITING).exclude(run_at=AFTER_ITS_CHILDREN)
+
+    def move() -> int:
+        with write_transaction(jobs.db):
+            # Before the jobs move, since the caller may have chosen them by their time.
+            sleeps = JobStep.objects.using(jobs.db).filter(kind=StepKind.SLEEP, finished_at=None)
+            sleeps.filter(job__in=waiting.values("pk")).update(ends_at=changes["run_at"])
+            return waiting.update(**changes)
+
+    moved = retry_deadlocks(jobs.db, move)
     dialect_of(jobs.db).notify()
     return moved
 
 
 def _insert_batch(db: str, given: Sequence[Row]) -> list[Job]:
-    defaults = _column_defaults()
+    running = context.current.get()
+    as_child, children = (running and running.gathering) or ({}, [])
+    defaults = _column_defaults() | as_child
     rows = [defaults | row for row in given]
     for row, job_id in zip(rows, bulk.insert_jobs(Job.objects.using(db), rows), strict=True):
         row["id"] = job_id
+        children.append(job_id)
     first = Job.from_row(db, rows[0])
     return [first, *(Job.from_row(db, row, like=first) for row in rows[1:])]
 
@@ -103,6 +150,7 @@ def _checked_row(
     delay: object = None,
     unique_key: object = None,
     debounce: object = None,
+    meta: object = None,
     **given: object,
 ) -> Row:
     job_name, key = values.name("name", name), values.unique_key(unique_key)
@@ -114,7 +162,8 @@ def _checked_row(
         delay = debounce = values.seconds("debounce", debounce)
     chosen, now = options.clean(given), database_clock.now(db)
     return new_row(job_name, chosen, key, _due_time(run_at, delay, now), now) | {
-        "debounce": debounce
+        "debounce": debounce,
+        "meta": clean_meta(meta),
     }
 
 

@@ -4,24 +4,25 @@ A worker's report, a rescue, a cancel, an expiry and a replay each become a Verd
 writes it. Whatever must follow such a change belongs there.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-from django.db import DataError, NotSupportedError
+from django.db import DataError, NotSupportedError, transaction
 from django.db.models import QuerySet
 
 from ...db import bulk
 from ...db.bulk import Row, batches, id_in
 from ...db.transactions import write_transaction
 from ...handlers.attempts import ClaimKey, Report
-from ...models import Job
+from ...models import Job, JobStep
 from ...models.job import jobs_db
-from ...states import FINISHED, Status
+from ...states import AFTER_ITS_CHILDREN, FINISHED, WAITING, Outcome, Status, StepKind
 from ...util import clock
 from .. import events, hooks
-from . import history, keys, rows
+from . import family, history, keys, rows
 from .verdicts import Verdict, judge
 
 
@@ -72,14 +73,35 @@ def _finish_batch(reports: Sequence[Report]) -> list[Verdict]:
             named=True,
         )
         running = {(row.id, row.token): row for row in locked if row.status == Status.PROCESSING}
+        accepted = _with_saved_work([each for each in reports if each.claim.key in running])
         verdicts = [
-            judge(report, cancel_requested=row.cancel_requested)
-            for report in reports
-            if (row := running.get(report.claim.key))
+            judge(report, cancel_requested=running[report.claim.key].cancel_requested)
+            for report in accepted
         ]
         verdicts = _apply(db, verdicts, running)
         hooks.before_finish_commits(verdicts)
     return verdicts
+
+
+def _with_saved_work(reports: Sequence[Report]) -> Iterator[Report]:
+    """Add what each attempt had committed by the time that its job was locked."""
+    cut_short = [each.claim for each in reports if each.outcome not in (None, Outcome.COMPLETED)]
+    steps = JobStep.objects.filter(job_id__in=[claim.job_id for claim in cut_short])
+    saved = set(steps.values_list("job_id", "kind", "token").distinct()) if cut_short else ()
+    advanced = {(job_id, token) for job_id, _, token in saved}
+    kinds = {(job_id, kind) for job_id, kind, _ in saved}
+    for report in reports:
+        claim = report.claim
+        if (claim.job_id, StepKind.ATOMIC) in kinds:  # Its writes are in, whatever happened next.
+            done = steps.get(job_id=claim.job_id, kind=StepKind.ATOMIC)
+            times = report.finished_at, Outcome.COMPLETED, report.started_at or done.started_at
+            report = Report(claim, *times, done.result, output=report.output)
+        elif saved:
+            report = replace(report, has_children=(claim.job_id, StepKind.GATHER) in kinds)
+            if claim.key in advanced:
+                report.claim = claim._replace(attempts_before_replay=claim.attempt - 1)
+                report.made_progress = True
+        yield report
 
 
 def _apply(db: str, verdicts: list[Verdict], running: Mapping[ClaimKey, Any]) -> list[Verdict]:
@@ -90,11 +112,20 @@ def _apply(db: str, verdicts: list[Verdict], running: Mapping[ClaimKey, Any]) ->
     changes = {verdict.report.claim.job_id: _columns(verdict) for verdict in verdicts}
     bulk.update(Job.objects.using(db), changes)
     history.record(db, verdicts, {row.id: row.schedule_id for row in running.values()})
+    parents = {each.report.claim.parent_id for each in verdicts if each.status in FINISHED}
+    # A parent's children may all have ended before it began to wait.
+    parents |= {
+        each.report.claim.job_id for each in verdicts if each.retry_at == AFTER_ITS_CHILDREN
+    }
+    if ids := set(filter(None, parents)):
+        transaction.on_commit(partial(family.wake_after_commit, db, ids), using=db)
     # An attempt that did not complete may have enqueued its successor too early, so withdraw that.
+    # But one that resumes may pass over the step that did, and so not enqueue it again.
     incomplete = {
         verdict.report.claim.key: row.guard
         for verdict in verdicts
         if verdict.status != Status.COMPLETED
+        and not (verdict.report.made_progress and verdict.status in WAITING)
         and (row := running.get(verdict.report.claim.key))
         and row.unique_key is not None
     }
@@ -112,6 +143,12 @@ def _columns(verdict: Verdict) -> Row:
     changes |= {"live_output": None, "bucket": None}
     if report.progress:
         changes["progress"] = report.progress
+    if report.outcome:
+        changes["current_step"] = report.step or None
+    if report.made_progress:
+        changes["attempts_before_replay"] = report.claim.attempts_before_replay
+    if report.has_children and verdict.status == Status.CANCELLED:
+        changes["run_at"] = AFTER_ITS_CHILDREN
     if verdict.status in FINISHED:
         changes["finished_at"] = report.finished_at
     if verdict.retry_at:
@@ -123,6 +160,7 @@ def _columns(verdict: Verdict) -> Row:
     if verdict.is_replay:
         changes["attempts_before_replay"] = report.claim.attempt
         changes.update(cancel_requested=False, finished_at=None, resolved_at=None)
+        changes["cancelled_with_parent"] = None
     if verdict.status == Status.COMPLETED:
         changes.update(result=report.result, last_error="", error_type="", error_place="")
     elif verdict.status == Status.SKIPPED:

@@ -7,15 +7,14 @@ database enforces the rule, and the write that ends a job also releases its guar
 import hashlib
 import json
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
-from django.db import IntegrityError, connections, transaction
+from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
 from ...db.dialects import Dialect, dialect_of
-from ...db.transactions import retry_deadlocks
+from ...db.transactions import outside_the_snapshot, retry_deadlocks
 from ...models import Job
 from ..conflict import JobConflict
 
@@ -70,9 +69,4 @@ def _find_holder(holding: QuerySet[Job], dialect: Dialect) -> Job | None:
     if found or not (dialect.connection.in_atomic_block and dialect.has_server):
         return found
     # Under REPEATABLE READ the holder may be newer than the caller's snapshot.
-    # Another thread has its own connection, which can see it.
-    with ThreadPoolExecutor(1) as elsewhere:
-        try:
-            return elsewhere.submit(holding.first).result()
-        finally:
-            elsewhere.submit(connections.close_all)
+    return outside_the_snapshot(holding.first)

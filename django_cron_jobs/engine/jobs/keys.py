@@ -97,7 +97,9 @@ def _rewrite(db: str, job: Job, row: Row, **conditions: object) -> bool:
     run_at = min(
         now + period, job.created_at + min(period * MOST_DEBOUNCES, timedelta(days=36_500))
     )
-    changes = {name: row.get(name) for name in (*STORED, "payload", "payload_types", "debounce")}
+    changes = {
+        name: row.get(name) for name in (*STORED, "payload", "payload_types", "meta", "debounce")
+    }
     changes |= {"run_at": run_at, "bucket": None, "enqueued_by": None}
     changes["status"] = Status.SCHEDULED if run_at > now or job.awaited_guard else Status.PENDING
     return _update_if_waiting(db, job, conditions, changes)

@@ -92,6 +92,8 @@ class Limiter:
         page = self._front.limited.first(self.depth(wanted))
         unblocked = [job for job in page.jobs if place_in_order(job) < before]
         state.has_spare_slots = before == END
+        if not state.has_spare_slots and state.look_ahead.is_resting:
+            unblocked = []  # Blocking more of a backlog would only slow the other jobs down.
         if not (self._selection and (groups := self._take_lock(most, bool(unblocked))) is not None):
             return []
         blocked, groups_until = self._first_blocked(groups, most)

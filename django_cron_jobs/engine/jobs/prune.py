@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 from django.db import IntegrityError
-from django.db.models import OuterRef, Q, Subquery
+from django.db.models import Exists, OuterRef, Q, Subquery
 
 from ...db.bulk import BATCH_SIZE, id_in
 from ...db.transactions import write_transaction
@@ -72,6 +72,8 @@ def _prune_jobs(after: int, keep: float | None) -> Iterator[tuple[int, int]]:
 def _delete(ids: Sequence[int], cutoff: datetime) -> int:
     try:
         old = Job.objects.filter(id_in(ids), _PRUNABLE, finished_at__lt=cutoff)
+        # A parent that may yet resume needs its children.
+        old = old.exclude(Exists(Job.objects.filter(~_PRUNABLE, pk=OuterRef("parent_id"))))
         with write_transaction(old.db):
             # Lock them, so that a job that is being replayed right now is not deleted.
             locked = list(old.select_for_update(skip_locked=True).values_list("id", flat=True))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Coalesce
@@ -12,23 +12,25 @@ from django.db.models.functions import Coalesce
 from ...db import clock as database_clock
 from ...db.bulk import batches, id_in
 from ...db.dialects import dialect_of
-from ...db.transactions import write_transaction
-from ...models import Job
+from ...db.transactions import retry_deadlocks, write_transaction
+from ...exceptions import InvalidInputError
+from ...models import Job, JobStep
 from ...models.job import IS_EXPIRED
-from ...states import Status
+from ...states import ACTIVE, Status, StepKind
+from ...util import values
 from ..conflict import JobConflict
 from ..schedules import lateness
-from . import finish, guards
+from . import family, finish, guards
 from .verdicts import Verdict
 
 
 class Replayed(NamedTuple):
     replayed: int
-    blocked: dict[int, Job]  # For each job that was not replayed, the job that has its guard.
+    refused: dict[int, JobConflict | InvalidInputError]  # Why each of the others was not.
 
     def count_or_raise(self) -> int:
-        for holder in self.blocked.values():
-            raise JobConflict(holder)
+        for error in self.refused.values():
+            raise error
         return self.replayed
 
 
@@ -38,31 +40,38 @@ ONE_BY_ONE = Q(status__in=[Status.FAILED, Status.CANCELLED]) | IS_EXPIRED
 _KEYS_GUARD = Coalesce("awaited_guard", "guard")  # A replayed successor is a job like any other.
 
 
-def replay(jobs: QuerySet[Job], *, chosen_one_by_one: bool = False) -> Replayed:
+def replay(
+    jobs: QuerySet[Job], *, chosen_one_by_one: bool = False, restart: bool = False
+) -> Replayed:
     """Make jobs that did not complete pending again, with their attempts counted afresh."""
-    ended = jobs.filter(ONE_BY_ONE if chosen_one_by_one else IN_BULK)
-    by_guard, now = defaultdict(list), database_clock.now(jobs.db)
-    for job_id, guard in ended.order_by("-id").values_list("id", _KEYS_GUARD):
-        by_guard[guard].append(job_id)
+    ended, now = (
+        jobs.filter(ONE_BY_ONE if chosen_one_by_one else IN_BULK),
+        database_clock.now(jobs.db),
+    )
+    requeue = partial(_requeue, ended, now, values.boolean("restart", restart))
+    # A job with a guard or with children may be refused, so each has a transaction of its own.
+    plain, alone = list[int](), defaultdict[Any, list[int]](list)
+    found = ended.order_by("-id").values_list("id", _KEYS_GUARD, family.has_gathered())
+    for job_id, guard, is_parent in found:
+        (alone[guard, not guard and job_id] if guard or is_parent else plain).append(job_id)
 
-    def requeue(guard: str | None, ids: Sequence[int]) -> int:
-        return guards.take(jobs.db, guard, partial(_requeue, ended, ids, now))
-
-    replayed = sum(requeue(None, ids) for ids in batches(reversed(by_guard.pop(None, []))))
-    blocked: dict[int, Job] = {}
-    for guard, (newest, *older) in by_guard.items():  # Only one job of a guard can be active.
+    replayed = sum(retry_deadlocks(jobs.db, partial(requeue, ids)) for ids in batches(plain[::-1]))
+    refused: dict[int, JobConflict | InvalidInputError] = {}
+    for (guard, _), (newest, *older) in alone.items():  # Only one job of a guard can be active.
         try:
-            replayed += requeue(guard, [newest])
-        except JobConflict as conflict:
-            blocked |= dict.fromkeys([newest, *older], conflict.job)
+            replayed += guards.take(jobs.db, guard, partial(requeue, [newest]))
+        except (JobConflict, InvalidInputError) as error:
+            refused |= dict.fromkeys([newest, *older], error)
         else:
             if older:
-                blocked |= dict.fromkeys(older, Job.objects.using(jobs.db).get(id=newest))
+                refused |= dict.fromkeys(
+                    older, JobConflict(Job.objects.using(jobs.db).get(id=newest))
+                )
     dialect_of(jobs.db).notify()
-    return Replayed(replayed, blocked)
+    return Replayed(replayed, refused)
 
 
-def _requeue(ended: QuerySet[Job], ids: Sequence[int], now: datetime) -> int:
+def _requeue(ended: QuerySet[Job], now: datetime, restart: bool, ids: Sequence[int]) -> int:
     batch = Job.objects.using(ended.db).filter(id_in(ids))
     with write_transaction(ended.db):
         # An UPDATE locks the jobs that still match, also through joins that FOR UPDATE refuses.
@@ -72,7 +81,38 @@ def _requeue(ended: QuerySet[Job], ids: Sequence[int], now: datetime) -> int:
             return 0
         locked = batch.filter(ONE_BY_ONE, run_at=now)
         verdict = partial(Verdict, status=Status.PENDING, is_replay=True)
-        return len(finish.apply_to_idle(locked, now, verdict))
+        done = [each.report.claim.job_id for each in finish.apply_to_idle(locked, now, verdict)]
+        steps = JobStep.objects.using(ended.db).filter(job__in=done)
+        for gather in steps.filter(kind=StepKind.GATHER):
+            children = Job.objects.using(ended.db).filter(
+                parent=gather.job_id, parent_step=gather.name
+            )
+            (_disown if restart else _resume)(gather, children)
+        if restart:
+            steps.delete()
+            batch.filter(id_in(done)).update(current_step=None, progress=None)
+        return len(done)
+
+
+def _resume(gather: JobStep, children: QuerySet[Job]) -> None:
+    if children.count() < gather.position["count"]:
+        problem = f"some children of job {gather.job_id} are gone, so it can only start over."
+        raise InvalidInputError("restart", problem)
+    if not gather.finished_at:
+        chosen = Q(cancelled_with_parent=True)
+        if gather.position.get("has_failed"):
+            chosen |= ~family.SUCCEEDED
+        if children.filter(chosen, status=Status.PROCESSING, cancel_requested=True).exists():
+            problem = f"a child of job {gather.job_id} is still being cancelled. Try again shortly."
+            raise InvalidInputError("replay", problem)
+        replay(children.filter(chosen), chosen_one_by_one=True).count_or_raise()
+
+
+def _disown(gather: JobStep, children: QuerySet[Job]) -> None:
+    if active := children.filter(status__in=ACTIVE).only("name").first():
+        problem = f"job {gather.job_id} cannot start over while its child {active} is active."
+        raise InvalidInputError("restart", problem)
+    children.update(parent=None, parent_step=None)
 
 
 def resolve(jobs: QuerySet[Job], now: datetime) -> int:

@@ -1,5 +1,6 @@
 """Turning jobs' rows into claims, without reading more of their payloads than is needed."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -19,6 +20,7 @@ from ...models import Job
 CLAIM_COLUMNS = (
     *("id", "name", "run_at", "created_at", "schedule_name", "scheduled_for"),
     *("attempts", "attempts_before_replay", "never_expires", "error_type", "guard", *STORED),
+    *("parent_id", "meta"),
 )
 PAYLOAD_BYTES_PER_CLAIM = 4 * 2**20
 
@@ -74,6 +76,8 @@ def as_claim(row: Mapping[str, Any]) -> Claim:
         name=row["name"],
         payload_json=row.get("payload_json", ""),
         types_json=row.get("types_json"),
+        meta_json=json.dumps(row["meta"]) if row["meta"] else None,
+        parent_id=row["parent_id"],
         options=options,
         attempt=row["attempts"],
         attempts_before_replay=row["attempts_before_replay"],

@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
+from django.db import connections
+from django.db.models import QuerySet
+
 from ...db import bulk
 from ...db.bulk import id_in
 from ...db.transactions import write_transaction
@@ -15,7 +18,7 @@ def save_start_times(starts: Mapping[int, datetime]) -> None:
     """Record that prefetched jobs have begun, so that losing the worker now costs an attempt."""
     jobs = Job.objects.all()
     with write_transaction(jobs.db):
-        locked = jobs.filter(id_in(starts)).select_for_update(skip_locked=True)
+        locked = _lock(jobs.filter(id_in(starts)))
         ids = locked.values_list("id", flat=True)
         bulk.update(jobs, {job_id: {"started_at": starts[job_id]} for job_id in ids})
 
@@ -26,11 +29,21 @@ def save_live_output(by_claim: Mapping[ClaimKey, LiveOutput]) -> Iterator[ClaimK
     for keys in bulk.batches(by_claim, lambda key: len(by_claim[key].output)):
         with write_transaction(jobs.db):
             running = jobs.filter(id_in([pk for pk, _ in keys]), status=Status.PROCESSING)
-            locked = running.select_for_update(skip_locked=True).values_list("id", "token")
+            locked = _lock(running).values_list("id", "token")
             ours = {key: by_claim[key] for key in locked if key in by_claim}
             changes = {
-                job_id: {"live_output": live.output, "progress": live.progress}
+                job_id: {
+                    "live_output": live.output,
+                    "progress": live.progress,
+                    "current_step": live.step or None,
+                }
                 for (job_id, _), live in ours.items()
             }
             bulk.update(jobs, changes)
         yield from ours
+
+
+def _lock(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    """With the weaker lock where there is one, which the fence of a job's own saves ignores."""
+    no_key = connections[jobs.db].features.has_select_for_no_key_update
+    return jobs.select_for_update(skip_locked=True, no_key=no_key)

@@ -33,9 +33,9 @@ def judge(report: Report, *, cancel_requested: bool) -> Verdict:
         return Verdict(report, Status.COMPLETED)
     if cancel_requested:
         return Verdict(report, Status.CANCELLED, refund=unstarted)
-    if report.snooze is not None:
-        again_at = report.finished_at + timedelta(seconds=report.snooze)
-        return Verdict(report, Status.SCHEDULED, refund=True, retry_at=again_at)
+    if report.resume_at:
+        status = Status.SCHEDULED if report.outcome == Outcome.SNOOZED else Status.PENDING
+        return Verdict(report, status, refund=True, retry_at=report.resume_at)
     if unstarted and claim.has_expired(report.finished_at):
         return Verdict(report, Status.SKIPPED, refund=True)
     if report.was_refused and claim.options.max_attempts > 1:

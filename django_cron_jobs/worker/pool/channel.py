@@ -26,6 +26,11 @@ class Progressed(NamedTuple):
     progress: dict[str, Any] | None
 
 
+class Stepped(NamedTuple):
+    step: str
+    has_advanced: bool  # The job has made progress, so its timeout begins again.
+
+
 class Ready(NamedTuple):
     """The child has loaded the project, or has cleaned up after a job."""
 

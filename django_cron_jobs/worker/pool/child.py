@@ -6,6 +6,7 @@ import gc
 import multiprocessing
 import os
 import resource
+import select
 import signal
 import sys
 import threading
@@ -19,20 +20,23 @@ from typing import Any, NamedTuple, NoReturn
 from django.core.cache import caches
 from django.db import connections
 
+from ... import signals
 from ...db.dialects import dialect_of
 from ...exceptions import JobStopped
-from ...handlers import execution
+from ...handlers import execution, middleware
 from ...handlers.attempts import Report
 from ...handlers.context import JobContext
 from ...util import clock, conf, logs
 from . import exiting, lifeline, stacks, streams, subprocesses, thread_locals
-from .channel import Channel, Ended, ProgressRelay, Ready
+from .channel import Channel, Ended, ProgressRelay, Ready, Stepped
 from .event_loop import EventLoop
 from .leftovers import Leftovers
 from .process_reset import ProcessReset
 
 # On this signal a child dumps its stacks, and raises JobStopped in the running handler.
 STOP_JOB = signal.SIGUSR2
+# Written in place of a reason, and with no signal, it asks a job to stop at its next save.
+STOPPING = b"!"
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _forking = threading.local()
 
@@ -103,6 +107,8 @@ class Child:
         signal.signal(STOP_JOB, self._on_stop)
         faulthandler.register(STOP_JOB, self._fds.stacks, chain=True)
         faulthandler.enable(self._fds.stacks)
+        middleware.methods("run")
+        signals.child_started.send_robust(None)
         warm_up()
         gc.freeze()  # Keep Django's objects out of garbage collections, which would pause jobs.
         self._until_exit.enter_context(logs.job_console())  # Exit hooks may log too.
@@ -151,10 +157,13 @@ class Child:
             self._channel.send(Ready(needs_replacing, changed, reset.connections.are_open))
 
     def _next_job(self) -> JobContext:
+        from ...engine.jobs.journal import Journal  # A spawned child imports us before the models.
+
         while not (assignments := self._channel.read()):
             pass
         [(claim, clock.offset)] = assignments
-        job = self._job = JobContext(claim, execution.secrets_in(claim), self._loop.run)
+        job = self._job = JobContext(claim, execution.secrets_in(claim), Journal, self._loop.run)
+        job.on_step, job.is_worker_stopping = self._on_step, self._is_worker_stopping
         if job.secrets:
             # Wait for an answer, or the supervisor could echo output before it can mask it.
             self._channel.send(job.secrets)
@@ -164,9 +173,18 @@ class Child:
             job.stop_reason = self._stop_reason
         return job
 
+    def _on_step(self, step: str, has_advanced: bool) -> None:
+        if self._channel.descriptor != -1:
+            self._channel.send(Stepped(step, has_advanced))
+
+    def _is_worker_stopping(self) -> bool:
+        reasons = select.poll()  # Reading is left to the signal handler.
+        reasons.register(self._fds.reasons, select.POLLIN)
+        return bool(reasons.poll(0))
+
     def _on_stop(self, signum: int, frame: FrameType | None) -> None:
         with suppress(BlockingIOError):  # No reason was sent, so the signal is not the worker's.
-            self._stop_reason = os.read(self._fds.reasons, 100).decode()
+            self._stop_reason = os.read(self._fds.reasons, 100).strip(STOPPING).decode()
         if not ((job := self._job) and self._stop_reason):
             return
         job.stop_reason = self._stop_reason
@@ -205,7 +223,7 @@ def _unblock_stop_signals() -> None:
 
 def _execute(job: JobContext) -> Report:
     report, error = execution.execute(job)
-    if error and not job.was_stopped:
+    if error and not (job.was_stopped or job.interruption is error):
         streams.to_console.set(True)  # The job's context is discarded next, so this needs no reset.
         with suppress(Exception):  # A broken log handler must not lose the report.
             execution.log_exception(job, error)

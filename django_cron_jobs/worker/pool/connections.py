@@ -94,7 +94,7 @@ class Connections:
             while True:
                 try:
                     return connect_once(connection)
-                except connection.Database.Error as error:
+                except Exception as error:
                     if not dialect_of(connection).is_full(error):
                         raise
                     self._tell(Refused())

@@ -250,6 +250,8 @@ class Dispatcher:
                     slot.retire()
                 elif now >= self._stop_at:
                     slot.stop(_SHUTDOWN)
+                else:
+                    slot.stop_at_next_save()
         if now >= self._freeze_at:
             for slot in self._children.slots:
                 if slot.claim and slot.claim.is_exclusive:

@@ -16,8 +16,8 @@ from ...states import Outcome
 from ...util import clock, conf
 from ...util.masking import Secrets
 from . import stacks, statements, subprocesses
-from .channel import Channel, Connected, Ended, Progressed, Ready, Refused
-from .child import STOP_JOB, Descriptors
+from .channel import Channel, Connected, Ended, Progressed, Ready, Refused, Stepped
+from .child import STOP_JOB, STOPPING, Descriptors
 from .leftovers import Left
 from .output_pipe import OutputPipe
 from .template import Template
@@ -44,7 +44,8 @@ class Slot:
         # These four times are on the monotonic clock.
         self.idle_since = self.reap_by = self._times_out_at = math.inf
         self.deadline = time.monotonic() + seconds_to_respond() * boot_time_factor
-        self.changed = ""
+        self.changed = self._step = ""
+        self._knows_of_stop = False
         self.is_connected = self.last_job_was_connected = False
         self.refused_at: float | None = None  # Set until the job gets its connection.
         self._progress: dict[str, Any] | None = None
@@ -97,7 +98,7 @@ class Slot:
         self.output.begin_job()
         self.channel.send((claim, clock.offset))
         self.claim = claim._replace(payload_json="")  # Free the payload, which may be large.
-        self.started_at, self._progress = clock.now(), None
+        self.started_at, self._progress, self._step = clock.now(), None, ""
         self.is_used = True
         self._times_out_at = time.monotonic() + (claim.options.timeout or math.inf)
         self.deadline = self._times_out_at
@@ -115,6 +116,8 @@ class Slot:
         for message in self.channel.read():
             if isinstance(message, Progressed):
                 self._progress, self.output.has_news = message.progress, True
+            elif isinstance(message, Stepped):
+                self._on_stepped(message)
             elif isinstance(message, Secrets):
                 self.output.kept.secrets = message
                 if not self.is_exiting:
@@ -132,6 +135,13 @@ class Slot:
             elif not self.is_exiting:
                 return self._on_ready(message)
         return None
+
+    def _on_stepped(self, stepped: Stepped) -> None:
+        self.output.has_news |= stepped.step != self._step
+        self._step = stepped.step
+        if stepped.has_advanced and self.claim and not (self.is_exiting or self._ended):
+            since = self._frozen_at or time.monotonic()
+            self.deadline = self._times_out_at = since + (self.claim.options.timeout or math.inf)
 
     def _on_connected(self, connected: Connected) -> None:
         # A thread that connects again is done with its last session, unless it was stopped there.
@@ -169,7 +179,7 @@ class Slot:
 
     def live_output(self) -> LiveOutput:
         self.output.has_news = False
-        return LiveOutput(self.output.kept.text(), self._progress)
+        return LiveOutput(self.output.kept.text(), self._progress, self._step)
 
     def on_deadline(self) -> None:
         if self.claim and not (self.is_exiting or self._ended):
@@ -196,6 +206,12 @@ class Slot:
     def due_at(self) -> float:
         """When `on_deadline` is due."""
         return self.deadline if self._frozen_at is None else math.inf
+
+    def stop_at_next_save(self) -> None:
+        if not self._knows_of_stop:
+            self._knows_of_stop = True
+            with suppress(OSError):
+                os.write(self._reasons, STOPPING)
 
     def stop(self, stop: Stop) -> None:
         """Raise JobStopped in the running job, and kill the child if it does not exit in time."""
@@ -263,6 +279,10 @@ class Slot:
             details = f"{error_type}: {message}\n\n{stacks.read(self._stacks)}".strip()
             failure = Failure(error_type, message, traceback=details)
             report = Report(self.claim, clock.now(), outcome, self.started_at, failure=failure)
+            report.step, report.was_witnessed = (
+                self._step,
+                bool(self._stop) and self.process.poll() == 0,
+            )
         self._end_job(report)
         self._open_files.close()
         return ending, report

@@ -1,0 +1,223 @@
+"""What a running job saves. Steps, loops, sleeps, checkpoints and `atomic=True` all come here.
+
+Each is one row, which the job's process writes on the handler's own connection, so that it commits
+with any transaction that is open there. The write is fenced. It happens only if the job is still
+running under this attempt's token, and it locks the job's row so that nobody can end the attempt
+before the commit. Whoever ends it afterwards reads these rows under that lock: see finish.py.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NoReturn
+
+from django.db import DEFAULT_DB_ALIAS, OperationalError, connections
+
+from ...db import bulk
+from ...db.dialects import dialect_of
+from ...db.transactions import outside_the_snapshot, write_transaction
+from ...exceptions import InvalidInputError, InvalidStepError, JobStopped
+from ...handlers import execution, payloads
+from ...handlers.context import JobContext, Suspended
+from ...models import Job, JobStep
+from ...models.job import jobs_db
+from ...states import Status, StepKind
+from ...util import clock
+from .. import hooks
+
+MOST_STEPS = 10_000
+_STEPS_PER_READ = 50
+# A writer that waits for SQLite's lock tries again each tenth of a second, so a loop of
+# transactions leaves it free for longer than that. All go by the clock, and so pause together.
+_PAUSE_EVERY, _PAUSE = 0.6, 0.12
+
+
+class Journal:
+    def __init__(self, context: JobContext) -> None:
+        self.context, self.db = context, jobs_db()
+        self._rows = JobStep.objects.filter(job_id=context.claim.job_id)
+        self._started_at: dict[str, datetime] = {}  # Of each step of this attempt.
+        self._read_ahead: dict[str, JobStep] = {}
+        self._state: tuple[Any, Any] | None = None  # As stored, with its types.
+        self._paused_in = time.time() // _PAUSE_EVERY
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        """Those of the rows that earlier attempts have saved, by name."""
+        with self._apart():
+            return dict(self._rows.values_list("name", "id"))
+
+    def begin(self, name: str, kind: StepKind, *, is_atomic: bool = False) -> JobStep | None:
+        """Check that a step may run here, and return what an earlier attempt saved for it."""
+        self._check(name, is_atomic)
+        if name in self._started_at:
+            raise InvalidStepError.of(name, "this attempt has used that name already.")
+        if len(self._started_at) == MOST_STEPS:
+            problem = f"a job may have {MOST_STEPS:,} steps. For many items, use each()."
+            raise InvalidStepError.of(name, problem)
+        if name in self._ids and name not in self._read_ahead:
+            following = self._rows.filter(id__gte=self._ids[name]).order_by("id")
+            with self._apart():
+                self._read_ahead = {row.name: row for row in following[:_STEPS_PER_READ]}
+        saved = self._read_ahead.get(name)
+        if saved and saved.kind != kind:
+            problem = f"an earlier attempt saved it with {saved.kind}(). Give this one a new name."
+            raise InvalidStepError.of(name, problem)
+        self._started_at[name] = saved.started_at if saved else clock.now()
+        return saved
+
+    def _check(self, name: str, is_atomic: bool) -> None:
+        if stop := self.context.interruption:
+            raise stop
+        if self.context.claim.options.atomic:
+            raise InvalidStepError.of(
+                name, "a job with atomic=True is one step, and has no others."
+            )
+        if is_atomic and self.db != DEFAULT_DB_ALIAS:
+            problem = f"atomic=True needs the jobs to be kept in 'default', and not in {self.db!r}."
+            raise InvalidStepError.of(name, problem)
+        self._refuse_other_transactions(name)
+
+    def _refuse_other_transactions(self, name: str) -> None:
+        for alias in set(self.context.open_transactions()) - {self.db}:
+            problem = f"a transaction is open on {alias!r}, which a save would not be undone with."
+            raise InvalidStepError.of(name, problem)
+
+    @contextmanager
+    def inside(self, name: str) -> Iterator[None]:
+        """Show this step as the one that the job is in, or that it failed or was stopped in."""
+        outer = self.context.step
+        self._show(name)
+        try:
+            yield
+        except Exception as error:
+            if vars(error).setdefault("failed_step", name) is name:
+                error.add_note(f"In the step {name!r}.")
+            self._show(outer)
+            raise
+        self._show(outer)
+
+    def _show(self, step: str) -> None:
+        self.context.step = step
+        self.context.on_step(step, False)
+
+    def advance(self) -> None:
+        """Begin the timeout afresh, because the job has made progress."""
+        self.context.on_step(self.context.step, True)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """For a function's writes and their save. It does not commit for a job that was stopped."""
+        is_outermost = not connections[self.db].in_atomic_block
+        with self._apart(), write_transaction(self.db):
+            yield
+            if self.context.was_stopped:  # The function has caught JobStopped.
+                raise JobStopped(self.context.stop_reason)
+        period = time.time() // _PAUSE_EVERY
+        if is_outermost and period > self._paused_in and not dialect_of(self.db).has_server:
+            self._paused_in = period
+            time.sleep(_PAUSE)
+
+    @contextmanager
+    def _apart(self) -> Iterator[None]:
+        """Without autocommit, commit our own statements, unless they join the handler's."""
+        connection = connections[self.db]
+        is_manual = not (connection.in_atomic_block or connection.get_autocommit())
+        must_commit = is_manual and self.db not in self.context.open_transactions()
+        yield
+        if must_commit:
+            connection.commit()
+
+    def save(self, name: str, kind: StepKind, *, is_progress: bool = True, **columns: Any) -> None:
+        """Write a step's row. Raises JobStopped if this attempt has lost its claim."""
+        claim = self.context.claim
+        self._refuse_other_transactions(name)
+        started_at = self._started_at.setdefault(name, clock.now())
+        row = {"job_id": claim.job_id, "name": name, "kind": kind, "started_at": started_at}
+        row |= columns | {"token": claim.token if is_progress else ""}
+        may_exist = kind != StepKind.STEP
+        hooks.before_save(claim)
+        try:
+            with self._apart():
+                is_saved = bulk.save_step(self._rows, row, claim.token, may_exist=may_exist)
+        except OperationalError as error:
+            ours = Job.objects.filter(pk=claim.job_id, token=claim.token, status=Status.PROCESSING)
+            if not dialect_of(self.db).is_stale_snapshot(error) or outside_the_snapshot(
+                ours.exists
+            ):
+                raise
+            is_saved = False
+        if not is_saved:
+            self.context.stop_reason = "cancelled"
+            self._leave(JobStopped("cancelled"))
+        if is_progress:
+            self.advance()
+
+    def finish(self, name: str, kind: StepKind, result: object = None, **columns: Any) -> Any:
+        """Save a step's result, and return it as a later attempt would read it."""
+        plain, types = _storable(name, "result", result)
+        columns |= {"result": plain, "result_types": types, "finished_at": clock.now()}
+        self.save(name, kind, **columns)
+        return payloads.restore(plain, types)
+
+    def hand_back_if_stopping(self, *, has_advanced: bool = True) -> None:
+        """Call it after each save, outside our own transaction."""
+        context = self.context
+        is_stopping = context.is_worker_stopping() or (
+            has_advanced and context.interrupts_on_progress
+        )
+        if is_stopping and not context.open_transactions():
+            self._leave(JobStopped("shutdown"))
+
+    def refuse_to_wait_in_a_transaction(self, name: str) -> None:
+        if self.context.open_transactions():
+            problem = "waiting leaves the handler, which would roll the open transaction back."
+            raise InvalidStepError.of(name, problem)
+
+    def suspend(self, until: datetime) -> NoReturn:
+        self._leave(Suspended(until))
+
+    def _leave(self, interruption: BaseException) -> NoReturn:
+        self.context.interruption = interruption
+        raise interruption
+
+    def _stored_state(self) -> tuple[Any, Any]:
+        if self._state is None:
+            with self._apart():
+                stored = self._rows.filter(name="").values_list("result", "result_types").first()
+            return stored or (None, None)
+        return self._state
+
+    @property
+    def state(self) -> Any:
+        plain, types = self._stored_state()
+        return payloads.restore(payloads.plain_json("state", plain), types)
+
+    def checkpoint(self, state: object) -> None:
+        self._check("", is_atomic=False)
+        stored = plain, types = _storable("", "state", state)
+        if is_new := payloads.canonical(stored) != payloads.canonical(self._stored_state()):
+            self._state = None
+            self.save("", StepKind.CHECKPOINT, result=plain, result_types=types)
+        if not self.context.open_transactions():  # Otherwise it may yet be rolled back.
+            self._state = stored
+        self.hand_back_if_stopping(has_advanced=is_new)
+
+    def run_atomically(self, handler: Callable[[], Any]) -> Any:
+        if self.db != DEFAULT_DB_ALIAS:
+            problem = f"it needs the jobs to be kept in 'default', and not in {self.db!r}."
+            raise InvalidStepError("atomic=True", problem)
+        self._started_at[""] = clock.now()
+        with self.transaction():
+            result = execution.storable(handler())
+            self.save("", StepKind.ATOMIC, result=result, finished_at=clock.now())
+        return result
+
+
+def _storable(name: str, field: str, value: object) -> tuple[Any, Any]:
+    try:
+        return payloads.with_types(field, value)
+    except InvalidInputError as error:
+        raise InvalidStepError.of(name, error.reason) from None

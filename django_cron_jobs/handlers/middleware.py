@@ -1,0 +1,44 @@
+"""The classes that the MIDDLEWARE setting names, which see each enqueue and wrap each attempt."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import lru_cache
+from typing import Any
+
+from django.utils.module_loading import import_string
+
+from ..util import conf
+from .attempts import Run
+
+
+def methods(name: str) -> list[Callable[..., Any]]:
+    """That method of each middleware that has it, outermost first."""
+    return _methods(conf.settings(), name)
+
+
+@lru_cache(maxsize=8)
+def _methods(settings: conf.Settings, name: str) -> list[Callable[..., Any]]:
+    return [getattr(each, name) for each in _instances(settings) if hasattr(each, name)]
+
+
+@lru_cache(maxsize=1)
+def _instances(settings: conf.Settings) -> list[object]:
+    return [import_string(path)() for path in settings.middleware]
+
+
+@contextmanager
+def around(run: Run) -> Iterator[None]:
+    with ExitStack() as stack:
+        for method in methods("run"):
+            _enter(stack, method(run))
+        yield
+
+
+def _enter(stack: ExitStack, manager: AbstractContextManager[object]) -> None:
+    """Unlike `enter_context`, this lets no exception be suppressed."""
+
+    def leave(*exc_info: Any) -> None:
+        manager.__exit__(*exc_info)
+
+    manager.__enter__()
+    stack.push(leave)

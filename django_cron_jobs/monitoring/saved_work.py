@@ -1,0 +1,73 @@
+"""A job's steps and children, as every page, document and command shows them."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.db.models import Count, TextField
+from django.db.models.functions import Cast, Length
+
+from ..db.bulk import id_in
+from ..models import Job, JobStep
+from ..states import Status, StepKind
+from . import masked
+
+MOST_STEPS = 200
+_LONGEST_RESULT = 20_000
+
+
+class Step(NamedTuple):
+    name: str
+    kind: str
+    result: Any
+    started_at: datetime
+    finished_at: datetime | None
+    ends_at: datetime | None
+
+    @property
+    def duration(self) -> float | None:
+        return (self.finished_at - self.started_at).total_seconds() if self.finished_at else None
+
+
+class SavedWork(NamedTuple):
+    steps: list[Step]  # The latest, oldest first.
+    step_count: int
+    state: Any
+
+    def __bool__(self) -> bool:
+        return bool(self.steps) or self.state is not None
+
+
+def of(job: Job) -> SavedWork:
+    rows = JobStep.objects.filter(job=job).exclude(kind=StepKind.ATOMIC)
+    sizes = rows.order_by("-id").values_list("id", Length(Cast("result", TextField())))
+    if not (latest := dict(sizes[:MOST_STEPS])):
+        return SavedWork([], 0, None)
+    small = rows.filter(
+        id_in([pk for pk, size in latest.items() if (size or 0) <= _LONGEST_RESULT])
+    )
+    secrets, results = (
+        masked.secrets_by_id([job.pk])[job.pk],
+        dict(small.values_list("id", "result")),
+    )
+    steps = []
+    for row in rows.filter(id_in(latest)).defer("result", "result_types").order_by("id"):
+        result = results.get(row.pk, f"<{latest[row.pk] or 0:,} characters of JSON>")
+        # Under its step's name, since a step called "token" has a secret for its result.
+        [(name, shown)] = secrets.mask({row.name: result}).items()
+        steps.append(Step(name, row.kind, shown, row.started_at, row.finished_at, row.ends_at))
+    state = next((each.result for each in steps if not each.name), None)
+    return SavedWork([each for each in steps if each.name], job.steps.count(), state)
+
+
+def children_by_status(ids: Collection[int]) -> dict[int, dict[str, int]]:
+    """For each of these jobs that has children, how many have each status."""
+    found: dict[int, dict[str, int]] = {}
+    children = Job.objects.filter(parent__in=ids).order_by().values_list("parent", "status")
+    for parent, status, count in children.annotate(count=Count("*")):
+        found.setdefault(parent, dict.fromkeys(Status.values, 0))[status] = count
+    return found
+
+
+def children_in_words(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
