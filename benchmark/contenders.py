@@ -51,6 +51,14 @@ def ours_with_limits():
     return replace(ours(), variant="with limits", settings={"IMPORTS": ["limited"]})
 
 
+def ours_with_durable_jobs():
+    return replace(ours(), settings={"IMPORTS": ["durable"]})
+
+
+def dbos():
+    return Contender(name="dbos", adapter="dbos", app="", requirements=("dbos==3.9.0",))
+
+
 def release(**options):
     """Our previous release."""
     return replace(ours(**options), name="release", package=extract_release)
@@ -171,6 +179,7 @@ def celery_beat():
 
 
 EVERYONE = [
+    dbos(),
     ours(),
     release(),
     dj_queue(),

@@ -46,7 +46,7 @@ def step(
     if saved := journal.begin(name, StepKind.STEP, is_atomic=atomic):
         result = payloads.restore(saved.result, saved.result_types)
         return result
-    with journal.inside(name), journal.transaction() if atomic else nullcontext():
+    with journal.inside(name), journal.transaction(name) if atomic else nullcontext():
         result = journal.finish(name, StepKind.STEP, function(*args))
     journal.hand_back_if_stopping()
     return result

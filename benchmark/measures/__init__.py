@@ -1,6 +1,7 @@
 """A measure takes the plan and yields figures. Its docstring gives the method."""
 
 from .cliffs import cliffs
+from .durable import durable, families
 from .enqueuing import enqueue, notify, upserts
 from .footprint import idle, memory, payloads
 from .growth import growth, migration, obstructed, probe
@@ -29,6 +30,8 @@ MEASURES = {
         migration,
         limits,
         cliffs,
+        durable,
+        families,
         workers,
         waiting,
         concurrency,

@@ -91,7 +91,7 @@ def _in_words(verdict: Verdict) -> str:
 
 def _signal(verdict: Verdict) -> None:
     report = verdict.report
-    if report.failure and not report.was_witnessed:
+    if (verdict.is_retry or verdict.status == Status.FAILED) and not report.was_witnessed:
         for method in middleware.methods("_on_unwitnessed_failure"):
             background.receivers.call(partial(method, report), report.size)
     if verdict.status == Status.COMPLETED and not signals.job_succeeded.receivers:

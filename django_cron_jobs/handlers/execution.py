@@ -52,7 +52,7 @@ def execute(
     try:
         if signals.job_started.receivers:
             signals.job_started.send_robust(Run, run=context.run)
-        wrappers = middleware.around(context.run) if middleware.methods("run") else _NOTHING
+        wrappers = middleware.around("run", context.run) if middleware.methods("run") else _NOTHING
         with logs.hiding(context.secrets), wrappers, around:
             returned = _call(context)
         report.result = storable(returned)

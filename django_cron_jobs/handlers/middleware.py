@@ -1,4 +1,8 @@
-"""The classes that the MIDDLEWARE setting names, which see each enqueue and wrap each attempt."""
+"""The classes that the MIDDLEWARE setting names, which see each enqueue and wrap each attempt.
+
+Besides `enqueue` and `run`, our own have two private methods. `_step` wraps a step, and
+`_on_unwitnessed_failure` hears of an attempt whose process could not see how it failed.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -8,7 +12,6 @@ from typing import Any
 from django.utils.module_loading import import_string
 
 from ..util import conf
-from .attempts import Run
 
 
 def methods(name: str) -> list[Callable[..., Any]]:
@@ -27,10 +30,11 @@ def _instances(settings: conf.Settings) -> list[object]:
 
 
 @contextmanager
-def around(run: Run) -> Iterator[None]:
+def around(name: str, subject: object) -> Iterator[None]:
+    """Enter the context manager that each method of that name returns for `subject`."""
     with ExitStack() as stack:
-        for method in methods("run"):
-            _enter(stack, method(run))
+        for method in methods(name):
+            _enter(stack, method(subject))
         yield
 
 

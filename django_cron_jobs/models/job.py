@@ -142,7 +142,7 @@ class Job(OptionColumns, TracksEdits):
     name = NameField(_("name"), max_length=MAX_NAME_LENGTH)
     payload = ExactJSONField(_("payload"), default=dict, blank=True)
     payload_types = ExactJSONField(null=True, editable=False)  # See handlers/payloads.py.
-    meta = OptionalDictField(_("meta"), null=True, blank=True)
+    meta: Any = OptionalDictField(_("meta"), null=True, blank=True)
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.PENDING)
     queue = NameField(_("queue"), max_length=MAX_NAME_LENGTH, default=DEFAULT_QUEUE)
     priority = models.IntegerField(_("priority"), default=0)

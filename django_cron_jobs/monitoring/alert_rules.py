@@ -32,18 +32,23 @@ class AlertRule(NamedTuple):
 
 
 def _dead_letter_names(letters: QuerySet[Job]) -> list[str]:
-    """A child goes by its parent's name, so that the parent's own failure raises nothing new."""
-    newest = set(letters.reverse().values_list("name", "parent")[: stats.MOST_COUNTED])
-    parents = Job.objects.filter(id_in({parent for _, parent in newest if parent}))
-    parent_names = dict(parents.values_list("id", "name"))
-    return sorted({parent_names.get(parent) or name for name, parent in newest})
+    """A child goes by its first ancestor's name, so that a family's failures are one alert."""
+    names, jobs = set(), set(letters.reverse().values_list("name", "parent")[: stats.MOST_COUNTED])
+    while jobs:
+        parents = Job.objects.filter(id_in({parent for _, parent in jobs if parent}))
+        found = {
+            pk: (name, parent) for pk, name, parent in parents.values_list("id", "name", "parent")
+        }
+        names.update(name for name, parent in jobs if parent not in found)
+        jobs = set(found.values())
+    return sorted(names)
 
 
 def _commonest_errors(names: list[str]) -> list[str]:
     first = names[: stats.MOST_NAMED]
     newest = (
         stats.unresolved_dead_letters()
-        .filter(Q(name__in=first) | Q(parent__name__in=first))
+        .filter(Q(name__in=first) | Q(parent__isnull=False))
         .reverse()
     )
     sample = list(newest.only("name", "error_type", "last_error")[:_DEAD_LETTERS_SAMPLED])

@@ -6,7 +6,17 @@ import random
 import time
 from decimal import Decimal
 
-from django_cron_jobs import Limit, PermanentError, Snooze, job, progress, register_command
+from django_cron_jobs import (
+    Limit,
+    PermanentError,
+    Snooze,
+    each,
+    gather,
+    job,
+    progress,
+    register_command,
+    step,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -88,3 +98,22 @@ def charge(account_id: int, amount: Decimal) -> str:
     if random.random() < 0.2:
         raise Snooze(20)  # Pretend that the gateway answered 429.
     return f"Charged {amount} EUR to account {account_id}"
+
+
+def reprice(isbn: int) -> None:
+    time.sleep(0.5)
+    print(f"Repriced book {isbn}")
+
+
+@job("shops.notify")
+def notify_shop(shop: int) -> None:
+    time.sleep(random.uniform(0.2, 1))
+
+
+@job("catalogue.reprice")
+def reprice_catalogue() -> dict[str, int]:
+    """Reprice every book, and tell the shops. Press Ctrl-C midway and start again: it resumes."""
+    step("exchange rate", lambda: Decimal("1.08"))
+    books = each("books", range(1, 241), reprice)
+    shops = gather("shops", notify_shop.enqueue_many, [{"shop": number} for number in range(40)])
+    return {"books": books, "shops": shops.count()}

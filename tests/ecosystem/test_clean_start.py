@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.manual.guides import Project
+from tests.manual.guides import Project, files_in
 
 BOTH_WAYS = pytest.mark.parametrize("method", ["fork", "spawn"])
 
@@ -94,6 +94,41 @@ def test_no_job_inherits_a_tenant(tmp_path, database):
         results, _ = run(project, *sum(pairs, ()), migrate=False)
 
         assert results == [["acme", 1], ["public", 0]] * len(pairs)
+
+
+def test_the_guides_middleware_carries_the_tenant_and_keeps_keys_apart(tmp_path, database):
+    jobs = f"""{TENANT_JOBS}
+from django_cron_jobs import gather
+
+@job("fan_out")
+def fan_out():
+    for tenant in Customer.objects.order_by("id"):
+        with tenant:
+            for _ in "ab":
+                family.using(unique_key="same").enqueue()
+
+@job("family")
+def family():
+    return gather("child", add_group.enqueue).get().result
+
+@job("add_group", atomic=True)
+def add_group():
+    Group.objects.create(name="once")
+    return look()
+"""
+    middleware = "CRON_JOBS['MIDDLEWARE'] = ['shop.tenancy.TenantMiddleware']"
+    project = project_with(tmp_path, jobs, TENANT_SETTINGS.format(database=database) + middleware)
+    project.add({"shop/models.py": TENANT_MODELS} | files_in("docs/context.md"))
+    project.manage("makemigrations", "shop")
+    project.manage("migrate_schemas", "--shared")
+    create = "[Customer.objects.create(schema_name=name) for name in ('acme', 'zenith')]"
+    project.manage("shell", "-c", f"{create}; from shop.jobs import fan_out; fan_out()")
+
+    project.manage("runjobs", "--once", "--concurrency=1")
+
+    results = "Job.objects.filter(name='family').order_by('id').values_list('result', flat=True)"
+    printed = project.manage("shell", "-v0", "-c", f"print(list({results}))")
+    assert printed.strip() == "[['acme', 1], ['zenith', 1]]"
 
 
 def test_the_workers_tenant_outlasts_a_connection_that_is_replaced(tmp_path, database):

@@ -284,7 +284,7 @@ def test_enqueuing_many_takes_little_more_memory_than_the_jobs_it_returns():
     tracemalloc.stop()
 
     assert peak < 1.2 * kept
-    assert kept < 2300 * len(jobs)
+    assert kept < 3000 * len(jobs)  # Each with its own copy of what it was loaded with takes 4,000.
 
 
 def test_a_huge_key_gets_a_short_error():

@@ -44,7 +44,7 @@ def _make_children(
 ) -> int:
     context, made = journal.context, list[int]()
     _check_depth(name, context.claim.parent_id)
-    with journal.transaction():
+    with journal.transaction(name):
         # Jobs are inserted as children, since most will be. That spares each an UPDATE.
         context.gathering = {"parent_id": context.claim.job_id, "parent_step": name}, made
         try:

@@ -19,7 +19,7 @@ from ...db import bulk
 from ...db.dialects import dialect_of
 from ...db.transactions import outside_the_snapshot, write_transaction
 from ...exceptions import InvalidInputError, InvalidStepError, JobStopped
-from ...handlers import execution, payloads
+from ...handlers import execution, middleware, payloads
 from ...handlers.context import JobContext, Suspended
 from ...models import Job, JobStep
 from ...models.job import jobs_db
@@ -41,13 +41,13 @@ class Journal:
         self._started_at: dict[str, datetime] = {}  # Of each step of this attempt.
         self._read_ahead: dict[str, JobStep] = {}
         self._state: tuple[Any, Any] | None = None  # As stored, with its types.
+        self._to_commit: set[str] = set()  # See `_note_who_commits`.
         self._paused_in = time.time() // _PAUSE_EVERY
 
     @cached_property
     def _ids(self) -> dict[str, int]:
         """Those of the rows that earlier attempts have saved, by name."""
-        with self._apart():
-            return dict(self._rows.values_list("name", "id"))
+        return dict(self._rows.values_list("name", "id"))
 
     def begin(self, name: str, kind: StepKind, *, is_atomic: bool = False) -> JobStep | None:
         """Check that a step may run here, and return what an earlier attempt saved for it."""
@@ -59,8 +59,8 @@ class Journal:
             raise InvalidStepError.of(name, problem)
         if name in self._ids and name not in self._read_ahead:
             following = self._rows.filter(id__gte=self._ids[name]).order_by("id")
-            with self._apart():
-                self._read_ahead = {row.name: row for row in following[:_STEPS_PER_READ]}
+            self._read_ahead = {row.name: row for row in following[:_STEPS_PER_READ]}
+        self._commit(name)
         saved = self._read_ahead.get(name)
         if saved and saved.kind != kind:
             problem = f"an earlier attempt saved it with {saved.kind}(). Give this one a new name."
@@ -79,6 +79,7 @@ class Journal:
             problem = f"atomic=True needs the jobs to be kept in 'default', and not in {self.db!r}."
             raise InvalidStepError.of(name, problem)
         self._refuse_other_transactions(name)
+        self._note_who_commits(name)
 
     def _refuse_other_transactions(self, name: str) -> None:
         for alias in set(self.context.open_transactions()) - {self.db}:
@@ -91,7 +92,8 @@ class Journal:
         outer = self.context.step
         self._show(name)
         try:
-            yield
+            with middleware.around("_step", name):
+                yield
         except Exception as error:
             if vars(error).setdefault("failed_step", name) is name:
                 error.add_note(f"In the step {name!r}.")
@@ -108,26 +110,28 @@ class Journal:
         self.context.on_step(self.context.step, True)
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, name: str) -> Iterator[None]:
         """For a function's writes and their save. It does not commit for a job that was stopped."""
         is_outermost = not connections[self.db].in_atomic_block
-        with self._apart(), write_transaction(self.db):
+        with write_transaction(self.db):
             yield
             if self.context.was_stopped:  # The function has caught JobStopped.
                 raise JobStopped(self.context.stop_reason)
+        self._commit(name)
         period = time.time() // _PAUSE_EVERY
         if is_outermost and period > self._paused_in and not dialect_of(self.db).has_server:
             self._paused_in = period
             time.sleep(_PAUSE)
 
-    @contextmanager
-    def _apart(self) -> Iterator[None]:
-        """Without autocommit, commit our own statements, unless they join the handler's."""
+    def _note_who_commits(self, name: str) -> None:
+        """Without autocommit a step commits its saves, unless it began inside a transaction."""
+        self._to_commit.discard(name)
+        if self.db not in self.context.open_transactions():
+            self._to_commit.add(name)
+
+    def _commit(self, name: str) -> None:
         connection = connections[self.db]
-        is_manual = not (connection.in_atomic_block or connection.get_autocommit())
-        must_commit = is_manual and self.db not in self.context.open_transactions()
-        yield
-        if must_commit:
+        if name in self._to_commit and not (connection.in_atomic_block or connection.autocommit):
             connection.commit()
 
     def save(self, name: str, kind: StepKind, *, is_progress: bool = True, **columns: Any) -> None:
@@ -140,8 +144,7 @@ class Journal:
         may_exist = kind != StepKind.STEP
         hooks.before_save(claim)
         try:
-            with self._apart():
-                is_saved = bulk.save_step(self._rows, row, claim.token, may_exist=may_exist)
+            is_saved = bulk.save_step(self._rows, row, claim.token, may_exist=may_exist)
         except OperationalError as error:
             ours = Job.objects.filter(pk=claim.job_id, token=claim.token, status=Status.PROCESSING)
             if not dialect_of(self.db).is_stale_snapshot(error) or outside_the_snapshot(
@@ -152,6 +155,7 @@ class Journal:
         if not is_saved:
             self.context.stop_reason = "cancelled"
             self._leave(JobStopped("cancelled"))
+        self._commit(name)
         if is_progress:
             self.advance()
 
@@ -185,8 +189,9 @@ class Journal:
 
     def _stored_state(self) -> tuple[Any, Any]:
         if self._state is None:
-            with self._apart():
-                stored = self._rows.filter(name="").values_list("result", "result_types").first()
+            self._note_who_commits("")
+            stored = self._rows.filter(name="").values_list("result", "result_types").first()
+            self._commit("")
             return stored or (None, None)
         return self._state
 
@@ -210,7 +215,8 @@ class Journal:
             problem = f"it needs the jobs to be kept in 'default', and not in {self.db!r}."
             raise InvalidStepError("atomic=True", problem)
         self._started_at[""] = clock.now()
-        with self.transaction():
+        self._to_commit.add("")
+        with self.transaction(""):
             result = execution.storable(handler())
             self.save("", StepKind.ATOMIC, result=result, finished_at=clock.now())
         return result

@@ -66,7 +66,7 @@ class Loop:
     def _run_atomically(self, function: Callable[[Any], object]) -> int:
         for call in self._items.calls(self._position):
             try:
-                with self._journal.transaction():
+                with self._journal.transaction(self._name):
                     count, argument = self._items.lock(*call[1:])
                     if count:
                         function(argument)

@@ -18,7 +18,7 @@ from django.utils import timezone
 from django_cron_jobs import testing
 from django_cron_jobs.models import Job, JobSchedule
 
-from ...jobs import charge, send_newsletter
+from ...jobs import charge, reprice_catalogue, send_newsletter
 
 SLOW_SCHEDULES = ["sync-stock", "export-accounts", "nightly-sales-report", "clear-sessions"]
 READERS = [{"address": f"reader{n}@example.{'com' if n % 4 else 'invalid'}"} for n in range(12)]
@@ -54,7 +54,7 @@ class Command(BaseCommand):
                 self.welcome(f"http://127.0.0.1:{server.server_port}")
                 site = serve_in_a_process(server)
             try:
-                call_command("runjobs", concurrency=2)
+                call_command("runjobs", concurrency=3)
             finally:
                 os.kill(site, signal.SIGKILL)
                 os.waitpid(site, 0)
@@ -83,6 +83,7 @@ class Command(BaseCommand):
                     instant += timedelta(minutes=1)
         for schedule in JobSchedule.objects.exclude(name__in=SLOW_SCHEDULES):
             JobSchedule.objects.set_enabled(schedule.name, True)
+        reprice_catalogue.enqueue()
 
     def welcome(self, url: str) -> None:
         password = secrets.token_hex(6)

@@ -1,0 +1,17 @@
+"""Middleware for other packages. Each module needs the extra of its name."""
+
+from ..handlers import execution
+from ..handlers.context import Snooze, Suspended, current
+
+
+def _failure_type(error: BaseException) -> str | None:
+    """The kind of failure that this is for the running job, or None if it is no failure."""
+    context = current.get()
+    assert context, "Middleware runs inside a job."
+    if context.stop_reason:  # An async handler sees any of these as CancelledError.
+        is_last = context.claim.options.max_attempts == 1
+        return {"timeout": "Timeout", "shutdown": "Interrupted" * is_last}.get(
+            context.stop_reason
+        ) or None
+    is_waiting = isinstance(error, Snooze | Suspended) or execution.is_handed_back(error)
+    return None if is_waiting else execution.error_type(error)
