@@ -3,6 +3,7 @@ import signal
 import socket
 import sys
 import textwrap
+import threading
 from contextlib import ExitStack
 
 import django
@@ -49,6 +50,16 @@ def _isolated_registry(monkeypatch):
     monkeypatch.setattr(registry, "handlers", dict(registry.handlers))
     monkeypatch.setattr(definitions, "declared", dict(definitions.declared))
     monkeypatch.setattr(definitions, "declared_twice", set())
+
+
+@pytest.fixture(autouse=True)
+def _no_mail_outlasts_its_test():
+    """An alert's mail thread writes to the database, where it could lock the next test out."""
+    earlier = set(threading.enumerate())
+    yield
+    for thread in set(threading.enumerate()) - earlier:
+        if thread.name == "cron-jobs-mail":
+            thread.join(2)
 
 
 @pytest.fixture(autouse=True)

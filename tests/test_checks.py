@@ -72,7 +72,7 @@ def test_a_declaration_that_cannot_work(load, declarations, check_id, words):
         ({"MAX_ATEMPTS": 1}, "Did you mean 'MAX_ATTEMPTS'?"),
         ({"TIMEOUT": "1h"}, "not a number of seconds"),
         ({"API_AUTHENTICATOR": "nowhere.allow"}, "cannot be imported"),
-        ({"API_AUTHENTICATOR": "os.sep"}, "is not a function"),
+        ({"API_AUTHENTICATOR": "os.sep"}, "cannot be called"),
     ],
 )
 def test_a_bad_setting(settings, setting, words):

@@ -8,7 +8,6 @@ from typing import Any
 
 import sentry_sdk
 from sentry_sdk.scope import add_global_event_processor
-from sentry_sdk.utils import event_from_exception
 
 from ..handlers.attempts import Report, Run
 from ..handlers.context import current
@@ -50,12 +49,17 @@ class SentryMiddleware:
             raise waiting
 
     def _capture(self, run: Run, kind: str, error: BaseException) -> None:
-        options = sentry_sdk.get_client().options
-        event, hint = event_from_exception(error, options, mechanism=_MECHANISM)
-        if kind in ("Timeout", "Interrupted"):  # One issue, wherever the job happened to be.
-            event["exception"]["values"][-1].update(type=kind, value=f"{run.name} was stopped")
-            event["fingerprint"] = [run.name, kind]
-        sentry_sdk.capture_event(event, hint)
+        def describe(event: Any, hint: Any) -> Any:
+            exception = event["exception"]["values"][-1]
+            exception["mechanism"] = exception.get("mechanism", {}) | _MECHANISM
+            if kind in ("Timeout", "Interrupted"):  # One issue, wherever the job happened to be.
+                exception.update(type=kind, module=None, value=f"{run.name} was stopped")
+                event["fingerprint"] = [run.name, kind]
+            return event
+
+        with sentry_sdk.new_scope() as scope:
+            scope.add_event_processor(describe)
+            sentry_sdk.capture_exception(error)
         self._captured = run.id, run.attempt
 
     def _on_unwitnessed_failure(self, report: Report) -> None:

@@ -63,7 +63,12 @@ def of(job: Job) -> SavedWork:
 def children_by_status(ids: Collection[int]) -> dict[int, dict[str, int]]:
     """For each of these jobs that has children, how many have each status."""
     found: dict[int, dict[str, int]] = {}
-    children = Job.objects.filter(parent__in=ids).order_by().values_list("parent", "status")
+    parents = JobStep.objects.filter(job__in=ids, kind=StepKind.GATHER).values_list(
+        "job", flat=True
+    )
+    children = (
+        Job.objects.filter(parent__in=set(parents)).order_by().values_list("parent", "status")
+    )
     for parent, status, count in children.annotate(count=Count("*")):
         found.setdefault(parent, dict.fromkeys(Status.values, 0))[status] = count
     return found

@@ -206,7 +206,8 @@ class TestDeadLetters:
 
     def test_of_letters_that_share_a_key_the_newest_is_replayed(self):
         older, newer = dead_letter(unique_key="k"), dead_letter(unique_key="k")
-        assert replay(DeadLetter.objects.all()) == (1, {older.pk: newer})
+        count, refused = replay(DeadLetter.objects.all())
+        assert (count, {pk: error.job for pk, error in refused.items()}) == (1, {older.pk: newer})
 
     def test_a_job_with_no_handler_waits_and_then_is_a_dead_letter(self, caplog):
         stranger = Job.objects.enqueue("os.system", {"command": "true"})

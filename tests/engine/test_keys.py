@@ -20,6 +20,7 @@ from django_cron_jobs.testing import drain, tick
 from django_cron_jobs.util import clock as our_clock
 from tests.engine.test_firing_races import in_another_connection
 from tests.fleet import wait_until
+from tests.rows import ago
 from tests.schedules import at
 
 ACTIVE = ["scheduled", "pending", "processing"]
@@ -148,7 +149,7 @@ class TestDebounce:
         if history == "retrying":
             end(running.pop(), "failed")
         elif history == "snoozed":
-            end(running.pop(), "snoozed", snooze=5)
+            end(running.pop(), "snoozed", resume_at=ago(-5))
 
         successor = enqueue(2, debounce=0)
 
@@ -262,7 +263,7 @@ def test_races_serve_the_last_request_and_never_run_two_at_once(transactional_db
                     case 0:
                         end(running, "failed")
                     case 1:
-                        end(running, "snoozed", snooze=0)
+                        end(running, "snoozed", resume_at=ago(0))
                     case 2:
                         rescue_orphans(our_clock.now())
                     case 3:

@@ -176,7 +176,7 @@ def _use_what_the_second_release_added(worker, time):
     catch_up.start_next(schedules.all(), clock.now())
 
     typed = Job.objects.enqueue("echo", TYPED, unique_key="typed", start_within=86_400 * 7)
-    _end(_start(typed, worker), time, "snoozed", snooze=60)
+    _end(_start(typed, worker), time, "snoozed", resume_at=clock.now() + timedelta(seconds=60))
     Job.objects.enqueue("echo", unique_key="expired", start_within=1)
     time.shift(2)
     expire.expire_batch(clock.now())

@@ -23,7 +23,7 @@ from .support import (
 def check_a_full_cycle(fleet, *arguments, **options):
     """Fires, runs, retries, cancels, rescues and signs off, with no database error on the way."""
     orphan = Job.objects.enqueue("query")
-    claiming.claim("a worker that has vanished", 1)
+    claiming.claim_by_id("a worker that has vanished", [orphan.pk])
     quick = Job.objects.enqueue_many("query", [{}] * 50)
     flaky = Job.objects.enqueue("fail", {"times": 1}, retry_delay=0.1)
     options |= {"schedules": [EVERY_SECOND], "cron_jobs": SHORT_LEASE, "SANDBOX_IMPORTS": HANDLERS}
