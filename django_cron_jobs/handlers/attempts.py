@@ -57,6 +57,7 @@ class Claim(NamedTuple):
     expires_at: datetime | None  # When `start_within` runs out, if the job has never begun.
     # Whether the job may be claimed before a slot is free. If the worker then dies, nobody knows
     # whether the job began, so it runs again. Only a first attempt that has retries allows that.
+    # A rate does not, because it counts claims.
     may_prefetch: bool
     is_exclusive: bool  # It has a guard or a running limit, so it must not run beside its retry.
 

@@ -12,7 +12,7 @@ SETTINGS = """
 import json, sentry_sdk
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
 from sentry_sdk.integrations.logging import LoggingIntegration
 from sentry_sdk.transport import Transport
 
@@ -31,7 +31,7 @@ class Items(Transport):
             note(f"sentry-{item.type}", item.get_bytes().decode())
 
 trace.set_tracer_provider(TracerProvider())
-trace.get_tracer_provider().add_span_processor(BatchSpanProcessor(Spans()))
+trace.get_tracer_provider().add_span_processor(SimpleSpanProcessor(Spans()))
 logs = LoggingIntegration(event_level=40)
 dsn = "http://key@127.0.0.1:1/1"
 sentry_sdk.init(dsn, transport=Items, traces_sample_rate=1, integrations=[logs])

@@ -148,8 +148,15 @@ def test_a_dead_workers_places_come_back_with_its_rescue():
     assert claimer.ids(2) == [first.pk]
 
 
-def test_a_limited_job_is_not_claimed_ahead_nor_passed_by_what_is():
-    limited(running=5)
+def test_jobs_are_claimed_ahead_only_as_far_as_their_limit_has_room():
+    limited(running=2)
+    jobs = [Job.objects.enqueue(name) for name in ("echo", "charge", "charge", "charge", "echo")]
+
+    assert Claimer().ids(1, prefetch=9) == [jobs[place].pk for place in (0, 1, 2, 4)]
+
+
+def test_a_job_under_a_rate_is_not_claimed_ahead_nor_passed_by_what_is():
+    limited(rate="5/s")
     jobs = [Job.objects.enqueue(name) for name in ("echo", "echo", "charge", "echo")]
     assert Claimer().ids(1, prefetch=9) == [jobs[0].pk, jobs[1].pk]
 

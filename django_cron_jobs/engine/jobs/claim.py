@@ -56,13 +56,13 @@ def claim(
     with write_transaction(db := jobs_db()):
         columns = rows.columns_with_small_payload(db)
         if (found := front.read_plainly(columns, wanted, among.due_by, lock=True)) is None:
-            # Ask for one more than can start, so that no prefetched job overtakes a limited one.
-            front.update(wanted, limiter.depth(slots + 1), among.due_by)
+            # Ask for one more than is taken, so that no prefetched job overtakes a limited one.
+            front.update(wanted, limiter.depth(wanted + 1), among.due_by)
             found = front.lock_unlimited(columns, wanted)
             if len(found) < wanted and front.unlimited.until < END:
                 among.limiter_state.retry_soon()
             before = place_in_order(found[-1]) if len(found) == wanted else END
-            found += limiter.find_startable(slots + 1, before)
+            found += limiter.find_startable(wanted + 1, before)
             found = sorted(found, key=place_in_order)[:wanted]
         claims = _take(worker, found, slots, slow, limiter)
         limiter.block_the_rest()

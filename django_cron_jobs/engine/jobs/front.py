@@ -27,6 +27,7 @@ from ...util import clock
 
 COMMIT_LAG = timedelta(seconds=1)  # Most jobs are committed within this long of their due time.
 _SPARE = 40  # Jobs that are read beyond those wanted, in case some are held or taken.
+_ARRIVALS_EVERY = timedelta(seconds=0.1)  # While the shortlist has enough jobs without them.
 _REST_PER_READ, _LONGEST_REST = 20, 5
 
 
@@ -110,9 +111,14 @@ class Front:
         # `runjobs --once` exits on finding nothing, so that answer has to be certain.
         if due_by and not (self.unlimited.jobs or self.limited.jobs):
             may_rest = False
-        if not (may_rest and self._add_arrivals() and self._suffices(wanted, wanted_limited)):
+        is_stocked = len(self.unlimited.jobs) >= wanted and now - self._read_at < _ARRIVALS_EVERY
+        if not (
+            may_rest
+            and (is_stocked or self._add_arrivals(now))
+            and self._suffices(wanted, wanted_limited)
+        ):
             self._read_afresh(wanted, wanted_limited)
-        self._read_at = now
+            self._read_at = now
 
     def lock_unlimited(self, columns: Sequence[str], wanted: int) -> list[Row]:
         """Lock and read the first jobs of that shortlist. Those that others have are dropped."""
@@ -137,11 +143,11 @@ class Front:
             Selection(limited, self._queues, paused, due_by, is_limited=True),
         )
 
-    def _add_arrivals(self) -> bool:
+    def _add_arrivals(self, now: datetime) -> bool:
         """Returns False if there are too many."""
         if self._read_at == clock.EARLIEST:
             return False
-        since = self._read_at - COMMIT_LAG, None
+        since, self._read_at = (self._read_at - COMMIT_LAG, None), now
         arrivals = pending.by_due_time(Job.objects.all(), SELECTION_COLUMNS, since, BATCH_SIZE)
         self.unlimited.add(filter(self.selections[0].takes, arrivals))
         self.limited.add(filter(self.selections[1].takes, arrivals))

@@ -86,6 +86,6 @@ def as_claim(row: Mapping[str, Any]) -> Claim:
         schedule_name=row["schedule_name"],
         scheduled_for=row["scheduled_for"],
         expires_at=expires_at,
-        may_prefetch=may_run_twice and not limit,
+        may_prefetch=may_run_twice and not (limit and limit.starts),
         is_exclusive=bool(row["guard"] or (limit and limit.running)),
     )
