@@ -150,20 +150,6 @@ class Report:
     made_progress: bool = False
     has_children: bool = False
 
-    def ending(self) -> tuple[Any, ...]:
-        """The fields after `claim`. A child sends only these, as the supervisor has the claim."""
-        return (
-            self.finished_at,
-            self.outcome,
-            self.started_at,
-            self.result,
-            self.failure,
-            self.progress,
-            self.resume_at,
-            self.step,
-            self.was_witnessed,
-        )
-
     def in_ascii(self) -> Report:
         """A copy that a database of any encoding can store."""
         failure = self.failure and self.failure.in_ascii()

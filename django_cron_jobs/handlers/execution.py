@@ -108,7 +108,7 @@ def _call(context: JobContext) -> Any:
 
 
 def _call_handler(context: JobContext) -> Any:
-    before = _depths()
+    before = _depths() if context.claim.options.atomic else context.outer_transactions
     returned = _handler(context.claim.name).call(context)
     if context.was_stopped or context.interruption:  # The handler has caught it.
         raise context.interruption or JobStopped(context.stop_reason)

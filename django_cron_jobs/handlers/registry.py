@@ -82,7 +82,7 @@ class Handler:
         return None
 
     def bind(self, payload: Payload) -> None:
-        self.signature.bind(**payload)
+        _check_call(self.target, *dict(**payload))
 
     def require_fit(self, payload: Payload) -> None:
         if misfit := self.misfit(payload):
@@ -112,6 +112,11 @@ class FunctionHandler(Handler):
         return not wrappers.outermost(self.function) and wrappers.is_below_another_decorator(
             *self.place
         )
+
+
+@lru_cache(maxsize=1024)
+def _check_call(target: Callable[..., Any], *names: str) -> None:
+    _signature_of(target).bind(**dict.fromkeys(names))
 
 
 @lru_cache(maxsize=1024)

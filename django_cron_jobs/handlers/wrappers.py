@@ -14,6 +14,8 @@ from typing import Any
 def outermost(function: Callable[..., Any]) -> Callable[..., Any] | None:
     """What the function's name is bound to in its module, if that is the function or wraps it."""
     bound: Any = sys.modules.get(function.__module__)
+    if getattr(bound, "__dict__", {}).get(function.__qualname__) is function:  # The usual case.
+        return function  # type: ignore[no-any-return]
     for name in function.__qualname__.split("."):
         bound = inspect.getattr_static(bound, name, None)
     bound = bound.__func__ if type(bound) is staticmethod else bound

@@ -33,7 +33,10 @@ class AlertRule(NamedTuple):
 
 def _dead_letter_names(letters: QuerySet[Job]) -> list[str]:
     """A child goes by its first ancestor's name, so that a family's failures are one alert."""
-    names, jobs = set(), set(letters.reverse().values_list("name", "parent")[: stats.MOST_COUNTED])
+    names, jobs = (
+        set[str](),
+        set(letters.reverse().values_list("name", "parent")[: stats.MOST_COUNTED]),
+    )
     while jobs:
         parents = Job.objects.filter(id_in({parent for _, parent in jobs if parent}))
         found = {

@@ -8,7 +8,7 @@ import html
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
@@ -86,8 +86,13 @@ def may_hold_secrets(json_text: str) -> bool:
     chosen = get_default_exception_reporter_filter()
     if type(chosen) is not SafeExceptionReporterFilter:
         return True
-    names = chosen.hidden_settings.pattern, _ALSO_SECRET.pattern, settings.SESSION_COOKIE_NAME
-    return bool(re.search("|".join([*names, "@|bearer|eyj"]).upper(), json_text.upper()))
+    signs = _signs_of_secrets(chosen.hidden_settings.pattern, settings.SESSION_COOKIE_NAME)
+    return bool(signs.search(json_text.upper()))
+
+
+@lru_cache(maxsize=1)
+def _signs_of_secrets(*names: str) -> re.Pattern[str]:
+    return re.compile("|".join([*names, _ALSO_SECRET.pattern, "@|bearer|eyj"]).upper())
 
 
 class Masker:

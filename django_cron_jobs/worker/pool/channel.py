@@ -6,20 +6,65 @@ import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
 
+from ...handlers.attempts import Claim, Report
 from ...handlers.context import JobContext
+from ...states import Outcome
+from ...util import clock
 
 _LENGTH = struct.Struct("!Q")
 READ_SIZE = 65_536
 _PROGRESS_INTERVAL = 0.25
+_OPTIONS = Claim._fields.index("options")
+_TIMES_OF_A_CLAIM = [
+    Claim._fields.index(name) for name in ("created_at", "run_at", "scheduled_for", "expires_at")
+]
+
+
+class Assigned(NamedTuple):
+    """A claim for a child. It is plain values, because classes are slow to pickle."""
+
+    fields: tuple[Any, ...]
+    clock_offset: float | None
+
+    @classmethod
+    def of(cls, claim: Claim, previous: Claim | None) -> "Assigned":
+        fields: list[Any] = list(claim)
+        for place in _TIMES_OF_A_CLAIM:
+            fields[place] = fields[place] and fields[place].isoformat()
+        if previous and previous.options == claim.options:
+            fields[_OPTIONS] = None
+        return cls(tuple(fields), clock.offset)
+
+    def claim(self, previous: Claim | None) -> Claim:
+        fields = list(self.fields)
+        for place in _TIMES_OF_A_CLAIM:
+            fields[place] = fields[place] and datetime.fromisoformat(fields[place])
+        fields[_OPTIONS] = fields[_OPTIONS] or (previous and previous.options)
+        return Claim._make(fields)
 
 
 class Ended(NamedTuple):
-    """The handler returned or raised without being stopped. Holds `Report.ending()`."""
+    """The handler returned or raised without being stopped. The supervisor has the claim."""
 
-    ending: tuple[Any, ...]
+    finished_at: str
+    outcome: str
+    started_at: str
+    rest: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, report: Report) -> "Ended":
+        rest: tuple[Any, ...] = report.result, report.failure, report.progress, report.resume_at
+        rest += report.step, report.was_witnessed
+        return cls(str(report.finished_at), str(report.outcome), str(report.started_at), rest)
+
+    def report(self, claim: Claim) -> Report:
+        finished_at, started_at = map(datetime.fromisoformat, (self.finished_at, self.started_at))
+        outcome = Outcome(self.outcome)
+        return Report(claim, finished_at, outcome, started_at, *self.rest)
 
 
 class Progressed(NamedTuple):
@@ -51,6 +96,10 @@ class Refused(NamedTuple):
     """A database had no room for the job's connection."""
 
 
+# These are sent for every job, so each goes as a plain tuple after its number here.
+_FREQUENT: list[Any] = [Assigned, Ended, Ready, Stepped]
+
+
 class Channel:
     """Pickled messages on a socket. The supervisor's end never blocks, even on a frozen child."""
 
@@ -60,8 +109,9 @@ class Channel:
         self._received = bytearray()
         self._sending = threading.Lock()  # Any thread of a job may send `Connected`.
 
-    def add(self, message: object) -> None:
-        data = pickle.dumps(message)
+    def add(self, message: Any) -> None:
+        kind = type(message)
+        data = pickle.dumps((_FREQUENT.index(kind), *message) if kind in _FREQUENT else message)
         with self._sending:
             self.unsent += _LENGTH.pack(len(data)) + data
 
@@ -85,7 +135,8 @@ class Channel:
             end = _LENGTH.size + _LENGTH.unpack_from(self._received)[0]
             if len(self._received) < end:
                 break
-            messages.append(pickle.loads(self._received[_LENGTH.size : end]))
+            sent = pickle.loads(self._received[_LENGTH.size : end])
+            messages.append(_FREQUENT[sent[0]]._make(sent[1:]) if type(sent) is tuple else sent)
             del self._received[:end]
         return messages
 

@@ -25,7 +25,7 @@ from ...db.dialects import dialect_of
 from ...exceptions import JobStopped
 from ...handlers import execution, middleware
 from ...handlers.attempts import Report
-from ...handlers.context import JobContext
+from ...handlers.context import JobContext, SavedWork
 from ...util import clock, conf, logs
 from . import exiting, lifeline, stacks, streams, subprocesses, thread_locals
 from .channel import Channel, Ended, ProgressRelay, Ready, Stepped
@@ -136,7 +136,7 @@ class Child:
             with self._relay.relaying(job):
                 report = reset.run(partial(_execute, job))
             if not job.was_stopped:
-                self._channel.add(Ended(report.ending()))
+                self._channel.add(Ended.of(report))
             is_last = job.claim.options.fresh_process or self._stop_reason
             if is_last or self._loop.was_used or reset.connections.were_used:
                 # Send the report first, so that a hang in clean-up cannot make the job run again.
@@ -157,12 +157,11 @@ class Child:
             self._channel.send(Ready(needs_replacing, changed, reset.connections.are_open))
 
     def _next_job(self) -> JobContext:
-        from ...engine.jobs.journal import Journal  # A spawned child imports us before the models.
-
         while not (assignments := self._channel.read()):
             pass
-        [(claim, clock.offset)] = assignments
-        job = self._job = JobContext(claim, execution.secrets_in(claim), Journal, self._loop.run)
+        [assigned] = assignments
+        claim, clock.offset = assigned.claim(self._job and self._job.claim), assigned.clock_offset
+        job = self._job = JobContext(claim, execution.secrets_in(claim), _journal, self._loop.run)
         job.on_step, job.is_worker_stopping = self._on_step, self._is_worker_stopping
         if job.secrets:
             # Wait for an answer, or the supervisor could echo output before it can mask it.
@@ -219,6 +218,12 @@ def _block_stop_signals() -> None:
 
 def _unblock_stop_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _journal(job: JobContext) -> SavedWork:
+    from ...engine.jobs.journal import Journal  # A spawned child imports us before the models.
+
+    return Journal(job)
 
 
 def _execute(job: JobContext) -> Report:

@@ -16,7 +16,7 @@ from ...states import Outcome
 from ...util import clock, conf
 from ...util.masking import Secrets
 from . import stacks, statements, subprocesses
-from .channel import Channel, Connected, Ended, Progressed, Ready, Refused, Stepped
+from .channel import Assigned, Channel, Connected, Ended, Progressed, Ready, Refused, Stepped
 from .child import STOP_JOB, STOPPING, Descriptors
 from .leftovers import Left
 from .output_pipe import OutputPipe
@@ -40,6 +40,7 @@ class Slot:
     ) -> None:
         self.has_booted = self.is_exiting = self.is_used = self.was_retired = False
         self.claim: Claim | None = None
+        self._previous: Claim | None = None
         self.started_at: datetime | None = None
         # These four times are on the monotonic clock.
         self.idle_since = self.reap_by = self._times_out_at = math.inf
@@ -96,8 +97,9 @@ class Slot:
     def start(self, claim: Claim) -> None:
         """Hand the child a job. Raises OSError, with nothing begun, if the child has died."""
         self.output.begin_job()
-        self.channel.send((claim, clock.offset))
-        self.claim = claim._replace(payload_json="")  # Free the payload, which may be large.
+        self.channel.send(Assigned.of(claim, self._previous))
+        # Free the payload, which may be large.
+        self.claim = self._previous = claim._replace(payload_json="")
         self.started_at, self._progress, self._step = clock.now(), None, ""
         self.is_used = True
         self._times_out_at = time.monotonic() + (claim.options.timeout or math.inf)
@@ -129,7 +131,7 @@ class Slot:
             elif isinstance(message, Left):
                 self._on_left(message)
             elif isinstance(message, Ended) and self.claim:
-                self._ended = Report(self.claim, *message.ending)
+                self._ended = message.report(self.claim)
                 if not (self.claim.options.fresh_process or self.is_exiting):
                     self.deadline = time.monotonic() + seconds_to_respond()
             elif not self.is_exiting:
