@@ -26,7 +26,13 @@ from tests import servers
 
 from . import checker, plan, report
 
-SAFEGUARDS = "swap", "token", "limit", "pause"  # See sabotage.py, which needs Django to be set up.
+SAFEGUARDS = (
+    "swap",
+    "token",
+    "fence",
+    "limit",
+    "pause",
+)  # See sabotage.py, which needs Django to be set up.
 
 
 def parse_arguments():

@@ -78,7 +78,8 @@ def execute(
 def is_handed_back(error: BaseException) -> bool:
     """Whether a save has raised this in the running job, to leave the rest to another attempt."""
     context = current.get()
-    return bool(context and error is context.interruption and not context.stop_reason)
+    is_ours = context is not None and error is context.interruption
+    return is_ours and getattr(error, "reason", None) != "cancelled"  # That is for a lost claim.
 
 
 def log_exception(context: JobContext, error: BaseException) -> None:

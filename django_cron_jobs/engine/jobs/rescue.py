@@ -29,13 +29,14 @@ def rescue_orphans(now: datetime) -> None:
     for lost, row in current_claims(Job.objects.exclude(worker__in=leased)):
         failure = Failure("WorkerLost", f"worker {lost.worker} stopped sending heartbeats")
         started_at, output = row["started_at"], row["live_output"] or ""
-        reports.append(Report(lost, now, Outcome.LOST, started_at, failure=failure, output=output))
+        known = {"failure": failure, "output": output, "step": row["current_step"] or ""}
+        reports.append(Report(lost, now, Outcome.LOST, started_at, **known))
     finish(reports)
 
 
 def current_claims(jobs: QuerySet[Job]) -> Iterator[tuple[Claim, Row]]:
     """The claims on those of these jobs that are running, each with its row."""
-    found = rows.current_rows(jobs.filter(status=Status.PROCESSING), "live_output")
+    found = rows.current_rows(jobs.filter(status=Status.PROCESSING), "live_output", "current_step")
     owners = Worker.objects.filter(name__in={row["worker"] for row in found})
     max_attempts = dict(owners.values_list("name", "handlers"))
     for row in found:
