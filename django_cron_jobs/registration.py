@@ -64,7 +64,12 @@ class Enqueuer(Generic[P]):
     def _payload(self, args: tuple[Any, ...], kwargs: Payload) -> Payload:
         if not args:
             return kwargs
-        named = inspect.signature(self.handler.function).bind_partial(*args).arguments
+        signature = inspect.signature(self.handler.function)
+        named = signature.bind_partial(*args).arguments
+        for each in map(signature.parameters.__getitem__, named):
+            if each.kind != each.POSITIONAL_OR_KEYWORD:
+                problem = f"a job's arguments go by name, which the parameter {each} cannot take."
+                raise InvalidInputError("payload", f"{problem} Take a list, or name each one.")
         for name in named.keys() & kwargs.keys():
             raise TypeError(f"{self.handler.name} got multiple values for argument {name!r}")
         return named | kwargs

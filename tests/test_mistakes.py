@@ -153,3 +153,10 @@ def test_a_typed_name_is_tidied(admin_client):
     call_command("jobs", "trigger", "nightly\u200b")
 
     assert Job.objects.values_list("schedule_name", "queue").get() == ("nightly", "mail")
+
+
+def test_arguments_that_could_only_arrive_under_the_wrong_name_are_refused(db):
+    variadic = job("variadic")(lambda *args, **kwargs: None)
+
+    with pytest.raises(InvalidInputError, match=r"parameter \*args cannot take"):
+        variadic.enqueue(1, 2)

@@ -192,7 +192,7 @@ class LiveOutput(NamedTuple):
 
     output: str
     progress: dict[str, Any] | None
-    step: str
+    step: str = ""
 
 
 def _escaped(value: Any) -> Any:

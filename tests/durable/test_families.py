@@ -161,6 +161,49 @@ def test_a_replay_of_the_parent_replays_the_children_that_failed_it():
     assert (fresh(parent).result, calls) == (["completed"] * 3, {0: 1, 1: 2, 2: 2})
 
 
+@pytest.mark.parametrize("meanwhile", ["nothing", "resolve", "replay"])
+def test_a_failure_that_the_parent_has_dealt_with_stays_a_failure(meanwhile):
+    calls = Calls()
+    card = job("card", max_attempts=1)(lambda: calls.fail_once("card"))
+
+    def handler():
+        try:
+            gather("card", card.enqueue)
+        except ChildJobsFailed as failure:
+            gather("bank", echo.enqueue)
+            calls.fail_once("receipt")
+            return [each.name for each in failure.jobs]
+
+    parent = enqueue(handler, max_attempts=1)
+    drain()
+    if meanwhile != "nothing":
+        getattr(Job.objects.get(name="card"), meanwhile)()
+        drain()
+    parent.replay()
+    drain()
+
+    assert (fresh(parent).result, calls["card"]) == (["card"], 1 + (meanwhile == "replay"))
+
+
+def test_a_failure_that_the_parent_raises_again_is_replayed():
+    calls = Calls()
+    card = job("card", max_attempts=1)(lambda: calls.fail_once("card"))
+
+    def handler():
+        try:
+            gather("card", card.enqueue)
+        except ChildJobsFailed:
+            step("apologise", calls.note, "apologise")
+            raise
+
+    parent = enqueue(handler)
+    drain()
+    parent.replay()
+    drain()
+
+    assert (fresh(parent).status, calls) == ("completed", {"card": 2, "apologise": 1})
+
+
 def test_a_cancel_reaches_all_descendants_and_a_replay_undoes_only_that():
     middle = job("middle")(lambda: gather("all", echo.using(queue="q", delay=60).enqueue).count())
     parent = parent_of(lambda: middle.enqueue_many([{}] * 2), check=False)

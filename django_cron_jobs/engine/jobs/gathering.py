@@ -25,15 +25,24 @@ def gather(
     if saved and saved.finished_at:
         return children.order_by("id")
     with journal.inside(name):
-        count = saved.position["count"] if saved else _make_children(journal, name, make, children)
-        # Look again on each resume, since a child may have been replayed after we were woken.
-        if children.filter(status__in=ACTIVE).exists():
-            journal.suspend(AFTER_ITS_CHILDREN)
-        if check and (missing := count - children.filter(SUCCEEDED).count()):
-            position = {"count": count, "has_failed": True}
-            journal.save(name, StepKind.GATHER, is_progress=False, position=position)
-            message = f"{missing:,} of the {count:,} children of the step {name!r} did not complete"
-            raise ChildJobsFailed(message, children.exclude(SUCCEEDED).order_by("id"))
+        position = (
+            saved.position if saved else {"count": _make_children(journal, name, make, children)}
+        )
+        count = position["count"]
+        # A failure is remembered, so that a handler that has caught it takes the same branch again.
+        if "failed" not in position:
+            # Look on each resume, since a child may have been replayed after we were woken.
+            if children.filter(status__in=ACTIVE).exists():
+                journal.suspend(AFTER_ITS_CHILDREN)
+            if check and (missing := count - children.filter(SUCCEEDED).count()):
+                failed = list(children.exclude(SUCCEEDED).values_list("id", flat=True))
+                position |= {"failed": failed, "missing": missing}
+                journal.save(name, StepKind.GATHER, is_progress=False, position=position)
+        if "failed" in position:
+            message = f"{position['missing']:,} of the {count:,} children of the step {name!r} did not complete"
+            raise ChildJobsFailed(
+                message, children.filter(id_in(position["failed"])).order_by("id")
+            )
         journal.finish(name, StepKind.GATHER, count, position={"count": count})
     journal.hand_back_if_stopping()
     return children.order_by("id")

@@ -100,12 +100,20 @@ def _resume(gather: JobStep, children: QuerySet[Job]) -> None:
         raise InvalidInputError("restart", problem)
     if not gather.finished_at:
         chosen = Q(cancelled_with_parent=True)
-        if gather.position.get("has_failed"):
+        if "failed" in gather.position and not _has_dealt_with(gather):
             chosen |= ~family.SUCCEEDED
+            gather.position = {"count": gather.position["count"]}
+            gather.save(update_fields=["position"])
         if children.filter(chosen, status=Status.PROCESSING, cancel_requested=True).exists():
             problem = f"a child of job {gather.job_id} is still being cancelled. Try again shortly."
             raise InvalidInputError("replay", problem)
         replay(children.filter(chosen), chosen_one_by_one=True).count_or_raise()
+
+
+def _has_dealt_with(gather: JobStep) -> bool:
+    """Whether the job caught this step's failure, saved other work, and ended for another reason."""
+    later = JobStep.objects.using(gather._state.db).filter(job=gather.job_id, id__gt=gather.pk)
+    return later.exclude(job__current_step=gather.name).exists()
 
 
 def _disown(gather: JobStep, children: QuerySet[Job]) -> None:
