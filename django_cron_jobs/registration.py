@@ -67,7 +67,7 @@ class Enqueuer(Generic[P]):
         signature = inspect.signature(self.handler.function)
         named = signature.bind_partial(*args).arguments
         for each in map(signature.parameters.__getitem__, named):
-            if each.kind != each.POSITIONAL_OR_KEYWORD:
+            if each.kind == each.VAR_POSITIONAL:
                 problem = f"a job's arguments go by name, which the parameter {each} cannot take."
                 raise InvalidInputError("payload", f"{problem} Take a list, or name each one.")
         for name in named.keys() & kwargs.keys():

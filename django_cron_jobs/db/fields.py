@@ -115,6 +115,9 @@ class OptionalDictField(ExactJSONField):
 
     descriptor_class = _EmptyIfNull
 
+    def get_db_prep_save(self, value: Any, connection: BaseDatabaseWrapper) -> Any:
+        return super().get_db_prep_save(None if value == {} else value, connection)
+
 
 class SparseIndex(models.Index):
     """Leaves out the rows whose nullable column is empty, where the database can.

@@ -11,6 +11,7 @@ another beside them, with DATABASE_URL naming an empty database:
 """
 
 from contextlib import contextmanager
+from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from unittest import mock
@@ -18,19 +19,23 @@ from unittest import mock
 import time_machine
 from django.apps import apps
 
-from django_cron_jobs import Limit, job, queues
+from django_cron_jobs import Limit, checkpoint, gather, job, queues, step
 from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.engine.jobs import expire, rescue
 from django_cron_jobs.engine.jobs import finish as finishing
 from django_cron_jobs.engine.jobs.claim import Claimable
+from django_cron_jobs.engine.jobs.journal import Journal
 from django_cron_jobs.engine.jobs.save import save_live_output
 from django_cron_jobs.engine.schedules import catch_up, definitions
 from django_cron_jobs.engine.workers import declare_lost, for_this_process, renew_lease
 from django_cron_jobs.handlers import registry
 from django_cron_jobs.handlers.attempts import Failure, LiveOutput, Report
+from django_cron_jobs.handlers.context import JobContext
+from django_cron_jobs.handlers.execution import execute
 from django_cron_jobs.models import Job, JobSchedule, Worker
 from django_cron_jobs.monitoring.alerts import Alerts
 from django_cron_jobs.util import clock
+from django_cron_jobs.util.masking import NO_SECRETS
 from tests.rows import reconcile
 
 # Not a whole millisecond, and in the hour that the settings' zone then repeats.
@@ -83,6 +88,7 @@ def write():
         _fire(worker, time)
         _leave_jobs_waiting(worker, time)
         _use_what_the_second_release_added(worker, time)
+        _save_steps_and_gather(worker)
         _leave_work_under_way(worker, time)
         renew_lease(worker, clock.now())
         Worker.objects.filter(name=worker.name).update(prune_cursor=7)
@@ -186,6 +192,18 @@ def _use_what_the_second_release_added(worker, time):
         Job.objects.enqueue_many("charge", [{"account": 7}] * 3)
         for claim in claiming.claim(worker.name, 3, Claimable(["charge"])):
             _end(claim, time)
+
+
+def _save_steps_and_gather(worker):
+    def handler():
+        step("rate", Decimal, "1.10")
+        checkpoint({"page": 2})
+        gather("all", lambda: Job.objects.enqueue("echo", delay=600))
+
+    with mock.patch.dict(registry.handlers):
+        parent = job("parent")(handler).using(meta={"tenant": "Zoë"}).enqueue()
+        context = JobContext(_start(parent, worker), NO_SECRETS, Journal)
+        finishing.finish([copy_context().run(execute, context)[0]])
 
 
 def _leave_work_under_way(worker, time):

@@ -229,7 +229,8 @@ def test_signals_send_the_promised_arguments(db, request):
             signal.connect(receiver)
             request.addfinalizer(partial(signal.disconnect, receiver))
     cause_every_event()
-    sent["worker_started"] = set()  # It takes a real worker: see test_signals.py.
+    # These take a real worker: see test_signals.py and ecosystem/test_tracing.py.
+    sent["worker_started"] = sent["child_started"] = set()
     assert sent == as_sets(promised.SIGNALS)
 
 

@@ -25,7 +25,7 @@ def gather(
     if saved and saved.finished_at:
         return children.order_by("id")
     with journal.inside(name):
-        position = (
+        position: Any = (
             saved.position if saved else {"count": _make_children(journal, name, make, children)}
         )
         count = position["count"]
@@ -39,7 +39,8 @@ def gather(
                 position |= {"failed": failed, "missing": missing}
                 journal.save(name, StepKind.GATHER, is_progress=False, position=position)
         if "failed" in position:
-            message = f"{position['missing']:,} of the {count:,} children of the step {name!r} did not complete"
+            share = f"{position['missing']:,} of the {count:,} children"
+            message = f"{share} of the step {name!r} did not complete"
             raise ChildJobsFailed(
                 message, children.filter(id_in(position["failed"])).order_by("id")
             )

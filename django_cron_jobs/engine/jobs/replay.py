@@ -111,7 +111,7 @@ def _resume(gather: JobStep, children: QuerySet[Job]) -> None:
 
 
 def _has_dealt_with(gather: JobStep) -> bool:
-    """Whether the job caught this step's failure, saved other work, and ended for another reason."""
+    """Whether the job caught this step's failure, saved other work, and ended otherwise."""
     later = JobStep.objects.using(gather._state.db).filter(job=gather.job_id, id__gt=gather.pk)
     return later.exclude(job__current_step=gather.name).exists()
 

@@ -29,8 +29,9 @@ def rescue_orphans(now: datetime) -> None:
     for lost, row in current_claims(Job.objects.exclude(worker__in=leased)):
         failure = Failure("WorkerLost", f"worker {lost.worker} stopped sending heartbeats")
         started_at, output = row["started_at"], row["live_output"] or ""
-        known = {"failure": failure, "output": output, "step": row["current_step"] or ""}
-        reports.append(Report(lost, now, Outcome.LOST, started_at, **known))
+        report = Report(lost, now, Outcome.LOST, started_at, failure=failure, output=output)
+        report.step = row["current_step"] or ""
+        reports.append(report)
     finish(reports)
 
 
