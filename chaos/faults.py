@@ -61,6 +61,7 @@ def freeze(cluster, victim, execution):
     landed = send(processes, signal.SIGSTOP)
     try:
         outlast_lease(cluster, execution)
+        time.sleep(0.4)  # For a child that was not stopped to try a save beside its successor.
     finally:
         send(processes, signal.SIGCONT)
     return landed

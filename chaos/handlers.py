@@ -75,9 +75,9 @@ def slowly(items, seconds):
         time.sleep(seconds / len(items))
         while psutil.Process(SUPERVISOR).status() == psutil.STATUS_STOPPED:
             starts = [each for each in ledger.read("started") if each["job"] == current_job().id]
-            if starts[-1]["pid"] != os.getpid():
+            if starts[-1]["pid"] != os.getpid() and time.time() > starts[-1]["at"] + 0.15:
                 break
-            time.sleep(0.05)
+            time.sleep(0.02)
         yield item
 
 

@@ -32,7 +32,7 @@ def move(source, target, file):
 
 
 def empty_the_tables():
-    for model in MODELS:
+    for model in JobSchedule, *MODELS:  # Deleting a schedule can record a skip.
         model.objects.all().delete()
 
 
