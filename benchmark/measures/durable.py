@@ -4,6 +4,7 @@ import time
 
 from ..contenders import dbos, ours_with_durable_jobs
 from ..report import Figure, ratio
+from ..trial import trial_of
 from .throughput import run_backlog
 
 
@@ -14,7 +15,8 @@ def durable(plan):
         ours, theirs = plan.interleave(server, [us, dbos()], lambda trial: time_steps(plan, trial))
         yield Figure("A step", server, ours["ms"], " ms")
         yield ratio("To one in DBOS", server, ours["ms"], theirs["ms"], ("at most", 0.75))
-        [loops] = plan.interleave(server, [us], lambda trial: time_loops(plan, trial))
+        with trial_of(us, server) as trial:
+            loops = time_loops(plan, trial)
         label = f"`each` over {plan.size(1000, least=2) * 1000:,} rows, to `iterator()`"
         yield ratio(label, server, loops["each"], loops["iterator"], ("at most", 1.2))
         yield Figure("The memory that it adds", server, loops["MiB"], " MiB")
@@ -58,13 +60,14 @@ def time_steps(plan, trial):
 def time_loops(plan, trial):
     trial.start_workers()
     trial.call("durable.add_rows", plan.size(1000, least=2) * 1000)
-    figures = dict(zip(("iterator", "each", "MiB"), run(trial, "rows"), strict=True))
+    rounds = zip(*(run(trial, "rows") for _ in range(plan.repeat)), strict=True)
+    figures = dict(zip(("iterator", "each", "MiB"), rounds, strict=True))
     trial.call("durable.enqueue", "crawl")
     trial.wait_until(lambda: len(trial.ledger), "the loop to begin")
     started = time.monotonic()
     trial.workers[0].terminate()
     trial.workers[0].wait()
-    return figures | {"stop": time.monotonic() - started}
+    return figures | {"stop": [time.monotonic() - started]}
 
 
 def run_family(trial, count):
