@@ -14,7 +14,7 @@ from django_cron_jobs.cron import Timetable
 from django_cron_jobs.cron.expression import Expression
 from django_cron_jobs.db.dialects import dialect_of
 from django_cron_jobs.engine.jobs import claim as claiming
-from django_cron_jobs.engine.jobs import look_ahead, prune, unblock
+from django_cron_jobs.engine.jobs import expire, look_ahead, prune, unblock
 from django_cron_jobs.engine.schedules import deploy, fire
 from django_cron_jobs.engine.schedules.batches import no_heartbeat
 from django_cron_jobs.engine.schedules.catch_up import WaitingTimes
@@ -217,6 +217,15 @@ def test_beside_an_old_snapshot_a_claim_does_not_walk_the_jobs_that_have_ended(c
 
     assert taken == [job.pk for job in new]
     assert cost < 300
+
+
+def test_looking_for_expired_jobs_takes_no_statement_for_each_queue(clock):
+    job("stale", start_within=1)(lambda: None)
+    Job.objects.bulk_create(Job(name="stale", queue=f"q{number}") for number in range(400))
+    clock.shift(2)
+
+    assert statements(lambda: expire.expire_batch(our_clock.now())) < 30
+    assert Job.objects.filter(status="skipped").count() == 400
 
 
 def test_firing_takes_no_more_statements_with_jitter(clock):

@@ -1,5 +1,6 @@
 """Skipping the pending jobs whose `start_within` has run out before any claim reached them."""
 
+from collections import defaultdict
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -7,7 +8,7 @@ from django.db.models import FloatField, QuerySet
 from django.db.models.expressions import RawSQL
 
 from ...db import pending
-from ...db.bulk import BATCH_SIZE, id_in
+from ...db.bulk import BATCH_SIZE, batches, id_in
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
 from ...handlers import registry
@@ -42,10 +43,13 @@ def _find_expired(unstarted: QuerySet[Job], now: datetime) -> list[int]:
     searches: list[QuerySet[Any]] = [with_their_own.filter(deadline__lte=about_now)]
 
     by_handler = {name: registry.resolve_options(name).start_within for name in registry.handlers}
+    queues = defaultdict(list)
     for queue, name in pending.partitions(dialect) if any(by_handler.values()) else ():
-        if within := by_handler.get(name):
-            partition = unstarted.filter(queue=queue, name=name, start_within=None)
-            searches.append(partition.filter(run_at__lte=now - timedelta(seconds=within)))
-
+        queues[name].append(queue)
+    for name in filter(by_handler.get, queues):
+        too_old = unstarted.filter(name=name, run_at__lte=now - timedelta(seconds=by_handler[name]))
+        searches += [
+            too_old.filter(queue__in=some, start_within=None) for some in batches(queues[name])
+        ]
     ids = [pk for jobs in searches for pk in jobs.values_list("id", flat=True)[:BATCH_SIZE]]
     return ids[:BATCH_SIZE]
