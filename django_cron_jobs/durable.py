@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import nullcontext, suppress
 from datetime import timedelta
 from inspect import isawaitable
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, cast, overload
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from .engine.jobs.journal import Journal
     from .models import Job
 
+_DEFERRED = {AsyncGeneratorType, CoroutineType, GeneratorType}
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
@@ -72,8 +74,12 @@ async def astep(name: str, function: Callable[[*Arguments], Any], /, *args: *Arg
         return await call()
     if saved := await sync_to_async(journal.begin)(name, StepKind.STEP):
         return payloads.restore(saved.result, saved.result_types)
-    with journal.inside(name):
-        result = await sync_to_async(journal.finish)(name, StepKind.STEP, await call())
+    journal.calls_under_way += 1
+    try:
+        with journal.inside(name):
+            result = await sync_to_async(journal.finish)(name, StepKind.STEP, await call())
+    finally:
+        journal.calls_under_way -= 1
     await sync_to_async(journal.hand_back_if_stopping)()
     return result
 
@@ -114,6 +120,7 @@ def each(
     Returns how many items all attempts have done. With `atomic`, each call commits exactly once.
     """
     journal, walk = _journal(name), iteration.walk(name, items, size, atomic)
+    function = _refusing_to_defer(name, function)
     if not journal:
         return sum(_call_unsaved(walk, function, call, atomic) for call in walk.calls(None))
     from .engine.jobs.loop import Loop
@@ -125,6 +132,17 @@ def each(
         done = Loop(journal, name, walk, saved).run(function, atomic=atomic)
     journal.hand_back_if_stopping()
     return done
+
+
+def _refusing_to_defer(name: str, function: Callable[[Any], object]) -> Callable[[Any], None]:
+    def call(item: object) -> None:
+        if type(returned := function(item)) in _DEFERRED:
+            getattr(returned, "close", int)()
+            raise InvalidStepError.of(
+                name, "its function is async or a generator, so it ran nothing."
+            )
+
+    return call
 
 
 def _call_unsaved(walk: Any, function: Callable[[Any], object], call: Any, atomic: bool) -> int:

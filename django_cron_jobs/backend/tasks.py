@@ -168,8 +168,9 @@ class TaskHandler(registry.Handler):
         except Snooze:
             raise
         except BaseException as error:
-            is_last = claim.spent >= claim.options.max_attempts or not self.retries(error)
-            if is_last and not execution.is_handed_back(error):
+            spent = 1 if context.has_advanced else claim.spent
+            is_last = spent >= claim.options.max_attempts or not self.retries(error)
+            if is_last and not context.interruption:
                 details = "".join(traceback.format_exception(error))
                 result.errors.append(StoredError.of(execution.error_type(error), details))
                 # Send the signal inside `except`, because receivers read sys.exc_info().

@@ -69,12 +69,13 @@ class JobContext:
         open_journal: Callable[["JobContext"], SavedWork],
         run_async: Callable[[Awaitable[Any]], Any] = _run_in_new_loop,
     ) -> None:
-        self.claim, self.secrets, self._open_journal = claim, secrets, open_journal
+        self.claim, self.secrets, self._open_journal = claim, secrets or Secrets(), open_journal
+        self.on_secrets: Callable[[Secrets], None] = lambda secrets: None  # Those of a step.
         self.stop_reason = ""  # Set when the worker asks the job to stop.
         self.is_in_handler = False  # JobStopped may be raised only while this is true.
         self.was_stopped = False  # JobStopped was raised, so the handler's own outcome is ignored.
         self.on_first_progress: Callable[[], None] = lambda: None
-        self.step = ""
+        self.step, self.has_advanced = "", False
         # Told of each change of step, and whether the job has made progress since the last call.
         self.on_step: Callable[[str, bool], None] = lambda step, has_advanced: None
         self.is_worker_stopping: Callable[[], bool] = lambda: False

@@ -18,7 +18,7 @@ from ..db.dialects import dialect_of
 from ..exceptions import InvalidInputError, JobStopped, RetryableError
 from ..states import Outcome
 from ..util import clock, logs, values
-from ..util.masking import Secrets
+from ..util.masking import Secrets, secrets_of_json
 from ..util.text import clip
 from . import discovery, middleware, payloads, registry
 from .attempts import Claim, Failure, Report, Run
@@ -36,7 +36,7 @@ def secrets_in(claim: Claim) -> Secrets:
     if payloads.POSITIONAL in claim.payload_json:
         with suppress(Exception):  # `execute` tries again, and reports the error.
             discovery.find_handler(claim.name)  # Its parameters say which arguments are secret.
-    return registry.secrets_of(claim.name, claim.payload_json)
+    return registry.secrets_of(claim.name, claim.payload_json) | secrets_of_json(claim.meta_json)
 
 
 def execute(
@@ -49,6 +49,7 @@ def execute(
     claim, raised = context.claim, None
     report = Report(claim, now := clock.now(), Outcome.COMPLETED, now, was_witnessed=True)
     current.set(context)
+    context.outer_transactions = _depths()  # One that a middleware opens is the job's own.
     try:
         if signals.job_started.receivers:
             signals.job_started.send_robust(Run, run=context.run)
@@ -61,7 +62,7 @@ def execute(
         report.resume_at = clock.now() + timedelta(seconds=snooze.delay)
     except Suspended as suspended:
         report.outcome, report.resume_at = Outcome.SNOOZED, suspended.until
-    except (Exception, SystemExit, asyncio.CancelledError, JobStopped) as error:
+    except (Exception, SystemExit, asyncio.CancelledError, JobStopped, BaseExceptionGroup) as error:
         if is_handed_back(error):
             report.outcome, report.resume_at = Outcome.INTERRUPTED, claim.run_at
         else:
@@ -101,15 +102,21 @@ def _call(context: JobContext) -> Any:
         if context.stop_reason:  # The request to stop came before the handler began.
             context.was_stopped = True
             raise JobStopped(context.stop_reason)
-        context.outer_transactions = _depths()
         call = partial(_call_handler, context)
         return context.journal.run_atomically(call) if context.claim.options.atomic else call()
+    except BaseException as error:
+        if not context.interruption or error is context.interruption:
+            raise
+        if isinstance(error, Exception):  # It was raised on the way out, and changes no outcome.
+            log_exception(context, error)
+        raise context.interruption from None
     finally:
         context.is_in_handler = False
 
 
 def _call_handler(context: JobContext) -> Any:
-    before = _depths() if context.claim.options.atomic else context.outer_transactions
+    is_wrapped = context.claim.options.atomic or middleware.methods("run")
+    before = _depths() if is_wrapped else context.outer_transactions
     returned = _handler(context.claim.name).call(context)
     if context.was_stopped or context.interruption:  # The handler has caught it.
         raise context.interruption or JobStopped(context.stop_reason)

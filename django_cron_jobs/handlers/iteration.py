@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Set, Sized
 from itertools import chain, islice, repeat
-from operator import attrgetter
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS
@@ -64,6 +63,10 @@ class ByKey:
 
     def calls(self, position: Any) -> Iterator[Call]:
         """In an atomic loop the argument is only a list of keys, for `lock`."""
+        rows: Any = self._rows
+        is_simple = rows._fields is None and not rows._prefetch_related_lookups and not _joins(rows)
+        if is_simple and not (self._size or self._atomic):
+            return self._one_by_one(position)
         return chain.from_iterable(self._pages(position))
 
     def lock(self, count: int, keys: list[Any]) -> tuple[int, Any]:
@@ -80,6 +83,16 @@ class ByKey:
 
     def _after(self, key: Any) -> QuerySet[Any]:
         return self._rows if key is None else self._rows.filter(pk__gt=key)
+
+    def _one_by_one(self, key: Any) -> Iterator[Call]:
+        """Make each instance only when its turn comes. Keeping a page of them is slower."""
+        while True:
+            first = key
+            page: Iterable[Any] = query.ModelIterable(self._after(key)[:PAGE_SIZE])
+            for row in page:
+                yield (key := row.pk), 1, row
+            if key is first:
+                return
 
     def _pages(self, key: Any) -> Iterator[Iterable[Call]]:
         size = self._size or 1
@@ -104,16 +117,19 @@ class ByKey:
         """The keys and the items. The keys are taken now, since `delete()` empties a row's."""
         if rows._fields is None:
             items = list(rows[:most])
-            pk = rows.model._meta.pk
-            keys = list(map(attrgetter(pk.attname if pk.column else "pk"), items))
+            keys = [each.pk for each in items]
         else:
             keys, items = _values_with_keys(rows, most)
-        if len(rows.query.alias_map) < 2 or len(set(keys)) == len(keys):
+        if len(set(keys)) == len(keys):
             return keys, items
         if rows._fields is not None:
             raise InvalidStepError.of(self._name, "a join gives several rows for one primary key.")
         once_each = dict(zip(keys, items, strict=True))
         return list(once_each), list(once_each.values())
+
+
+def _joins(rows: Any) -> bool:
+    return len(rows.query.alias_map) > 1
 
 
 def _why_not_by_key(rows: Any, atomic: bool) -> str:

@@ -73,6 +73,7 @@ class Migration(migrations.Migration):
         migrations.RenameField("alert", "subjects", "names"),
         migrations.AddField("blockedgroup", "pacing", models.BigIntegerField(default=0)),
         migrations.AddField("limitlock", "running_ids", models.TextField(default="")),
+        migrations.AddField("worker", "runs_once", models.BooleanField(default=False)),
         migrations.AddField("worker", "throttled_to", models.IntegerField(null=True)),
         migrations.AddField("alert", "unmailed", ExactJSONField(default=list)),
         migrations.AddField("alert", "first_seen", ExactJSONField(default=dict)),

@@ -55,6 +55,7 @@ class Worker(models.Model):
     stall = models.CharField(max_length=16, choices=Stall, null=True)  # noqa: DJ001
     concurrency = models.PositiveIntegerField(_("slots"))
     throttled_to = models.IntegerField(null=True)  # Its slots, while connections are short.
+    runs_once = models.BooleanField(default=False)  # It takes only what was due as it started.
     queues = ExactJSONField(_("queues"), default=list)  # Empty means every queue.
     # {job name: max_attempts}. Whoever rescues this worker's jobs may not have their handlers.
     handlers = ExactJSONField(default=dict)

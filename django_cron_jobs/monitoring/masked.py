@@ -11,7 +11,7 @@ from django.db.models.functions import Cast
 from ..db.bulk import id_in
 from ..handlers import registry
 from ..models import Job, JobAttempt
-from ..util.masking import NO_SECRETS, Secrets
+from ..util.masking import NO_SECRETS, Secrets, secrets_of_json
 
 _TEXTS = ("last_error", "unique_key", "live_output", "current_step")
 _VALUES = ("progress", "result", "meta")
@@ -54,5 +54,10 @@ def attempts(rows: Iterable[JobAttempt]) -> list[JobAttempt]:
 def secrets_by_id(ids: Iterable[int]) -> dict[int, Secrets]:
     if not (ids := list(ids)):
         return {}
-    rows = Job.objects.filter(id_in(ids)).values_list("id", "name", Cast("payload", TextField()))
-    return {pk: registry.secrets_of(name, payload) for pk, name, payload in rows}
+    rows = Job.objects.filter(id_in(ids)).values_list(
+        "id", "name", *(Cast(each, TextField()) for each in ("payload", "meta"))
+    )
+    return {
+        pk: registry.secrets_of(name, payload) | secrets_of_json(meta)
+        for pk, name, payload, meta in rows
+    }

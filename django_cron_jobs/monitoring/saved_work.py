@@ -10,6 +10,7 @@ from django.db.models.functions import Cast, Length
 from ..db.bulk import id_in
 from ..models import Job, JobStep
 from ..states import Status, StepKind
+from ..util.masking import under_its_name
 from . import masked
 
 MOST_STEPS = 200
@@ -53,9 +54,17 @@ def of(job: Job) -> SavedWork:
     steps = []
     for row in rows.filter(id_in(latest)).defer("result", "result_types").order_by("id"):
         result = results.get(row.pk, f"<{latest[row.pk] or 0:,} characters of JSON>")
-        # Under its step's name, since a step called "token" has a secret for its result.
-        [(name, shown)] = secrets.mask({row.name: result}).items()
-        steps.append(Step(name, row.kind, shown, row.started_at, row.finished_at, row.ends_at))
+        [shown] = secrets.mask(under_its_name(row.name, result)).values()
+        steps.append(
+            Step(
+                secrets.hide(row.name),
+                row.kind,
+                shown,
+                row.started_at,
+                row.finished_at,
+                row.ends_at,
+            )
+        )
     state = next((each.result for each in steps if not each.name), None)
     return SavedWork([each for each in steps if each.name], job.steps.count(), state)
 

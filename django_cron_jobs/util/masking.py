@@ -8,6 +8,7 @@ import html
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
@@ -182,6 +183,16 @@ class Secrets:
     def __bool__(self) -> bool:
         return bool(self._spellings)
 
+    def __or__(self, other: "Secrets") -> "Secrets":
+        both = Secrets()
+        both.add(self)
+        both.add(other)
+        return both
+
+    def add(self, other: "Secrets") -> None:
+        self._spellings |= other._spellings
+        self._lengths |= other._lengths
+
     def hide(self, text: str, *, is_excerpt: bool = False) -> str:
         """Mask these secrets and any credential. An excerpt may begin or end inside a secret."""
         if self._spellings and text:
@@ -258,3 +269,18 @@ def _spellings(secret: str) -> set[str]:
 
 
 NO_SECRETS = Secrets()
+
+
+def secrets_of_json(text: str | None) -> Secrets:
+    """The values that masking this JSON would hide."""
+    if not (text and may_hold_secrets(text)):
+        return NO_SECRETS
+    masker = Masker()
+    with suppress(ValueError, RecursionError):
+        masker.mask(json.loads(text))
+    return Secrets(masker.hidden)
+
+
+def under_its_name(step: str, result: object) -> dict[str, object]:
+    """A step's result, ready to be masked. Text from a step called "token" is a secret."""
+    return {step if isinstance(result, str) else "result": result}

@@ -50,6 +50,7 @@ class Supervisor:
     ) -> None:
         self.once, self.stop_requests, self.echo = once, stop_requests, callback_threads.Echo(echo)
         self.worker = workers.for_this_process(concurrency, queues)
+        self.worker.runs_once = once
         self.template, self.waker = template, Waker()
         self.alias = router.db_for_write(Job)
         self.database = Database(self.alias)

@@ -17,7 +17,7 @@ from django.tasks import default_task_backend, signals, task, task_backends
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskResultMismatch
 from django.utils import timezone
 
-from django_cron_jobs import InvalidInputError, Limit, Snooze
+from django_cron_jobs import InvalidInputError, Limit, Snooze, current_job, step
 from django_cron_jobs.backend import CronJobsBackend, errors
 from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.engine.jobs.claim import Claimable
@@ -397,3 +397,18 @@ def test_a_task_can_snooze_and_choose_what_is_retried(tasks):
     tick()
     assert (job_of(snoozer).status, job_of(snoozer).attempts) == ("scheduled", 0)
     assert job_of(failer).status == "failed"
+
+
+def makes_progress_on_its_last_attempt():
+    if current_job().attempt >= 3:
+        step("first", int)
+    if current_job().attempt <= 3:
+        raise ConnectionError
+
+
+def test_a_task_that_has_made_progress_does_not_finish_twice(db, settings, heard):
+    settings.TASKS = TASKS
+    task(backend="patient")(makes_progress_on_its_last_attempt).enqueue()
+    drain()
+
+    assert [str(each[2]) for each in heard if each[0] == "finished"] == ["SUCCESSFUL"]

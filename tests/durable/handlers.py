@@ -7,7 +7,7 @@ import time
 from django.contrib.auth.models import User
 from django.db import transaction
 
-from django_cron_jobs import JobStopped, each, gather, job, progress, step
+from django_cron_jobs import JobStopped, Snooze, each, gather, job, progress, step
 from tests.sandbox import ledger
 from tests.sandbox.jobs import echo
 
@@ -70,3 +70,14 @@ def stages(seconds):
 def family(depth):
     make = (lambda: family.enqueue_many([{"depth": depth - 1}] * 2)) if depth else echo.enqueue
     return gather("all", make).count()
+
+
+@job("polls")
+def polls():
+    print(step("token", lambda: "hunter2-hunter2"))
+    raise Snooze(0)
+
+
+@job("waits_for_a_poll")
+def waits_for_a_poll():
+    gather("all", polls.enqueue)

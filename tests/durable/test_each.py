@@ -161,3 +161,13 @@ def test_memory_does_not_grow_with_the_rows(monkeypatch):
 
     first = User.objects.order_by("pk")[300].pk
     assert peak(User.objects.all()) < 2 * peak(User.objects.filter(pk__lt=first))
+
+
+def test_a_function_that_would_run_nothing_is_refused():
+    async def send(item):
+        pass
+
+    row = enqueue(lambda: each("send", [1], lambda item: send(item)))
+    drain()
+
+    assert "Step 'send': its function is async" in fresh(row).last_error

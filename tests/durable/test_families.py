@@ -221,6 +221,21 @@ def test_a_cancel_reaches_all_descendants_and_a_replay_undoes_only_that():
     assert wanted.children.get().status == "completed"
 
 
+def test_a_whole_family_can_be_cancelled_and_resumed_or_started_over_in_bulk():
+    parent = parent_of(lambda: [echo.enqueue(), give_up.enqueue()], check=False)
+    tick()
+    assert Job.objects.cancel() == 3
+    parent.replay()
+    drain()
+    assert fresh(parent).result == ["completed", "failed"]
+
+    Job.objects.all().delete()
+    strict = enqueue(lambda: gather("all", give_up.enqueue), "strict")
+    drain()
+    assert Job.objects.replay(restart=True) == 1
+    assert fresh(strict).status == "pending"
+
+
 def test_children_that_were_being_made_as_the_cancel_came_are_cancelled_too():
     def make():
         Job.objects.filter(name="durable").cancel()

@@ -223,6 +223,90 @@ def test_async_handlers_save_with_astep_alone():
     assert "only with `await astep()`" in fresh(bad).last_error
 
 
+def test_a_hand_back_passes_through_a_task_group_and_cuts_no_other_step_short():
+    calls = Calls()
+
+    async def pay():
+        calls.note("pay")
+        await asyncio.sleep(0.2)
+
+    async def handler():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(astep("pay", pay))
+            group.create_task(astep("quick", asyncio.sleep, 0.02))
+
+    row = enqueue(handler, max_attempts=1)
+
+    assert drain(interrupt=True).claimed == 2
+    assert (fresh(row).status, calls["pay"]) == ("completed", 1)
+
+
+def test_an_error_on_the_way_out_of_a_sleep_is_logged_and_changes_no_outcome(caplog):
+    def handler():
+        try:
+            sleep("nap", 60)
+        finally:
+            raise LookupError("in the clean-up")
+
+    row = enqueue(handler, max_attempts=1)
+    drain()
+
+    assert (fresh(row).status, "in the clean-up" in caplog.text) == ("scheduled", True)
+
+
+class InATransaction:
+    def run(self, run):
+        return transaction.atomic()
+
+
+def test_a_middlewares_transaction_counts_as_the_handlers(settings):
+    settings.CRON_JOBS = {"MIDDLEWARE": [f"{__name__}.InATransaction"]}
+    sleeper, plain = enqueue(lambda: sleep("nap", 60)), enqueue(lambda: step("a", int), "plain")
+    drain(interrupt=True)
+
+    assert "would roll the open transaction back" in fresh(sleeper).last_error
+    assert (fresh(plain).status, plain.history.count()) == ("completed", 1)
+
+
+@pytest.mark.parametrize("source", ["meta", "step"])
+def test_a_secret_from_meta_or_a_step_is_masked_in_errors_and_output(source):
+    secret = "hunter2-hunter2"
+
+    def handler():
+        token = current_job().meta.get("api_token") or step("token", lambda: secret)
+        print(token)
+        raise ValueError(f"refused {token}")
+
+    meta = {"api_token": secret} if source == "meta" else None
+    row = job("leaks", max_attempts=2, retry_delay=0)(handler).using(meta=meta).enqueue()
+    drain()
+
+    texts = [text for each in row.history.all() for text in (each.error, each.output)]
+    assert len(texts) == 4
+    assert not any(secret in text for text in texts)
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "failed"])
+def test_a_steps_successor_ends_with_its_job_and_comes_back_with_a_resume(clock, ending):
+    calls = Calls()
+
+    @job("pages", max_attempts=1)
+    def pages(page):
+        if page == 1:
+            step("next", lambda: pages.using(unique_key="k").enqueue(2).pk)
+            sleep("nap", 60) if ending == "cancelled" else calls.fail_once("page")
+
+    first = pages.using(unique_key="k").enqueue(1)
+    drain()
+    first.cancel()
+    drain()
+    assert [each.status for each in Job.objects.order_by("id")] == [ending, "cancelled"]
+
+    first.replay()
+    drain(until=at("09:00"))
+    assert [each.status for each in Job.objects.all()] == ["completed"] * 2
+
+
 def test_a_sleep_keeps_its_end_its_key_and_its_attempts_but_no_place_in_a_limit(clock):
     @job("nap", limit=Limit("one", running=1), max_attempts=1)
     def nap():

@@ -221,3 +221,13 @@ def test_saves_commit_in_a_project_without_autocommit(fleet):
     fleet.run_once(database=with_options() | {"AUTOCOMMIT": False}, **HANDLERS)
 
     assert (credits(), {each.status for each in Job.objects.all()}) == ([2] * 3, {"completed"})
+
+
+@pytest.mark.any_database
+def test_once_does_not_wait_for_a_child_that_snoozes_and_masks_its_steps_secret(fleet):
+    parent = Job.objects.enqueue("waits_for_a_poll")
+
+    fleet.run_once(**HANDLERS)
+
+    assert fresh(parent).awaits_children
+    assert set(parent.children.get().history.get().output.strip()) == {"*"}

@@ -161,7 +161,9 @@ def test_a_free_place_goes_to_the_first_job_of_any_workers_queue(has_been_seen):
     assert urgent.ids() == [last.pk]
 
 
-@pytest.mark.parametrize("why", ["silent", "draining", "stalled", "busy", "paused", "no handler"])
+@pytest.mark.parametrize(
+    "why", ["silent", "draining", "stalled", "busy", "paused", "no handler", "once"]
+)
 def test_a_job_that_no_live_worker_could_take_holds_up_nothing(why):
     limited(running=1)
     rival = rows.worker(
@@ -169,6 +171,7 @@ def test_a_job_that_no_live_worker_could_take_holds_up_nothing(why):
         **{
             "silent": {"silent_for": 60},
             "draining": {"state": Worker.State.DRAINING},
+            "once": {"runs_once": True},
             "stalled": {"stall": "children"},
             "no handler": {"handlers": {}, "limits": {}},
         }.get(why, {}),

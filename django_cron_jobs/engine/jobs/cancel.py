@@ -25,8 +25,11 @@ def cancel(jobs: QuerySet[Job]) -> int:
 
 def _cancel_with_descendants(active: QuerySet[Job], **marks: bool) -> int:
     count, table = 0, Job.objects.using(active.db)
-    for ids in batches(list(active.values_list("id", flat=True))):
+    parent_of = dict(active.order_by("id").values_list("id", "parent"))
+    for ids in batches(parent_of):
         count += retry_deadlocks(active.db, partial(_cancel_batch, active, ids, **marks))
+        with_parent = table.filter(id_in([pk for pk in ids if parent_of[pk] in parent_of]))
+        with_parent.update(cancelled_with_parent=True)
         parents = table.filter(id_in(ids), cancel_requested=True)
         marked = parents.filter(status=Status.CANCELLED, run_at=AFTER_ITS_CHILDREN)
         ended = list(marked.values_list("id", flat=True))

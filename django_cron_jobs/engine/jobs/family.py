@@ -57,6 +57,8 @@ def wake(jobs: QuerySet[Job], ids: Collection[int], now: datetime) -> int:
 
 
 def came_due(after: datetime, now: datetime) -> bool:
-    """Whether any child or parent became due in this time, and is waiting."""
+    """Whether any child or parent became due in this time, other than after a snooze."""
     due = Job.objects.filter(status__in=WAITING, run_at__gt=after, run_at__lte=now)
-    return due.filter(Q(parent__isnull=False) | has_gathered()).exists()
+    return due.filter(
+        Q(parent__isnull=False, never_expires=None) | Q(has_gathered(), status=Status.PENDING)
+    ).exists()

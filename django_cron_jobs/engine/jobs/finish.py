@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 from django.db import DataError, NotSupportedError, transaction
 from django.db.models import QuerySet
@@ -16,7 +15,7 @@ from django.db.models import QuerySet
 from ...db import bulk
 from ...db.bulk import Row, batches, id_in
 from ...db.transactions import write_transaction
-from ...handlers.attempts import ClaimKey, Report
+from ...handlers.attempts import Report
 from ...models import Job, JobStep
 from ...models.job import jobs_db
 from ...states import AFTER_ITS_CHILDREN, FINISHED, WAITING, Outcome, Status, StepKind
@@ -43,9 +42,10 @@ def apply_to_idle(
     jobs: QuerySet[Job], now: datetime, verdict_for: Callable[[Report], Verdict | None]
 ) -> list[Verdict]:
     """Give a verdict to jobs that are not running. The caller must lock them, and announce it."""
-    found = rows.current_rows(jobs)
+    found = rows.current_rows(jobs, "unique_key")
+    guards = {row["id"]: row["guard"] for row in found if row["unique_key"] is not None}
     reports = [Report(rows.as_claim(row), now, started_at=row["started_at"]) for row in found]
-    return _apply(jobs.db, list(filter(None, map(verdict_for, reports))), running={})
+    return _apply(jobs.db, list(filter(None, map(verdict_for, reports))), guards, {})
 
 
 def _finish_or_escape(reports: Sequence[Report]) -> list[Verdict]:
@@ -78,7 +78,9 @@ def _finish_batch(reports: Sequence[Report]) -> list[Verdict]:
             judge(report, cancel_requested=running[report.claim.key].cancel_requested)
             for report in accepted
         ]
-        verdicts = _apply(db, verdicts, running)
+        guards = {row.id: row.guard for row in running.values() if row.guard and row.unique_key}
+        schedule_ids = {row.id: row.schedule_id for row in running.values()}
+        verdicts = _apply(db, verdicts, guards, schedule_ids)
         hooks.before_finish_commits(verdicts)
     return verdicts
 
@@ -104,14 +106,20 @@ def _with_saved_work(reports: Sequence[Report]) -> Iterator[Report]:
         yield report
 
 
-def _apply(db: str, verdicts: list[Verdict], running: Mapping[ClaimKey, Any]) -> list[Verdict]:
+def _apply(
+    db: str,
+    verdicts: list[Verdict],
+    guards: Mapping[int, str],
+    schedule_ids: Mapping[int, int | None],
+) -> list[Verdict]:
     """Write verdicts to their locked jobs, and do what follows from them.
 
-    `running` has the rows of those that were running. Returns these verdicts and any that followed.
+    `guards` has those of the jobs with a unique key, and `schedule_ids` those of the jobs that were
+    running. Returns these verdicts and any that followed.
     """
     changes = {verdict.report.claim.job_id: _columns(verdict) for verdict in verdicts}
     bulk.update(Job.objects.using(db), changes)
-    history.record(db, verdicts, {row.id: row.schedule_id for row in running.values()})
+    history.record(db, verdicts, schedule_ids)
     parents = {each.report.claim.parent_id for each in verdicts if each.status in FINISHED}
     # A parent's children may all have ended before it began to wait.
     parents |= {
@@ -119,22 +127,33 @@ def _apply(db: str, verdicts: list[Verdict], running: Mapping[ClaimKey, Any]) ->
     }
     if ids := set(filter(None, parents)):
         transaction.on_commit(partial(family.wake_after_commit, db, ids), using=db)
-    # An attempt that did not complete may have enqueued its successor too early, so withdraw that.
-    # But one that resumes may pass over the step that did, and so not enqueue it again.
-    incomplete = {
-        verdict.report.claim.key: row.guard
-        for verdict in verdicts
-        if verdict.status != Status.COMPLETED
-        and not (verdict.report.made_progress and verdict.status in WAITING)
-        and (row := running.get(verdict.report.claim.key))
-        and row.unique_key is not None
-    }
-    if not incomplete:
+    successors = keys.own_successors(db, _withdrawing(verdicts, guards))
+    if not successors:
         return verdicts
-    successors = keys.own_successors(db, incomplete).select_for_update(skip_locked=True)
-    return verdicts + apply_to_idle(
-        successors, clock.now(), partial(Verdict, status=Status.CANCELLED)
+    locked = (
+        Job.objects.using(db)
+        .filter(id_in(successors), status__in=WAITING)
+        .exclude(enqueued_by=None)
     )
+    cancelled = partial(Verdict, status=Status.CANCELLED)
+    return verdicts + apply_to_idle(
+        locked.select_for_update(skip_locked=True), clock.now(), cancelled
+    )
+
+
+def _withdrawing(verdicts: list[Verdict], guards: Mapping[int, str]) -> dict[str, tuple[int, str]]:
+    """By guard, the attempt whose own successor came too early. No token means any attempt."""
+    found = {}
+    for verdict in verdicts:
+        job_id, token = verdict.report.claim.key
+        if verdict.status in (Status.FAILED, Status.CANCELLED):
+            token = ""
+        # A job that resumes may pass over the step that enqueued it, and so not do that again.
+        elif verdict.status not in WAITING or verdict.is_replay or verdict.report.made_progress:
+            continue
+        if job_id in guards:
+            found[guards[job_id]] = job_id, token
+    return found
 
 
 def _columns(verdict: Verdict) -> Row:

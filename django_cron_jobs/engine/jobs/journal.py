@@ -6,6 +6,7 @@ running under this attempt's token, and it locks the job's row so that nobody ca
 before the commit. Whoever ends it afterwards reads these rows under that lock: see finish.py.
 """
 
+import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ from ...models import Job, JobStep
 from ...models.job import jobs_db
 from ...states import Status, StepKind
 from ...util import clock
+from ...util.masking import secrets_of_json, under_its_name
 from .. import hooks
 
 MOST_STEPS = 10_000
@@ -43,6 +45,7 @@ class Journal:
         self._state: tuple[Any, Any] | None = None  # As stored, with its types.
         self._to_commit: set[str] = set()  # See `_note_who_commits`.
         self._paused_in = time.time() // _PAUSE_EVERY
+        self.calls_under_way = 0  # Of `astep`. Handing the job back would cut them short.
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -66,6 +69,8 @@ class Journal:
             problem = f"an earlier attempt saved it with {saved.kind}(). Give this one a new name."
             raise InvalidStepError.of(name, problem)
         self._started_at[name] = saved.started_at if saved else clock.now()
+        if saved:
+            self._note_secrets(name, saved.result)
         return saved
 
     def _check(self, name: str, is_atomic: bool) -> None:
@@ -107,6 +112,7 @@ class Journal:
 
     def advance(self) -> None:
         """Begin the timeout afresh, because the job has made progress."""
+        self.context.has_advanced = True
         self.context.on_step(self.context.step, True)
 
     @contextmanager
@@ -163,8 +169,15 @@ class Journal:
         """Save a step's result, and return it as a later attempt would read it."""
         plain, types = _storable(name, "result", result)
         columns |= {"result": plain, "result_types": types, "finished_at": clock.now()}
+        self._note_secrets(name, plain)
         self.save(name, kind, **columns)
         return payloads.restore(plain, types)
+
+    def _note_secrets(self, name: str, result: object) -> None:
+        """From now on, mask them in the job's output, logs and errors, as its payload's are."""
+        if secrets := secrets_of_json(json.dumps(under_its_name(name, result))):
+            self.context.secrets.add(secrets)
+            self.context.on_secrets(secrets)
 
     def hand_back_if_stopping(self, *, has_advanced: bool = True) -> None:
         """Call it after each save, outside our own transaction."""
@@ -172,7 +185,7 @@ class Journal:
         is_stopping = context.is_worker_stopping() or (
             has_advanced and context.interrupts_on_progress
         )
-        if is_stopping and not context.open_transactions():
+        if is_stopping and not (self.calls_under_way or context.open_transactions()):
             self._leave(JobStopped("shutdown"))
 
     def refuse_to_wait_in_a_transaction(self, name: str) -> None:
@@ -198,6 +211,7 @@ class Journal:
     @property
     def state(self) -> Any:
         plain, types = self._stored_state()
+        self._note_secrets("", plain)
         return payloads.restore(payloads.plain_json("state", plain), types)
 
     def checkpoint(self, state: object) -> None:

@@ -10,11 +10,11 @@ when the successor is due and no other job has it, so two jobs of one key never 
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
-from django.db import OperationalError, transaction
-from django.db.models import QuerySet
+from django.db import IntegrityError, OperationalError, transaction
 
 from ...db import pending
 from ...db.bulk import Row
@@ -68,12 +68,24 @@ def enqueue(db: str, row: Row, insert: Callable[[Row], Job]) -> Job:
     )
 
 
-def own_successors(db: str, attempts: Mapping[ClaimKey, str]) -> QuerySet[Job]:
-    """The successors that these attempts enqueued for themselves. Each comes with its guard."""
-    return Job.objects.using(db).filter(
-        active_guard__in=list(map(guards.for_successor, attempts.values())),
-        enqueued_by__in=list(map(_label, attempts)),
+def own_successors(db: str, attempts: Mapping[str, ClaimKey]) -> list[int]:
+    """The successors that these attempts, by guard, enqueued for themselves."""
+    labels = tuple(map(_label, attempts.values()))
+    waiting = Job.objects.using(db).filter(
+        active_guard__in=list(map(guards.for_successor, attempts))
     )
+    return [
+        pk for pk, by in waiting.values_list("id", "enqueued_by") if by and by.startswith(labels)
+    ]
+
+
+def restore_own_successor(db: str, job_id: int, guard: str) -> None:
+    """For a job that resumes, and may pass over the step that enqueued its withdrawn successor."""
+    theirs = Job.objects.using(db).filter(id__gt=job_id, guard=guards.for_successor(guard))
+    withdrawn = theirs.filter(enqueued_by__startswith=_label((job_id, "")), cancel_requested=False)
+    latest = list(withdrawn.order_by("-id").values_list("id", flat=True)[:1])
+    with suppress(IntegrityError), transaction.atomic(db):  # The key may have another by now.
+        theirs.filter(id__in=latest).update(status=Status.SCHEDULED, finished_at=None)
 
 
 def _absorb(db: str, holder: Job, row: Row) -> bool:

@@ -20,7 +20,7 @@ from ...states import ACTIVE, Status, StepKind
 from ...util import values
 from ..conflict import JobConflict
 from ..schedules import lateness
-from . import family, finish, guards
+from . import family, finish, guards, keys
 from .verdicts import Verdict
 
 
@@ -51,8 +51,11 @@ def replay(
     requeue = partial(_requeue, ended, now, values.boolean("restart", restart))
     # A job with a guard or with children may be refused, so each has a transaction of its own.
     plain, alone = list[int](), defaultdict[Any, list[int]](list)
-    found = ended.order_by("-id").values_list("id", _KEYS_GUARD, family.has_gathered())
-    for job_id, guard, is_parent in found:
+    found = ended.order_by("-id").values_list("id", _KEYS_GUARD, family.has_gathered(), "parent")
+    starting_over = {row[0] for row in found if restart}
+    for job_id, guard, is_parent, parent in found:
+        if parent in starting_over:  # Its parent is going to make new children.
+            continue
         (alone[guard, not guard and job_id] if guard or is_parent else plain).append(job_id)
 
     replayed = sum(retry_deadlocks(jobs.db, partial(requeue, ids)) for ids in batches(plain[::-1]))
@@ -91,6 +94,8 @@ def _requeue(ended: QuerySet[Job], now: datetime, restart: bool, ids: Sequence[i
         if restart:
             steps.delete()
             batch.filter(id_in(done)).update(current_step=None, progress=None)
+        for pk, guard in set(steps.exclude(job__unique_key=None).values_list("job", "job__guard")):
+            keys.restore_own_successor(ended.db, pk, guard or "")
         return len(done)
 
 

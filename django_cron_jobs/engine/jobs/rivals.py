@@ -67,14 +67,19 @@ def _first_jobs(
     rival: Worker, ours: Selection, buckets: Collection[int], depth: int
 ) -> Iterator[tuple[Place, int]]:
     jobs, limits = Job.objects.all(), rival.limits_by_job
-    theirs = replace(ours, names=_shared_names(rival, ours), queues=rival.named_queues, due_by=None)
+    due_by = rival.started_at if rival.runs_once else None
+    theirs = replace(
+        ours, names=_shared_names(rival, ours), queues=rival.named_queues, due_by=due_by
+    )
     groups = BlockedGroup.objects.filter(bucket__in=buckets).order_by("-priority", "run_at")
     blocked = [
         each
         for each in groups.values_list("queue", "name", "bucket")
         if theirs.covers(*each[:2]) and not ours.covers(*each[:2])
     ]
-    for job in pending.front(jobs, blocked[:depth], (*ORDER_COLUMNS, "bucket"), depth):
+    for job in pending.front(
+        jobs, blocked[:depth], (*ORDER_COLUMNS, "bucket"), depth, due_by=due_by
+    ):
         yield place_in_order(job), job["bucket"]
     [unblocked] = pending.first_selected(jobs, [theirs], depth)
     ids = [job["id"] for job in unblocked if not ours.covers(job["queue"], job["name"])]

@@ -14,6 +14,7 @@ from ...handlers.attempts import Claim, Report
 from ...handlers.context import JobContext
 from ...states import Outcome
 from ...util import clock
+from ...util.masking import Secrets
 
 _LENGTH = struct.Struct("!Q")
 READ_SIZE = 65_536
@@ -76,6 +77,10 @@ class Stepped(NamedTuple):
     has_advanced: bool  # The job has made progress, so its timeout begins again.
 
 
+class MoreSecrets(NamedTuple):
+    secrets: Secrets
+
+
 class Ready(NamedTuple):
     """The child has loaded the project, or has cleaned up after a job."""
 
@@ -118,6 +123,11 @@ class Channel:
     def send(self, message: object) -> None:
         self.add(message)
         self.flush()
+
+    def tell(self, message: object) -> None:
+        """`send`, for a job's own code, which may be in a process that the job has forked."""
+        if self.descriptor != -1:
+            self.send(message)
 
     def flush(self) -> None:
         with self._sending, suppress(BlockingIOError):

@@ -28,7 +28,7 @@ from ...handlers.attempts import Report
 from ...handlers.context import JobContext, SavedWork
 from ...util import clock, conf, logs
 from . import exiting, lifeline, stacks, streams, subprocesses, thread_locals
-from .channel import Channel, Ended, ProgressRelay, Ready, Stepped
+from .channel import Channel, Ended, MoreSecrets, ProgressRelay, Ready, Stepped
 from .event_loop import EventLoop
 from .leftovers import Leftovers
 from .process_reset import ProcessReset
@@ -162,7 +162,9 @@ class Child:
         [assigned] = assignments
         claim, clock.offset = assigned.claim(self._job and self._job.claim), assigned.clock_offset
         job = self._job = JobContext(claim, execution.secrets_in(claim), _journal, self._loop.run)
-        job.on_step, job.is_worker_stopping = self._on_step, self._is_worker_stopping
+        job.is_worker_stopping = self._is_worker_stopping
+        job.on_step = lambda *step: self._channel.tell(Stepped(*step))
+        job.on_secrets = lambda secrets: self._channel.tell(MoreSecrets(secrets))
         if job.secrets:
             # Wait for an answer, or the supervisor could echo output before it can mask it.
             self._channel.send(job.secrets)
@@ -171,10 +173,6 @@ class Child:
         if self._stop_reason:
             job.stop_reason = self._stop_reason
         return job
-
-    def _on_step(self, step: str, has_advanced: bool) -> None:
-        if self._channel.descriptor != -1:
-            self._channel.send(Stepped(step, has_advanced))
 
     def _is_worker_stopping(self) -> bool:
         reasons = select.poll()  # Reading is left to the signal handler.

@@ -58,7 +58,7 @@ class Connections:
     def _on_connect(self, connection: Any, **kwargs: object) -> None:
         self.were_used = True
         session = dialect_of(connection).prepare_for_handlers()
-        self._tell(Connected(connection.alias, threading.get_ident(), session))
+        self._channel.tell(Connected(connection.alias, threading.get_ident(), session))
         if threading.current_thread() is not threading.main_thread():
             self._of_other_threads[connection] = threading.current_thread()
         is_kept = connection.settings_dict["CONN_MAX_AGE"] != 0
@@ -97,16 +97,12 @@ class Connections:
                 except Exception as error:
                     if not dialect_of(connection).is_full(error):
                         raise
-                    self._tell(Refused())
+                    self._channel.tell(Refused())
                     if time.monotonic() > give_up_at:
                         raise
                 time.sleep(random.uniform(0.2, 1))
 
         BaseDatabaseWrapper.connect = connect  # type: ignore[assignment, method-assign]
-
-    def _tell(self, message: object) -> None:
-        if self._channel.descriptor != -1:  # Otherwise this is a process that a job has forked.
-            self._channel.send(message)
 
     def _close_for_ended_threads(self) -> None:
         """Close the connections of ended threads, which would otherwise keep their locks."""

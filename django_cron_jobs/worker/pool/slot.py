@@ -16,7 +16,17 @@ from ...states import Outcome
 from ...util import clock, conf
 from ...util.masking import Secrets
 from . import stacks, statements, subprocesses
-from .channel import Assigned, Channel, Connected, Ended, Progressed, Ready, Refused, Stepped
+from .channel import (
+    Assigned,
+    Channel,
+    Connected,
+    Ended,
+    MoreSecrets,
+    Progressed,
+    Ready,
+    Refused,
+    Stepped,
+)
 from .child import STOP_JOB, STOPPING, Descriptors
 from .leftovers import Left
 from .output_pipe import OutputPipe
@@ -124,6 +134,8 @@ class Slot:
                 self.output.kept.secrets = message
                 if not self.is_exiting:
                     self.channel.send(None)
+            elif isinstance(message, MoreSecrets):
+                self.output.kept.secrets |= message.secrets
             elif isinstance(message, Connected):
                 self._on_connected(message)
             elif isinstance(message, Refused):
