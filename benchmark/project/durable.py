@@ -3,7 +3,7 @@
 import time
 from resource import RUSAGE_SELF, getrusage
 
-from django.db import transaction
+from django.db import connection, transaction
 
 from django_cron_jobs import each, gather, job, step
 from django_cron_jobs.models import Job, JobAttempt
@@ -40,10 +40,17 @@ def crawl():
     each("pages", range(10_000), lambda number: ledger.sign(number, 0.05))
 
 
+def make_children(payloads):
+    children = cron_jobs.sign.enqueue_many(payloads)
+    if connection.vendor == "postgresql":  # As is done for the plain jobs.
+        tables.analyze()
+    return children
+
+
 @job("parent")
 def parent(count):
     payloads = [{"number": number, "wait": 0} for number in range(count)]
-    children = gather("all", cron_jobs.sign.enqueue_many, payloads)
+    children = gather("all", make_children, payloads)
     return time.time() - children.latest("finished_at").finished_at.timestamp()
 
 
