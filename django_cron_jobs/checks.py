@@ -72,7 +72,9 @@ def _check_schedule(schedule: Definition) -> Messages:
             hint=_where_to_register(schedule.job_name),
             id="django_cron_jobs.W002",
         )
-    elif misfit := handler.misfit(schedule.payload):
+    elif misfit := handler.misfit(schedule.payload) or handler.mistyped(
+        schedule.payload, schedule.timetable.zone
+    ):
         yield Error(
             f"Schedule {schedule.name!r} would fail every time. {misfit}",
             hint="Change the payload in its upsert(), or the handler's parameters.",

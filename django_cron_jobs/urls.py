@@ -18,8 +18,15 @@ _backfill = route(
     POST=Operation(views.start_backfill, "change_jobschedule", fields=("start", "end", "again")),
     DELETE=Operation(views.stop_catching_up, "change_jobschedule"),
 )
-_jobs = route(GET=Operation(views.list_jobs, "view_job", views.JOB_FILTERS + paging.PARAMETERS))
-_job = route(GET=Operation(views.show_job, "view_job"))
+_jobs = route(
+    GET=Operation(
+        views.list_jobs, "view_job", views.JOB_FILTERS + paging.PARAMETERS, or_runs_jobs=True
+    ),
+    POST=Operation(
+        views.enqueue_job, "add_jobschedule", fields=("name", "payload"), or_runs_jobs=True
+    ),
+)
+_job = route(GET=Operation(views.show_job, "view_job", or_runs_jobs=True))
 _cancel = route(POST=Operation(views.cancel_job, "change_job"))
 _reschedule = route(POST=Operation(views.reschedule_job, "change_job", fields=("run_at", "delay")))
 _queues = route(GET=Operation(views.list_queues, "view_job"))

@@ -11,6 +11,8 @@ from django.db.models import Model
 from django.http import HttpRequest
 from django.urls import reverse
 
+from ..engine.jobs import by_hand
+from ..handlers.registry import Handler
 from ..models import DeadLetter, Job, JobSchedule
 from . import display
 
@@ -73,6 +75,25 @@ class Access:
         return self.jobs.can_view and self.jobs.request.user.has_perm(
             "django_cron_jobs.pause_queue"
         )
+
+    @property
+    def sees_anything(self) -> bool:
+        return any(each.can_view for each in (self.schedules, self.jobs, self.dead_letters))
+
+    @cached_property
+    def runnable(self) -> dict[str, Handler]:
+        """The jobs that the user may run by hand, by name."""
+        is_offered = self.jobs.site.is_registered(Job)
+        return by_hand.permitted(self.jobs.request.user) if is_offered else {}
+
+    @property
+    def run_list_url(self) -> str:
+        return self.jobs.url("choose")
+
+    def run_url(self, name: str, **more: Any) -> str:
+        """The URL of a job's form, or an empty string if the user may not run that job."""
+        query = urlencode({"name": name, **more})
+        return f"{self.jobs.url('run')}?{query}" if name in self.runnable else ""
 
     @classmethod
     def of(cls, request: HttpRequest) -> Access:

@@ -1,6 +1,8 @@
 """The base of the three model admins: URLs for buttons, messages, and history entries."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from datetime import tzinfo
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -14,11 +16,13 @@ from django.forms import BaseForm
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
+from django.utils import timezone
+from django.utils.cache import add_never_cache_headers
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
-from . import display
+from . import confirmation, display, snapshot
 from .access import Access, Section
 from .snapshot import Snapshot
 
@@ -35,6 +39,7 @@ View = Callable[..., HttpResponse]
 _MAY_HOLD_SECRETS = (
     *("payload", "result", "declared", "last_error", "live_output", "progress", "unique_key"),
     *("guard", "active_guard", "awaited_guard", "enqueued_by", "bucket", "jobs", "history"),
+    "meta",
 )
 
 
@@ -65,7 +70,7 @@ class BaseAdmin(ModelAdmin):
         return routes
 
     def _wrap_page(self, view: View) -> View:
-        """Handle an expired login, and reveal invisible characters, on every page of this model."""
+        """What every page of this model does about logins, zones and states that it missed."""
 
         @wraps(view)
         def page(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -75,13 +80,42 @@ class BaseAdmin(ModelAdmin):
                 warning = f"{self.section(request).url('not_done')}?{urlencode({'next': origin})}"
                 login = reverse("admin:login", current_app=self.admin_site.name)
                 return HttpResponseRedirect(f"{login}?{urlencode({'next': warning})}")
-            response = view(request, *args, **kwargs)
-            if isinstance(response, TemplateResponse):
-                response.add_post_render_callback(_reveal)
+            is_staff = self.admin_site.has_permission(request)
+            zone = self.zone_for(request, **kwargs) if is_staff else None
+            with timezone.override(zone) if zone else nullcontext():
+                try:
+                    response = view(request, *args, **kwargs)
+                except confirmation.NotSeen as question:
+                    response = self._ask(request, question)
+                if isinstance(response, TemplateResponse):
+                    response.add_post_render_callback(_reveal)
+                    if zone:  # Django would render it later, in the site's zone.
+                        response.render()
             return response
 
         vars(page)["login_required"] = False  # The wrapped view checks the login itself.
         return page
+
+    def zone_for(self, request: HttpRequest, **captured: Any) -> tzinfo | None:
+        """The zone in which a page prints and reads every time, if it is about one schedule."""
+        return None
+
+    def _ask(self, request: HttpRequest, question: confirmation.NotSeen) -> HttpResponse:
+        replaced = ("csrfmiddlewaretoken", snapshot.FIELD)
+        posted = [(name, each) for name, values in request.POST.lists() for each in values]
+        response = self.form_page(
+            request,
+            _("Are you sure?"),
+            None,
+            question.button,
+            "confirmation",
+            lead=question.consequence,
+            states=[confirmation.in_words(row) for row in question.rows],
+            snapshot=confirmation.record(Snapshot.read(request.POST), question.rows),
+            posted=[(name, each) for name, each in posted if name not in replaced],
+        )
+        add_never_cache_headers(response)
+        return response
 
     def route(self, route: str, name: str, view: View) -> URLPattern:
         name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
@@ -144,7 +178,7 @@ class BaseAdmin(ModelAdmin):
         self,
         request: HttpRequest,
         title: str,
-        form: BaseForm,
+        form: BaseForm | None,
         button: str,
         template: str = "form",
         **more: Any,
@@ -153,7 +187,7 @@ class BaseAdmin(ModelAdmin):
         request.current_app = self.admin_site.name
         context = self.admin_site.each_context(request) | more
         context |= {"opts": self.opts, "title": title, "form": form, "button": button}
-        context["back"] = self.go_back(request)["Location"]
+        context.setdefault("back", self.go_back(request)["Location"])
         return TemplateResponse(request, f"django_cron_jobs/{template}.html", context)
 
     def access(self, request: HttpRequest) -> Access:

@@ -6,23 +6,46 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 
+from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.dates import WEEKDAYS_ABBR
 from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
+from ..cron.zones import read_zone
+from ..exceptions import InvalidScheduleError
 from ..handlers.context import progress_in_words
-from ..models import Job
-from ..states import FINISHED, WAITING, Status
+from ..models import Job, JobSchedule
+from ..monitoring.wait_reasons import Reason
+from ..states import FINISHED, Status
 from ..util import clock, durations
 from ..util.text import INVISIBLE, clip, escape
 
 NOTHING = "\N{EN DASH}"
 MAX_JSON_SHOWN = 50_000
 _STATUS_LABELS = dict(Status.choices)
+_WAITING_STYLES: dict[Any, str] = {
+    Reason.CHILDREN: Status.PROCESSING,
+    Reason.PREDECESSOR: Status.SCHEDULED,
+    Reason.SLEEP: "paused",
+    Reason.SNOOZE: "paused",
+    Reason.RETRY: "retried",
+}
 _MODULE_PATH = re.compile(r"^(?:[\w<>]+\.)+(?=[A-Z]\w*(?::|$))")
 _NOT_TEXT = re.compile(r"(<textarea\b.*?</textarea>|<[^>]*>)", re.DOTALL)
+
+
+def zone_of(schedule: JobSchedule) -> tzinfo | None:
+    """None if the row's zone is not one, and then pages use the site's."""
+    try:
+        return read_zone(schedule.timezone)
+    except InvalidScheduleError:
+        return None
+
+
+def zone_among(schedules: QuerySet[JobSchedule]) -> tzinfo | None:
+    return next(map(zone_of, schedules.only("timezone")[:1]), None)
 
 
 def time_text(instant: datetime, zone: tzinfo | None = None) -> str:
@@ -44,7 +67,7 @@ def time(instant: datetime | None, zone: tzinfo | None = None) -> str:
     )
 
 
-def relative(instant: datetime | None) -> str:
+def relative(instant: datetime | None, zone: tzinfo | None = None) -> str:
     """Such as "in 5 min", with the full time as its tooltip."""
     if instant is None:
         return NOTHING
@@ -53,7 +76,7 @@ def relative(instant: datetime | None) -> str:
     return format_html(
         '<time datetime="{}" title="{}">{}</time>',
         instant.isoformat(),
-        time_text(instant),
+        time_text(instant, zone),
         wording % {"duration": duration(max(round(abs(seconds)), 1))},
     )
 
@@ -97,14 +120,11 @@ def status(value: str) -> str:
 
 
 def job_status(job: Job) -> str:
+    """Pass the job through `explanations.mark_states` first."""
     if getattr(job, "is_abandoned", False):
         return badge("lost", _("Worker gone"))
-    if job.awaits_children:
-        return badge(Status.PROCESSING, _("Waiting for children"))
-    if job.status in WAITING and job.attempts > job.attempts_before_replay:
-        return badge("retried", _("Waiting to retry"))
-    if job.status == Status.SCHEDULED and job.current_step:
-        return badge("paused", _("Sleeping"))
+    if (reason := getattr(job, "own_reason", Reason.TIME)) in _WAITING_STYLES:
+        return badge(_WAITING_STYLES[reason], reason.label)
     if job.status == Status.PROCESSING and job.cancel_requested:
         return badge(job.status, _("Cancelling"))
     if job.status == Status.PROCESSING and job.started_at is None:

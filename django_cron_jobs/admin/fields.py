@@ -2,9 +2,11 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from decimal import Decimal
 from itertools import zip_longest
 from operator import ne
 from typing import Any
@@ -15,14 +17,22 @@ from django.utils.translation import gettext
 
 from ..cron import instants
 from ..exceptions import InvalidInputError
-from ..handlers import payloads, registry
+from ..handlers import parameters, payloads, registry
 from ..handlers.commands import CommandHandler
 from ..util import clock, durations
 from ..util.masking import STARS
+from . import display
 
 _MAX_INDENTED = 10_000
-_TEXT = forms.TextInput({"class": "vTextField", "autocomplete": "off"})
+TEXT = forms.TextInput({"class": "vTextField", "autocomplete": "off"})
 _SHORT_TEXT = forms.TextInput({"class": "vTextField cron-short"})
+_LONG_DASH = re.compile("^[\u2013\u2014\u2212]-?(?=[a-zA-Z0-9])")
+# What is inside straight quotes was meant as it is, and so was an apostrophe inside a word.
+_TYPESET = re.compile(
+    r"""(?P<kept>\\.|'[^']*'|"(?:\\.|[^"\\])*")"""
+    r"|(?P<curly>(?<![^\s=])(?:[\u201c-\u201e].*?[\u201c\u201d]|[\u2018-\u201a].*?[\u2018\u2019])(?!\S))"
+    r"|(?<!\S)[\u2013\u2014\u2212]-?(?=[a-zA-Z0-9])"
+)
 CODE = {"class": "vTextField cron-code", "spellcheck": "false"}
 
 
@@ -51,19 +61,20 @@ class DurationField(forms.Field):
 class DeadlineField(forms.Field):
     """A future time in the current zone, or a duration from now."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        help_text = gettext("Such as 2h, 3d or 2027-01-15 09:30 (%(zone)s).")
-        help_text %= {"zone": timezone.get_current_timezone_name()}
-        if not kwargs.get("required", True):
-            help_text += " " + gettext("Leave empty to pause until somebody resumes it.")
-        super().__init__(label=gettext("Until"), widget=_TEXT, help_text=help_text, **kwargs)
+    def __init__(self, label: str, if_empty: str = "") -> None:
+        examples = gettext("Such as 2h, 3d, 18:00 or 2027-01-15 09:30 (%(zone)s).")
+        examples %= {"zone": timezone.get_current_timezone_name()}
+        help_text = f"{examples} {if_empty}".rstrip()
+        super().__init__(label=label, widget=TEXT, help_text=help_text, required=not if_empty)
 
     def to_python(self, value: Any) -> datetime | None:
         if not (value or "").strip():
             return None
         with as_validation_error():
             until = instants.parse_deadline("until", value, timezone.get_current_timezone())
-            return clock.in_the_future("until", until)
+        if until <= clock.now():
+            raise forms.ValidationError(gettext("%s is in the past.") % display.time_text(until))
+        return until
 
 
 class WholeNumberField(forms.IntegerField):
@@ -94,12 +105,22 @@ class PayloadField(forms.Field):
         if isinstance(self.handler, CommandHandler) and not typed.startswith(("{", "[")):
             example = json.dumps({"args": typed[:200]}, ensure_ascii=False)
             raise forms.ValidationError(gettext("A command's arguments go in JSON: %s") % example)
-        try:
-            parsed = json.loads(typed)
-        except (ValueError, RecursionError) as error:
-            raise forms.ValidationError(_why_not_json(typed, error)) from None
+        parsed = read_json(typed)
         with as_validation_error():
-            return payloads.clean(parsed)
+            payload = payloads.clean(parsed)
+        for each in self.handler.inputs if self.handler and payload else ():
+            number = parsed.get(each.name)
+            is_decimal = each.type is Decimal and isinstance(number, parameters.Number)
+            if is_decimal and Decimal(number.text) != Decimal(repr(number)):
+                payload[each.name] = number.text  # As a float it would lose digits.
+        return payload
+
+
+def read_json(typed: str) -> Any:
+    try:
+        return parameters.loads(typed)
+    except (ValueError, RecursionError) as error:
+        raise forms.ValidationError(_why_not_json(typed, error)) from None
 
 
 def unmasked(typed: Any, shown: Any, stored: Any) -> Any:
@@ -142,17 +163,22 @@ def _why_not_json(typed: str, error: Exception) -> str:
     }
 
 
-def quoted_by_mistake(handler: registry.Handler, payload: payloads.Payload) -> str | None:
-    """A hint, if text is given for a parameter that is annotated as a number or a boolean."""
-    for name, parameter in handler.signature.parameters.items():
-        kind = getattr(parameter.annotation, "__name__", str(parameter.annotation))
-        kind = kind.removesuffix(" | None")
-        if kind in ("int", "float", "bool") and isinstance(text := payload.get(name), str):
-            wording = gettext(
-                "%(name)s takes %(kind)s, and quotes make it text. "
-                'Write it like "%(name)s": %(example)s.'
-            )
-            is_number = kind != "bool" and re.fullmatch(r"-?[0-9.]{1,20}", text)
-            example = text if is_number else {"bool": "true"}.get(kind, "3")
-            return wording % {"name": name, "kind": kind, "example": example}
-    return None
+def straightened(job_name: str | None, payload: Any) -> Any:
+    """A command's payload, with curly quotes and long dashes as they were meant."""
+    is_command = isinstance(registry.handlers.get(job_name or ""), CommandHandler)
+    args = payload.get("args") if is_command and isinstance(payload, dict) else None
+    if isinstance(args, list):
+        words = [_LONG_DASH.sub(_dashes, each) if type(each) is str else each for each in args]
+        return payload | {"args": words}
+    return payload | {"args": _TYPESET.sub(_as_typed, args)} if isinstance(args, str) else payload
+
+
+def _as_typed(found: re.Match[str]) -> str:
+    if found["kept"]:
+        return found[0]
+    return shlex.quote(found[0][1:-1]) if found["curly"] else _dashes(found)
+
+
+def _dashes(found: re.Match[str]) -> str:
+    """Two for an option's name, and one for its letter or for a negative number."""
+    return "--" if re.match("[a-zA-Z][\\w-]", found.string[found.end() :]) else "-"

@@ -8,13 +8,12 @@ from django.core.paginator import Paginator
 from django.http import HttpRequest
 
 from ..monitoring import masked, stats
-from .jobs.explanations import mark_abandoned
-from .jobs.search import reason_in_text
+from .jobs.explanations import mark_states
 
 _LISTED_COLUMNS = (
     *("name", "status", "queue", "schedule_name", "attempts", "last_error", "cancel_requested"),
     *("run_at", "started_at", "finished_at", "resolved_at", "attempts_before_replay"),
-    "current_step",
+    *("never_expires", "awaited_guard"),
     *("progress", "unique_key", "worker"),
 )
 WINDOW_VAR = "id__lte"
@@ -61,9 +60,9 @@ class BoundedList(UncountedList):
         self.result_list = self.queryset.filter(pk__in=ids).only(*_LISTED_COLUMNS)
         found: Any = getattr(request, "job_search", None)
         self.cutoff_id = found.cutoff_id if found else self.cutoff_id
-        mark_abandoned(masked.jobs(self.result_list))
+        mark_states(masked.jobs(self.result_list))
         for job in self.result_list if found else ():
-            job.why_found = found.reasons.get(job.pk) or reason_in_text(job, self.query)
+            job.why_found = found.reasons.get(job.pk, "")
 
     @property
     def older_url(self) -> str:

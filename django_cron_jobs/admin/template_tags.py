@@ -10,7 +10,7 @@ from django.contrib.messages import get_messages
 
 from ..monitoring import stats
 from ..util.text import without_colours
-from . import display
+from . import confirmation, display
 from .access import Access, Section
 from .base import is_themed
 from .dashboard.page import dashboard
@@ -43,7 +43,7 @@ def cron_jobs_tabs(context: Any) -> dict[str, Any]:
     messages = [] if "refresh" in request.GET else list(get_messages(request))
     return {
         "access": access,
-        "current": context["opts"].model_name if "opts" in context else "dashboard",
+        "current": context.get("tab") or getattr(context.get("opts"), "model_name", "dashboard"),
         "unresolved": access.dead_letters.can_view and stats.count(stats.unresolved_dead_letters()),
         "follows_an_action": bool(messages),
         "was_not_done": any("cron-not-done" in (each.extra_tags or "") for each in messages),
@@ -54,4 +54,6 @@ def cron_jobs_tabs(context: Any) -> dict[str, Any]:
 @register.simple_tag
 def cron_jobs_snapshot(shown: Any) -> str:
     """The page snapshot's hidden field. `shown` is a `Snapshot`, or a change list."""
-    return (shown if isinstance(shown, Snapshot) else Snapshot.of_list(shown)).as_hidden_field()
+    if not isinstance(shown, Snapshot):
+        shown = confirmation.record(Snapshot.of_list(shown), shown.result_list)
+    return str(shown.as_hidden_field())

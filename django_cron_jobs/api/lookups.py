@@ -4,6 +4,7 @@ import re
 import reprlib
 
 from django.core.exceptions import ObjectDoesNotExist
+from django.db.models import QuerySet
 
 from ..exceptions import did_you_mean
 from ..models import Job, JobSchedule
@@ -34,8 +35,8 @@ def _unescaped(shown: str) -> str:
     return shown if UNSTORABLE.search(restored) else restored
 
 
-def job(job_id: int) -> Job:
-    found: Job | None = Job.objects.filter(pk=job_id).first()
+def job(job_id: int, among: QuerySet[Job] | None = None) -> Job:
+    found: Job | None = (Job.objects if among is None else among).filter(pk=job_id).first()
     if found is None:
         raise ObjectDoesNotExist(f"There is no job {reprlib.repr(job_id)}.")
     return found

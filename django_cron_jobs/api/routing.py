@@ -3,7 +3,6 @@
 An unknown field or parameter is refused, never ignored.
 """
 
-import json
 import reprlib
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from django.views.decorators.csrf import csrf_exempt
 
 from ..engine.conflict import JobConflict
 from ..exceptions import InvalidInputError, did_you_mean
+from ..handlers.parameters import loads
 from ..monitoring import documents
 from ..util import logs
 from . import access
@@ -46,6 +46,7 @@ class Operation(NamedTuple):
     permission: str
     parameters: tuple[str, ...] = ()
     fields: tuple[str, ...] = ()
+    or_runs_jobs: bool = False  # See `access.authorize`.
 
 
 def route(**operations: Operation) -> View:
@@ -57,7 +58,7 @@ def route(**operations: Operation) -> View:
         # Check the size first, because the CSRF check parses a form of any size.
         declared_size = request.META.get("CONTENT_LENGTH") or "0"
         _check_size(whole_number("Content-Length", declared_size, minimum=0))
-        user = access.authorize(request, operation.permission)
+        user = access.authorize(request, operation.permission, or_runs_jobs=operation.or_runs_jobs)
         parameters = _parameters(request, operation.parameters)
         body = _body(request, operation.fields)
         return operation.perform(Call(request, user, parameters, body), **captured)
@@ -124,7 +125,7 @@ def _body(request: HttpRequest, fields: Collection[str]) -> dict[str, Any]:
     text = request.read(MAX_BODY_SIZE + 1)
     _check_size(len(text))
     try:
-        given = json.loads(text.strip() or "{}")
+        given = loads(text.strip() or "{}")
     except RecursionError:
         raise Refusal(400, "The body is nested too deeply.") from None
     except ValueError as error:

@@ -6,11 +6,13 @@ from importlib.util import find_spec
 
 from django import db
 from django.apps import apps
-from django.db.models import Model, Q
+from django.db.models import Model, Q, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from ..cron import instants
 from ..engine import pauses
+from ..engine.conflict import JobConflict
+from ..engine.jobs import by_hand
 from ..engine.jobs.replay import replay
 from ..exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
 from ..models import DeadLetter, Job, JobSchedule, QueuePause
@@ -106,7 +108,7 @@ def stop_catching_up(call: Call, name: str) -> JsonResponse:
 
 def list_jobs(call: Call) -> JsonResponse:
     """Order by whichever index serves the filters, so that the database never has to sort."""
-    given, jobs = call.parameters, Job.objects.defer(*Job.LARGE_COLUMNS)
+    given, jobs = call.parameters, _visible_jobs(call).defer(*Job.LARGE_COLUMNS)
     if "status" in given:
         jobs = jobs.filter(status=_status(given["status"]))
     if "queue" in given:
@@ -128,7 +130,27 @@ def list_jobs(call: Call) -> JsonResponse:
 
 
 def show_job(call: Call, job_id: int) -> JsonResponse:
-    return JsonResponse(documents.job_in_full(lookups.job(job_id)))
+    return JsonResponse(documents.job_in_full(lookups.job(job_id, _visible_jobs(call))))
+
+
+def _visible_jobs(call: Call) -> QuerySet[Job]:
+    may_see_all = access.is_permitted(call.user, "view_job")
+    return Job.objects.all() if may_see_all else by_hand.begun_by(call.user)
+
+
+def enqueue_job(call: Call) -> JsonResponse:
+    name = values.name("name", call.body.get("name"))
+    # The same answer whether or not there is such a job, so that no other name is given away.
+    if not (name in by_hand.permitted(call.user) or call.user.has_perm(by_hand.RUNS_ANY_JOB)):
+        raise Refusal(403, f"You may not run a job named {name!r}.")
+    try:
+        job = by_hand.run(by_hand.find_handler(name), call.body.get("payload"), user=call.user)
+    except JobConflict as conflict:
+        if _visible_jobs(call).filter(pk=conflict.job.pk).exists():
+            raise
+        raise Refusal(409, "Another job with the same unique key is active.") from None
+    _add_to_history(call, job, "Run by hand")
+    return JsonResponse(documents.job(job), status=202)
 
 
 def cancel_job(call: Call, job_id: int) -> JsonResponse:

@@ -163,7 +163,7 @@ class TaskHandler(registry.Handler):
         try:
             self.require_fit(payload)
             first = [TaskContext(task_result=result)] if self.task.takes_context else []
-            returned = self.function(*first, *result.args, **result.kwargs)
+            returned = self.function(*first, *result.args, **self.with_types(result.kwargs, claim))
             value = _as_json(context.wait_for(returned))
         except Snooze:
             raise

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from ..cron import instants
 from ..exceptions import InvalidInputError
+from ..handlers import parameters
 from ..util import durations, values
 
 _MOST_ROWS = 10_000
@@ -35,6 +36,15 @@ def seconds(typed: str, unit: int = 1) -> float:
 def days(typed: str) -> float:
     """Return seconds, but read a bare number as days."""
     return seconds(typed, durations.DAY)
+
+
+def payload(typed: str) -> object:
+    try:
+        return parameters.loads(typed)
+    except (ValueError, RecursionError) as error:  # Not argparse's message, which repeats the text.
+        raise ArgumentTypeError(
+            f"""it is not JSON, such as '{{"order": 4711}}': {error}"""
+        ) from None
 
 
 def deadline(typed: str | None) -> datetime | None:

@@ -12,7 +12,7 @@ from ..exceptions import did_you_mean
 from ..handlers import registry
 from ..models import Job
 from ..models.job import JobQuerySet
-from ..monitoring import documents, stats
+from ..monitoring import documents, late_schedules, stats
 from ..states import Status
 from ..util import values
 from . import jobs
@@ -55,7 +55,10 @@ def replay(console: Console, options: Namespace) -> None:
 def resolve(console: Console, options: Namespace) -> None:
     resolved = 0
     for batch in _chosen(options):
-        resolved += batch.resolve()
+        with late_schedules.cleared_with(batch) as cleared:
+            resolved += batch.resolve()
+        for schedule in cleared:
+            console.note(f"{schedule} no longer counts as late, although it has had no success.")
         console.progress(f"Resolved {resolved:,} so far.")
     console.document({"resolved": resolved})
     console.line(f"Resolved {resolved:,} job(s).")

@@ -33,16 +33,21 @@ def add_subcommands(parser: ArgumentParser) -> None:
     show.add_argument("name", metavar="NAME_OR_ID")
 
     trigger = add("trigger", jobs.trigger, "Run a schedule now.")
-    trigger.add_argument("name", metavar="NAME")
-    trigger.add_argument(
-        "--wait", action="store_true", help="Print the job's output, and exit with its outcome."
+    enqueue = add("enqueue", jobs.enqueue, "Run a job now.")
+    enqueue.add_argument(
+        "--payload", type=arguments.payload, metavar="JSON", help="""Such as '{"order": 4711}'."""
     )
-    trigger.add_argument(
-        "--timeout",
-        type=arguments.seconds,
-        metavar="DURATION",
-        help="Wait no longer than this: seconds, or such as 10m.",
-    )
+    for runner in trigger, enqueue:
+        runner.add_argument("name", metavar="NAME")
+        runner.add_argument(
+            "--wait", action="store_true", help="Print the job's output, and exit with its outcome."
+        )
+        runner.add_argument(
+            "--timeout",
+            type=arguments.seconds,
+            metavar="DURATION",
+            help="Wait no longer than this: seconds, or such as 10m.",
+        )
 
     add("enable", schedules.set_enabled, "Resume a schedule.").add_argument("name", metavar="NAME")
     disable = add("disable", schedules.set_enabled, "Pause a schedule.")

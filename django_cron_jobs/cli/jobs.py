@@ -1,12 +1,14 @@
-"""The subcommands trigger and prune, and show when it is given a job."""
+"""The subcommands trigger, enqueue and prune, and show when it is given a job."""
 
 import json
 from argparse import Namespace
+from collections.abc import Callable
 from time import monotonic, sleep
 
 from django import db
 
 from ..api import lookups
+from ..engine.jobs import by_hand
 from ..engine.jobs import prune as pruning
 from ..exceptions import InvalidScheduleError
 from ..handlers.context import progress_in_words
@@ -57,7 +59,7 @@ def show(console: Console, job: Job, *, as_json: bool) -> None:
         ]
         console.table([("STEP", "STARTED", "FINISHED", "RESULT"), *rows])
     for attempt in masked.attempts(JobAttempt.objects.filter(job=job)):
-        took = f" after {rounded(attempt.duration)}" if attempt.started_at else ""
+        took = f" after {rounded(attempt.duration)}" if attempt.duration else ""
         console.line()
         console.line(f"Attempt {attempt.number} on {attempt.worker}: {attempt.outcome}{took}")
         console.block(attempt.output, indent="    ")
@@ -77,12 +79,22 @@ def error(job: Job) -> str:
 
 
 def trigger(console: Console, options: Namespace) -> None:
-    if options.timeout is not None and not options.wait:
-        raise Exit.BAD_INPUT.because("--timeout limits --wait, so it needs that too.")
     try:
-        job = JobSchedule.objects.trigger(lookups.schedule(options.name).name)
+        _run(
+            console, options, lambda name: JobSchedule.objects.trigger(lookups.schedule(name).name)
+        )
     except InvalidScheduleError as error:
         raise Exit.REFUSED.because(f"The schedule must be corrected first. {error}") from None
+
+
+def enqueue(console: Console, options: Namespace) -> None:
+    _run(console, options, lambda name: by_hand.run(by_hand.find_handler(name), options.payload))
+
+
+def _run(console: Console, options: Namespace, make_job: Callable[[str], Job]) -> None:
+    if options.timeout is not None and not options.wait:
+        raise Exit.BAD_INPUT.because("--timeout limits --wait, so it needs that too.")
+    job = make_job(options.name)
     if why := wait_reasons.why_waiting(job):
         console.note(f"Job {job.pk} has to wait: {why}.")
     if not options.wait:

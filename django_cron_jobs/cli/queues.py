@@ -32,6 +32,9 @@ def list_all(console: Console, options: Namespace) -> None:
 def pause(console: Console, options: Namespace) -> None:
     names, known = _chosen(options), backlogs.queue_names()
     until = arguments.deadline(options.until)
+    for earlier in QueuePause.objects.in_force().filter(queue__in=names or [EVERY_QUEUE]):
+        if earlier.until != until:
+            console.note(f"This replaces the pause of {_with_its_end(earlier)}.")
     for each in pauses.pause(names, everything=options.all, until=until):
         console.line(f"Paused {_with_its_end(each)}. Running jobs will finish.")
     for name in sorted(set(names) - known):

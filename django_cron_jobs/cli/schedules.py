@@ -73,7 +73,7 @@ def show(console: Console, options: Namespace) -> None:
                 ("Waiting times", len(regular)),
                 ("Backfill", total and f"{total - len(to_backfill)} of {total} begun"),
             ),
-            *(("Late", each) for each in late_schedules.explain([schedule])),
+            *(("Late", f"{each}. {each.remedy}") for each in late_schedules.explain([schedule])),
             ("Next run", _next_run(schedule)),
             ("Last success", local(schedule.last_success_at)),
             ("Runs", f"{schedule.run_count}, of which {schedule.fail_count} failed"),

@@ -1,6 +1,7 @@
 """Parsing and formatting the dates and times that people type in forms, flags and requests."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, tzinfo
 
 from django.utils.dateparse import parse_datetime
@@ -14,6 +15,11 @@ from .zones import clock_change, readings
 _LONGEST = 100
 _DATE = re.compile(r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}")
 _WITH_ABBREVIATION = re.compile(r"([^:]* [0-9]+:[0-9:]+) (?!UTC|GMT)([A-Z]{3,5})")
+_TIME_OF_DAY = re.compile(
+    r"(?:(?P<day>today|tomorrow),? (?:at )?)?(?P<hour>[0-9]{1,2})"
+    r"(?=:| ?[ap]\.?m)(?::(?P<minute>[0-9]{2}))?(?: ?(?P<half>[ap])\.?m\.?)?"
+    r"(?P<zone> [a-z]{2,4}t| utc)?"
+)
 
 
 def parse(field: str, typed: object, zone: tzinfo | None, *, is_end: bool = False) -> datetime:
@@ -42,17 +48,25 @@ def clean(field: str, given: object, zone: tzinfo, *, is_end: bool = False) -> d
 
 
 def parse_deadline(field: str, typed: object, zone: tzinfo | None) -> datetime:
-    """Like `parse`, but also accepts a duration from now, such as 2h."""
-    text = tidy(values.text(field, typed, max_length=_LONGEST)).lower()
+    """Like `parse`, but also accepts a duration from now, or the next 18:00."""
+    text = re.sub("^(until|at) ", "", _as_text(field, typed).lower())
     if _DATE.match(text):
         return parse(field, text, zone)
+    if zone and (found := _TIME_OF_DAY.fullmatch(text)):
+        today, hour = clock.now().astimezone(zone).date(), int(found["hour"])
+        if found["half"] and hour <= 12:
+            hour = hour % 12 + 12 * (found["half"] == "p")
+        wall = f"{hour}:{found['minute'] or '00'}"
+        is_today = not found["day"] and parse(field, f"{today} {wall}", zone) > clock.now()
+        day = today + timedelta(days=not (is_today or found["day"] == "today"))
+        return parse(field, f"{day} {wall}{found['zone'] or ''}", zone)
     try:
         seconds = durations.parse(field, re.sub("^(in|for) ", "", text))
     except InvalidInputError:
         seconds = None
     if seconds is None or not re.search("[a-z]", text):  # 18:00:00 could be a time of day.
         raise InvalidInputError(
-            field, f"{abridged(typed)} is not like 2027-01-15 09:30, nor like 90m or 2h."
+            field, f"{abridged(typed)} is not like 2027-01-15 09:30 or 18:00, nor like 90m or 2h."
         )
     return clock.now() + timedelta(seconds=values.seconds(field, seconds))
 
@@ -95,6 +109,15 @@ def spell(instant: datetime, zone: tzinfo) -> str:
     """Format an instant so that `parse` reads back exactly the same one."""
     local = instant.astimezone(zone)
     return write(local if local.fold else local.replace(tzinfo=None))
+
+
+def spell_bound(instant: datetime, zone: tzinfo, *, is_end: bool) -> str:
+    """Like `spell`, but only the date if `parse` reads that as the same bound of a window."""
+    day = str(instant.astimezone(zone).date())
+    with suppress(InvalidInputError):
+        if parse("day", day, zone, is_end=is_end) == instant:
+            return day
+    return spell(instant, zone)
 
 
 def write(written: datetime) -> str:

@@ -120,16 +120,26 @@ class OptionalDictField(ExactJSONField):
 
 
 class SparseIndex(models.Index):
-    """Leaves out the rows whose nullable column is empty, where the database can.
+    """Leaves out the rows whose first nullable column is empty, where the database can.
 
     Given a `condition`, Django would create no index at all on MySQL.
     """
 
     def create_sql(self, model: Any, schema_editor: Any, *args: Any, **kwargs: Any) -> Any:
-        [nullable] = [name for name in self.fields if model._meta.get_field(name).null]
+        nullable = next(name for name in self.fields if model._meta.get_field(name).null)
         is_filled = models.Q((f"{nullable}__isnull", False))
         can_leave_out = schema_editor.connection.features.supports_partial_indexes
         index = models.Index(
             fields=self.fields, name=self.name, condition=is_filled if can_leave_out else None
         )
         return index.create_sql(model, schema_editor, *args, **kwargs)
+
+
+class UniqueSparseIndex(SparseIndex):
+    """Not a UniqueConstraint, which MySQL omits if it has a condition, and SQLite adds by copying
+    the table if it has none."""
+
+    def create_sql(self, *args: Any, **kwargs: Any) -> Any:
+        statement = super().create_sql(*args, **kwargs)
+        statement.template = statement.template.replace("CREATE INDEX", "CREATE UNIQUE INDEX")
+        return statement

@@ -21,7 +21,9 @@ def pause(names: Sequence[str], *, everything: bool, until: datetime | None) -> 
     end = None if until is None else clock.in_the_future("until", until)
     with write_transaction(jobs_db()):
         pauses = [
-            QueuePause.objects.update_or_create(queue=queue, defaults={"until": end})[0]
+            QueuePause.objects.update_or_create(
+                queue=queue, defaults={"since": clock.now(), "until": end}
+            )[0]
             for queue in chosen
         ]
     for each in pauses:

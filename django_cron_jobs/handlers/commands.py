@@ -21,7 +21,7 @@ from django.core.management import (
 )
 
 from ..exceptions import PermanentError
-from ..util.masking import mask
+from ..util.masking import NO_SECRETS, mask
 from ..util.text import abridged
 from . import registry
 from .attempts import Claim
@@ -68,6 +68,18 @@ class CommandHandler(registry.Handler):
             return " ".join(plain[plain.index(parser.prog) :].split())
         except Exception:  # It may import what only the workers have.
             return parser.prog
+
+    def summary(self) -> str:
+        with suppress(Exception):
+            return " ".join(str(load_command(self.name).help).strip().partition("\n\n")[0].split())
+        return ""
+
+    def help(self) -> str:
+        """What `--help` prints, or nothing if the command cannot be loaded here."""
+        with suppress(Exception):
+            parser = load_command(self.name).create_parser("manage.py", self.name)
+            return NO_SECRETS.hide(_COLOUR.sub("", parser.format_help()))
+        return ""
 
     def misfit(self, payload: Payload) -> str | None:
         # The command's own parser is not tried here, because argparse may open files.

@@ -5,6 +5,7 @@ Validation, the tables' columns, the schedule form, the JSON documents and the d
 read its `Option`. The TypedDict that holds it decides when its value is chosen.
 """
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -46,6 +47,12 @@ def _clean_exceptions(option: str, value: Any) -> Exceptions:
     return classes
 
 
+def _clean_permission(option: str, value: object) -> str:
+    if not re.fullmatch(r"\w+\.\S+", name := values.name(option, value)):
+        raise InvalidInputError(option, f"{abridged(name)} is not like 'shop.refund_order'.")
+    return name
+
+
 _name = partial(Option, values.name, column=partial(NameField, max_length=values.MAX_NAME_LENGTH))
 _integer = partial(Option, values.integer, column=models.IntegerField)
 _count = partial(Option, partial(values.integer, minimum=1), column=models.PositiveIntegerField)
@@ -85,6 +92,7 @@ class HandlerOptions(Options, total=False):
         Exceptions | None, Option(_clean_exceptions, BaseException, is_picklable=False)
     ]
     limit: Annotated[Limit | None, Option(limits.clean, is_picklable=False)]
+    permission: Annotated[str | None, Option(_clean_permission, is_picklable=False)]
 
 
 class EnqueueOptions(Options, total=False):

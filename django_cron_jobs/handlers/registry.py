@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from datetime import tzinfo
+from functools import cached_property, lru_cache
 from itertools import repeat
 from typing import Any
 
@@ -14,10 +15,11 @@ from django.core.exceptions import ImproperlyConfigured
 
 from ..exceptions import InvalidInputError, PermanentError, RetryableError
 from ..util.masking import NO_SECRETS, STARS, Masker, Secrets, mask, may_hold_secrets
-from . import options, wrappers
+from . import options, parameters, wrappers
 from .attempts import Claim
 from .context import JobContext
 from .limits import Limit
+from .parameters import Parameter
 from .payloads import POSITIONAL, Payload, read_json
 
 
@@ -41,15 +43,24 @@ class Handler:
         """The parameters that a payload fills, as the function below any decorators names them."""
         return list(inspect.signature(self.function).parameters.values())
 
+    @cached_property
+    def inputs(self) -> list[Parameter]:
+        """The parameters that a payload can name, with their resolved annotations."""
+        return parameters.describe(self.function, self.parameters)
+
+    def summary(self) -> str:
+        """The first paragraph of its docstring."""
+        return " ".join((inspect.getdoc(self.function) or "").partition("\n\n")[0].split())
+
     def usage(self) -> str:
         """The signature for people to read, with secret defaults masked."""
-        parameters = [
+        shown = [
             each.replace(default=mask({name: each.default})[name])
             if isinstance(each.default, str | bytes | dict | list)
             else each
             for name, each in self.signature.parameters.items()
         ]
-        return f"{self.name}{inspect.Signature(parameters)}"
+        return f"{self.name}{inspect.Signature(shown)}"
 
     @property
     def origin(self) -> str:
@@ -93,7 +104,20 @@ class Handler:
         return context.wait_for(self.target(**arguments))
 
     def arguments(self, claim: Claim) -> Any:
-        return claim.read_typed_payload()
+        return self.with_types(claim.read_typed_payload(), claim)
+
+    def with_types(self, arguments: Any, claim: Claim) -> Any:
+        """Convert the arguments that a person or a schedule gave as text."""
+        zone = arguments and isinstance(arguments, dict) and parameters.zone_of(claim)
+        return parameters.read_stored(self.inputs, arguments, zone) if zone else arguments
+
+    def mistyped(self, payload: Payload, zone: tzinfo) -> str | None:
+        """Why some text in `payload` cannot be read as its parameter's type, if it cannot."""
+        try:
+            parameters.read(self.inputs, payload, zone)
+        except InvalidInputError as error:
+            return error.reason
+        return None
 
 
 @dataclass(frozen=True)

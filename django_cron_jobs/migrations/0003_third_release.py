@@ -7,6 +7,7 @@ from django_cron_jobs.db.fields import (
     NameField,
     OptionalDictField,
     SparseIndex,
+    UniqueSparseIndex,
     UTCDateTimeField,
 )
 
@@ -212,5 +213,33 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="jobstep",
             constraint=models.UniqueConstraint(fields=("job", "name"), name="cron_jobs_step_name"),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="begun_by",
+            field=NameField(editable=False, max_length=200, null=True),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="submission",
+            field=models.CharField(editable=False, max_length=32, null=True),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=UniqueSparseIndex(
+                fields=["begun_by", "submission"], name="cron_jobs_job_by_hand"
+            ),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="replayed_from",
+            field=UTCDateTimeField(editable=False, null=True),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=SparseIndex(fields=["replayed_from"], name="cron_jobs_job_replayed"),
+        ),
+        migrations.AddField(
+            model_name="queuepause", name="since", field=UTCDateTimeField(null=True)
         ),
     ]

@@ -38,4 +38,7 @@ class JobAttempt(models.Model):
 
     @property
     def duration(self) -> float | None:
-        return (self.finished_at - self.started_at).total_seconds() if self.started_at else None
+        """None for a lost attempt, whose `finished_at` is only when the loss was noticed."""
+        if not self.started_at or self.outcome == states.Outcome.LOST:
+            return None
+        return float((self.finished_at - self.started_at).total_seconds())

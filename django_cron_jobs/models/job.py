@@ -24,6 +24,7 @@ from ..db.fields import (
     OptionalDictField,
     ProseField,
     SparseIndex,
+    UniqueSparseIndex,
     UTCDateTimeField,
 )
 from ..db.transactions import PrimaryQuerySet
@@ -194,6 +195,12 @@ class Job(OptionColumns, TracksEdits):
     parent_step = NameField(max_length=MAX_NAME_LENGTH, null=True, editable=False)
     cancelled_with_parent = models.BooleanField(null=True, editable=False)
 
+    # The id of the user who ran it by hand. It is text, since users may be in another database.
+    begun_by = NameField(max_length=MAX_NAME_LENGTH, null=True, editable=False)
+    # Identifies one submission of a form, so that a double click cannot make two jobs.
+    submission = models.CharField(max_length=32, null=True, editable=False)  # noqa: DJ001
+    replayed_from = UTCDateTimeField(null=True, editable=False)  # Its `run_at` before any replay.
+
     attempts = models.PositiveIntegerField(_("attempts"), default=0)
     # Those that `max_attempts` no longer counts, because of a replay or of later progress.
     attempts_before_replay = models.PositiveIntegerField(default=0, editable=False)
@@ -242,6 +249,8 @@ class Job(OptionColumns, TracksEdits):
             models.Index(fields=["schedule", "id"], name="cron_jobs_job_runs"),
             models.Index(fields=["name", "id"], name="cron_jobs_job_name"),
             SparseIndex(fields=["parent", "status"], name="cron_jobs_job_children"),
+            UniqueSparseIndex(fields=["begun_by", "submission"], name="cron_jobs_job_by_hand"),
+            SparseIndex(fields=["replayed_from"], name="cron_jobs_job_replayed"),
             SparseIndex(fields=["status", "start_within"], name="cron_jobs_job_expiring"),
             models.Index(
                 fields=["status", "resolved_at", "finished_at"], name="cron_jobs_job_dead"
@@ -272,7 +281,11 @@ class Job(OptionColumns, TracksEdits):
 
     @property
     def duration(self) -> float | None:
-        if self.started_at and self.finished_at:
+        """None if its worker was lost, since `finished_at` is then only when that was noticed."""
+        was_lost = self.status != states.Status.COMPLETED and self.last_error.startswith(
+            "WorkerLost:"
+        )
+        if self.started_at and self.finished_at and not was_lost:
             return float((self.finished_at - self.started_at).total_seconds())
         return None
 

@@ -21,6 +21,7 @@ class QueuePause(models.Model):
 
     queue = NameField(_("queue"), max_length=values.MAX_NAME_LENGTH, unique=True, blank=True)
     until = UTCDateTimeField(_("until"), null=True)
+    since = UTCDateTimeField(null=True)  # Tells this pause from an earlier one with the same end.
 
     objects = QueuePauseQuerySet.as_manager()
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 
-from django.db.models import QuerySet
+from django.db.models import OuterRef, QuerySet, Subquery
 
 from ..db import pending
 from ..db.bulk import Row, id_in
@@ -27,6 +27,7 @@ MOST_COUNTED = 1000
 MOST_QUEUES = 50
 MOST_KEYS = 3
 _MOST_PRIORITIES_READ = 10
+_MOST_GROUPS_READ = 50
 _COLUMNS = (*Partition._fields, *ORDER_COLUMNS)
 
 
@@ -46,6 +47,7 @@ class LimitUse:
     started: Count  # Within the window of its rate.
     waiting: Count
     held: list[tuple[Job, wait_reasons.Held]]  # The first job of each of the first few keys.
+    holds_more: bool
 
 
 def queue_lags(
@@ -53,8 +55,9 @@ def queue_lags(
 ) -> dict[str, float]:
     """For each queue with a job that could start now, the seconds that the oldest has waited.
 
-    This is the one definition of lag. Jobs that a pause or a limit holds do not count, and nor does
-    the time that a job has spent under a pause. `oldest` has each partition's earliest `run_at`.
+    This is the one definition of lag. It leaves out jobs that a pause or a limit holds, jobs whose
+    handler the queue's workers lack, and the time that a job has spent under a pause. `oldest` has
+    each partition's earliest `run_at`.
     """
     limits, now = wait_reasons.limits_in_force(workers), clock.now()
     next_limited = first_jobs(dict.fromkeys(each for each in oldest if each.name in limits))
@@ -63,7 +66,9 @@ def queue_lags(
     full = {(job.queue, job.name) for job in jobs if job.pk in held}
     by_queue: dict[str, datetime] = {}
     for (queue, name), run_at in oldest.items():
-        if not (pauses.on(queue) or (queue, name) in full):
+        serving = [worker for worker in workers if worker.serves(queue)]
+        lacks_handler = serving and not any(worker.has_handler(name) for worker in serving)
+        if not (pauses.on(queue) or (queue, name) in full or lacks_handler):
             by_queue[queue] = min(run_at, by_queue.get(queue, now))
     return {
         queue: max(0, (now - pauses.waiting_since(queue, due)).total_seconds())
@@ -112,15 +117,17 @@ def limit_uses(workers: Sequence[Worker]) -> list[LimitUse]:
     uses, limits = [], wait_reasons.limits_in_force(workers)
     for limit, names in wait_reasons.job_names_by_limit(limits).items():
         starts = RateLimitEvent.objects.filter(limit=limit.name, at__gt=clock.now() - limit.window)
-        blocked = _first_blocked(BlockedGroup.objects.filter(name__in=names), MOST_KEYS)
+        blocked = _first_blocked(BlockedGroup.objects.filter(name__in=names), MOST_KEYS + 1)
         held = wait_reasons.held_by_limits(blocked, limits)
+        firsts = [(job, held[job.pk]) for job in blocked if job.pk in held]
         uses.append(
             LimitUse(
                 limit,
                 running=Job.objects.filter(status=Status.PROCESSING, name__in=names).count(),
                 started=count(starts) if limit.starts else Count(0),
                 waiting=count(_pending().filter(name__in=names)),
-                held=[(job, held[job.pk]) for job in blocked if job.pk in held],
+                held=firsts[:MOST_KEYS],
+                holds_more=len(firsts) > MOST_KEYS,
             )
         )
     return uses
@@ -181,7 +188,12 @@ def _has_blocked_job_with_room(queue: str, limits: wait_reasons.Limits) -> bool:
 
 
 def _first_blocked(groups: QuerySet[BlockedGroup], most: int) -> list[Job]:
-    ids = list(groups.values_list("job_id", flat=True)[:most])
+    """A group's own `job_id` is only a hint, and that job may have been cancelled since."""
+    waiting = _pending().filter(
+        queue=OuterRef("queue"), name=OuterRef("name"), bucket=OuterRef("bucket")
+    )
+    firsts = groups.values_list(Subquery(waiting.order_by(*ORDER).values("id")[:1]), flat=True)
+    ids = list(filter(None, firsts[:_MOST_GROUPS_READ]))[:most]
     return list(Job.objects.filter(id_in(ids)).order_by(*ORDER))
 
 

@@ -215,7 +215,6 @@ CHECKS = (
         lambda fleet: list(QueuePause.objects.in_force()),
         _counted("%(count)s pause is in force", "%(count)s pauses are in force"),
         health=Health.OK,
-        model=Job,
     ),
     Check(
         Kind.LATE_SCHEDULES,

@@ -1,10 +1,11 @@
 """Which schedules are late, and why. The rule is in engine/schedules/lateness.py."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from django.db.models import Q, TextChoices
+from django.db.models import Q, QuerySet, TextChoices
 from django.utils.translation import gettext_lazy as _
 
 from ..db.bulk import id_in
@@ -51,6 +52,17 @@ class LateSchedule(NamedTuple):
         due = f"{self.since.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
         return f"no success for the time due at {due}, as {self.cause.label}{job}"
 
+    @property
+    def remedy(self) -> str:
+        """What ends the lateness. A success of an earlier run does not."""
+        sentences = [_("A success of that run, of a later one or of one by hand clears this.")]
+        job = self.job if self.job and self.job.schedule_id == self.schedule.pk else None
+        if job and job.status in ACTIVE:
+            sentences.append(_("So does cancelling its job."))
+        elif job and job.status == Status.FAILED and not job.resolved_at:
+            sentences.append(_("So does resolving any of its dead letters."))
+        return " ".join(map(str, sentences))
+
 
 def late_since(schedule: JobSchedule) -> datetime | None:
     return Lateness.of(schedule).late_since(clock.now()) if schedule.can_be_late else None
@@ -74,6 +86,23 @@ def late() -> list[Late]:
         for pk, *columns in set(fired.union(unfired, all=True))
         if (since := (lateness := Lateness.from_row(columns)).late_since(now))
     )
+
+
+@contextmanager
+def cleared_with(jobs: QuerySet[Job]) -> Iterator[dict[JobSchedule, datetime]]:
+    """After the block, this has those of the jobs' schedules that it has stopped being late."""
+
+    def late_among(ids: Collection[int]) -> dict[JobSchedule, datetime]:
+        rows = JobSchedule.objects.filter(id_in(ids)).select_related("stats")
+        return {row: due for row in rows.defer("payload", "declared") if (due := late_since(row))}
+
+    cleared: dict[JobSchedule, datetime] = {}
+    before = late_among(
+        set(jobs.order_by().exclude(schedule=None).values_list("schedule", flat=True))
+    )
+    yield cleared
+    still = late_among([row.pk for row in before])
+    cleared |= {row: due for row, due in before.items() if row not in still}
 
 
 def first_few(found: Sequence[Late]) -> list[LateSchedule]:

@@ -1,20 +1,24 @@
-"""Why a pending job does not start: a pause, a limit, or the lack of a worker for it."""
+"""Why a job waits: for its time, another job, a pause, a limit, or a worker that can run it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
-from enum import StrEnum
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import NamedTuple
+
+from django.db.models import OuterRef, Subquery, TextChoices
+from django.utils.translation import gettext_lazy as _
 
 from ..engine.jobs.usage import Usage
 from ..engine.pauses import Pauses
-from ..handlers import registry
+from ..handlers import options, registry
 from ..handlers.limits import Limit
-from ..models import Job, QueuePause, Worker
-from ..states import Status
+from ..models import Job, JobAttempt, JobStep, QueuePause, Worker
+from ..states import WAITING, Outcome, Status, StepKind
 from ..util import clock
 from ..util.masking import mask
 from ..util.text import clip
+from ..util.values import is_seconds
 from .stats import live_workers
 
 Limits = Mapping[str, Limit]  # By job name.
@@ -40,10 +44,41 @@ class Held(NamedTuple):
         return f"by {cause}" + (f", until {self.until:%Y-%m-%d %H:%M:%S} UTC" if self.until else "")
 
 
-class Missing(StrEnum):
-    WORKER = "no worker is running"
-    QUEUE = "no worker serves the queue {job.queue}"
-    HANDLER = "no worker on its queue has a job named {job.name}"
+class Reason(TextChoices):
+    """Why a job waits. It has the first of these that applies."""
+
+    CHILDREN = "children", _("Waiting for children")
+    PREDECESSOR = "predecessor", _("Waiting for its key")
+    SLEEP = "sleep", _("Sleeping")
+    SNOOZE = "snooze", _("Snoozed")
+    RETRY = "retry", _("Waiting to retry")
+    TIME = "time"
+    # The rest apply once it is due.
+    PAUSE = "pause"
+    LIMIT = "limit"
+    NO_WORKER = "no_worker"
+    NO_QUEUE = "no_queue"
+    NO_HANDLER = "no_handler"
+    SLOT = "slot"
+
+
+_CLAUSES = {
+    Reason.CHILDREN: "it goes on when its children have ended",
+    Reason.PREDECESSOR: "it follows {wait.predecessor}, which has the same unique key",
+    Reason.SLEEP: "it sleeps until {job.run_at:%Y-%m-%d %H:%M:%S} UTC",
+    Reason.SNOOZE: "it has asked to run again at {job.run_at:%Y-%m-%d %H:%M:%S} UTC",
+    Reason.PAUSE: "it is held {wait.held}",
+    Reason.LIMIT: "it is held {wait.held}",
+    Reason.NO_WORKER: "no worker is running",
+    Reason.NO_QUEUE: "no worker serves the queue {job.queue}",
+    Reason.NO_HANDLER: "no worker on its queue has a job named {job.name}",
+}
+
+
+class Wait(NamedTuple):
+    reason: Reason
+    held: Held | None = None
+    predecessor: Job | None = None
 
 
 def limits_in_force(workers: Sequence[Worker] | None = None) -> Limits:
@@ -63,32 +98,67 @@ def why_held(job: Job, limits: Limits | None = None) -> Held | None:
     return held_by_limits([job], limits_in_force() if limits is None else limits).get(job.pk)
 
 
-def what_is_missing(job: Job) -> Missing | None:
+def wait_of(job: Job) -> Wait | None:
+    """Why a job is waiting, or None if it is not. Every page and command asks this."""
+    if job.status == Status.SCHEDULED:
+        reason = own_reasons([job])[job.pk]
+        holding = Job.objects.filter(active_guard=job.awaited_guard).defer(*Job.LARGE_COLUMNS)
+        if reason != Reason.PREDECESSOR:
+            return Wait(reason)
+        return (
+            Wait(reason, predecessor=holder) if (holder := holding.first()) else Wait(Reason.TIME)
+        )
+    if job.status != Status.PENDING:
+        return None
+    if held := why_held(job):
+        return Wait(Reason.LIMIT if held.limit else Reason.PAUSE, held)
     running = [worker for worker in live_workers() if worker.state == Worker.State.RUNNING]
     if any(worker.can_run(job.name, job.queue) for worker in running):
-        return None
+        return Wait(Reason.SLOT)
     if any(worker.serves(job.queue) for worker in running):
-        return Missing.HANDLER
-    return Missing.QUEUE if running else Missing.WORKER
+        return Wait(Reason.NO_HANDLER)
+    return Wait(Reason.NO_QUEUE if running else Reason.NO_WORKER)
 
 
-def predecessor(job: Job) -> Job | None:
-    """The job that has a successor's unique key, and so must end first."""
-    if not (job.awaited_guard and job.status == Status.SCHEDULED):
+def own_reasons(jobs: Iterable[Job]) -> dict[int, Reason]:
+    """The part of `wait_of` that each job's own record decides, by id, in at most two queries."""
+    waiting = [job for job in jobs if job.status in WAITING]
+    begun = [
+        job.pk
+        for job in waiting
+        if job.status == Status.SCHEDULED and (job.attempts or job.never_expires)
+    ]
+    sleeps = JobStep.objects.filter(job__in=begun, kind=StepKind.SLEEP, finished_at=None)
+    latest = JobAttempt.objects.filter(job=OuterRef("pk")).order_by("-id").values("outcome")[:1]
+    outcomes = dict(Job.objects.filter(pk__in=begun).values_list("pk", Subquery(latest)))
+    asleep = set(sleeps.values_list("job", flat=True))
+
+    def reason(job: Job) -> Reason:
+        if job.awaits_children:
+            return Reason.CHILDREN
+        if job.awaited_guard and job.status == Status.SCHEDULED:
+            return Reason.PREDECESSOR
+        if outcomes.get(job.pk) == Outcome.SNOOZED:
+            return Reason.SLEEP if job.pk in asleep else Reason.SNOOZE
+        return Reason.RETRY if job.attempts > job.attempts_before_replay else Reason.TIME
+
+    return {job.pk: reason(job) for job in waiting}
+
+
+def expires_at(job: Job) -> datetime | None:
+    """When a waiting job is skipped, if it has not started by then."""
+    within = registry.resolve_options(job.name, options.set_on(job)).start_within
+    if job.status not in WAITING or job.attempts or job.never_expires or not is_seconds(within):
         return None
-    return Job.objects.filter(active_guard=job.awaited_guard).defer(*Job.LARGE_COLUMNS).first()
+    with suppress(OverflowError):
+        return job.run_at + timedelta(seconds=within) if within else None
+    return None
 
 
 def why_waiting(job: Job) -> str:
-    """The reason as a clause. It is empty if the job waits only for its time or for a slot."""
-    if job.awaits_children:
-        return "it goes on when its children have ended"
-    if holder := predecessor(job):
-        return f"it follows {holder}, which has the same unique key"
-    if held := why_held(job):
-        return f"it is held {held}"
-    missing = job.status == Status.PENDING and what_is_missing(job)
-    return missing.format(job=job) if missing else ""
+    """`wait_of` as a clause. It is empty if the job waits only for its time or for a slot."""
+    wait = wait_of(job)
+    return _CLAUSES.get(wait.reason, "").format(job=job, wait=wait) if wait else ""
 
 
 def held_by_limits(jobs: Iterable[Job], limits: Limits) -> dict[int, Held]:

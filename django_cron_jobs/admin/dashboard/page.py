@@ -15,8 +15,9 @@ from ...monitoring.checks import CHECKS, DATABASE_UNREACHABLE, Health, Kind
 from ...monitoring.health import Problem
 from ...states import AFTER_ITS_CHILDREN, Status
 from ...util import clock
-from .. import display
+from .. import confirmation, display
 from ..access import Access
+from ..jobs import by_hand
 from ..jobs.explanations import pause_in_words
 from ..schedules.rows import LARGE_COLUMNS, ScheduleRow, why_late
 from ..snapshot import Snapshot
@@ -34,15 +35,21 @@ class Notice(NamedTuple):
     is_urgent: bool = False
     pause: QueuePause | None = None  # If set, the notice has a Resume button for this pause.
 
+    @property
+    def snapshot(self) -> Snapshot:
+        return confirmation.record(Snapshot(), [self.pause] if self.pause else [])
+
 
 def dashboard(access: Access) -> dict[str, Any]:
     """The template's context. It has only the sections whose models the user may view."""
+    sections = {each.model: each for each in (access.schedules, access.jobs, access.dead_letters)}
+    if not access.sees_anything:
+        return {"access": access, "only_runs_jobs": True, **by_hand.choices(access)}
     report = health.run_checks(c for c in CHECKS if c.has_notice or c.health != Health.OK)
     context: dict[str, Any] = {"access": access, "report": report, "now": clock.now()}
     if any(problem.check is DATABASE_UNREACHABLE for problem in report.problems):
         return context | {"unreachable": True}
 
-    sections = {each.model: each for each in (access.schedules, access.jobs, access.dead_letters)}
     problems = [
         problem
         for problem in report.problems
@@ -50,7 +57,10 @@ def dashboard(access: Access) -> dict[str, Any]:
         and ((model := problem.check.model) is None or sections[model].can_view)
     ]
     context["notices"] = [notice for each in problems for notice in _notices(each, access)]
-    context["all_well"] = not problems and report.status == Health.OK
+    context["all_well"] = not report.problems
+    if report.problems and not problems:
+        text = _("It is in a part of the admin that you may not see.")
+        context["notices"] = [Notice("hidden", _("Something needs attention."), text)]
     if access.schedules.can_view:
         context |= _schedules(access, problems)
     if access.jobs.can_view:
@@ -66,7 +76,8 @@ def _schedules(access: Access, problems: list[health.Problem]) -> dict[str, Any]
     ids = list(dict.fromkeys([*(each.pk for each in affected), *others]))[:MAX_SCHEDULES]
     shown = current.filter(pk__in=ids).select_related("stats").defer(*LARGE_COLUMNS)
     rows = ScheduleRow.of(list(shown.order_by("name")), access)
-    return {"rows": sorted(rows, key=lambda row: not row.late), "snapshot": Snapshot.of()}
+    snapshot = confirmation.record(Snapshot.of(), [row.schedule for row in rows])
+    return {"rows": sorted(rows, key=lambda row: not row.late), "snapshot": snapshot}
 
 
 def _work(access: Access, report: health.Checkup) -> dict[str, Any]:
@@ -104,7 +115,7 @@ def _work(access: Access, report: health.Checkup) -> dict[str, Any]:
 def _notices(problem: Problem, access: Access) -> Iterator[Notice]:
     """One notice for most problems, and one for each pause and each late schedule."""
     if problem.kind == "paused_queues":
-        text = _("No job starts there, and enqueues and schedules go on.")
+        text = _("No job starts there. Enqueues and schedules go on, and jobs may expire.")
         for pause in QueuePause.objects.in_force():  # Not `problem.first`: each needs a button.
             yield Notice(f"pause-{pause.pk}", pause_in_words(pause), text, pause=pause)
     elif problem.kind == Kind.LATE_SCHEDULES:
@@ -127,7 +138,7 @@ def _late(problem: Problem, access: Access) -> Iterator[Notice]:
     first, more = late_schedules.first_few(problem.first), problem.count.value - len(problem.first)
     for late in first:
         headline = format_html(_("{name} is late."), name=access.schedules.link(late.schedule))
-        text = why_late(late, access)
+        text = display.join([why_late(late, access), display.aside(late.remedy)])
         if more and late is first[-1]:
             rest = ngettext("%d more schedule is late.", "%d more schedules are late.", more) % more
             text = display.join([text, display.link(access.schedules.list_url(state="late"), rest)])

@@ -1,7 +1,9 @@
 """What the admins of jobs and of dead letters share: search, the read-only page, and replay."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import tzinfo
 from typing import Any
 
 from django.contrib import admin, messages
@@ -17,10 +19,11 @@ from ...db.bulk import id_in
 from ...engine.conflict import JobConflict
 from ...engine.jobs.replay import IN_BULK, ONE_BY_ONE, replay
 from ...exceptions import InvalidInputError
-from ...models import Job
+from ...models import Job, JobSchedule
 from ...models.job import JobQuerySet
+from ...monitoring import late_schedules
 from ...states import Status
-from .. import display
+from .. import confirmation, display
 from ..base import BaseAdmin, is_themed
 from ..paging import BoundedPaginator
 from ..snapshot import Snapshot
@@ -32,11 +35,17 @@ MAX_RECORDED = 5_000  # The most history entries that one action writes.
 class BaseJobAdmin(BaseAdmin):
     paginator = BoundedPaginator
     list_per_page = 50
-    search_fields = ["name", "schedule_name", "unique_key", "last_error"]
+    search_fields = search.TEXT_FIELDS
     search_help_text = _(
-        "A job's number, a value in its payload (4711, or customer_id=4711), "
-        "or text in its name, schedule, unique key or error."
+        "A job's number, or any part of its payload, name, schedule, unique key or error."
     )
+
+    def zone_for(self, request: HttpRequest, **captured: Any) -> tzinfo | None:
+        schedules = JobSchedule.objects.all()
+        if pk := search.job_number(str(captured.get("object_id", ""))):
+            return display.zone_among(schedules.filter(jobs=pk))
+        pk = search.job_number(request.GET.get("schedule", ""))
+        return display.zone_among(schedules.filter(pk=pk)) if pk else None
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -47,12 +56,7 @@ class BaseJobAdmin(BaseAdmin):
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
         if not search_term.strip() or "\x00" in search_term:
             return queryset, False
-        by_django = super().get_search_results
-
-        def in_text(jobs: JobQuerySet) -> Any:
-            return by_django(request, jobs, search_term)[0]
-
-        found = search.search(queryset, search_term, in_text, Snapshot.read(request.POST).cutoff_id)
+        found = search.search(queryset, search_term, Snapshot.read(request.POST).cutoff_id)
         vars(request)["job_search"] = found
         return queryset.filter(id_in(found.reasons)), False
 
@@ -83,7 +87,7 @@ class BaseJobAdmin(BaseAdmin):
         if request.method == "POST" or object_id is None:
             raise PermissionDenied
         job = self.get_object(request, object_id)
-        if not self.has_view_or_change_permission(request, job):
+        if not self.may_see(request, job):
             raise PermissionDenied
         if job is None:
             return self.job_not_found(request, object_id)
@@ -102,6 +106,9 @@ class BaseJobAdmin(BaseAdmin):
         }
         return TemplateResponse(request, "django_cron_jobs/job.html", context)
 
+    def may_see(self, request: HttpRequest, job: Job | None) -> bool:
+        return bool(self.has_view_or_change_permission(request, job))
+
     def job_not_found(self, request: HttpRequest, object_id: str) -> HttpResponse:
         gone = gettext("There is no job %(id)s. Finished jobs are pruned after a while.")
         self.message_user(request, gone % {"id": object_id}, messages.WARNING)
@@ -111,6 +118,9 @@ class BaseJobAdmin(BaseAdmin):
     def replay(self, request: HttpRequest, jobs: JobQuerySet, restart: bool = False) -> None:
         is_chosen = request.POST.get("select_across") != "1"
         jobs = jobs.filter(ONE_BY_ONE if is_chosen else IN_BULK)
+        resolved = jobs.exclude(resolved_at=None).only("name", "resolved_at")[:MAX_RECORDED]
+        question = gettext("Going on runs it again all the same."), gettext("Replay anyway")
+        confirmation.require_seen(request, resolved, *question)
         newest = self.newest(jobs)
         count, refused = replay(jobs, chosen_one_by_one=is_chosen, restart=restart)
         replayed = [job for job in newest if job.pk not in refused]
@@ -140,6 +150,24 @@ class BaseJobAdmin(BaseAdmin):
             warnings.append(
                 format_html(wording, count=count, holder=jobs.link(holder), guard=guard)
             )
+        self.warn_of_each(request, warnings)
+
+    @contextmanager
+    def reporting_lateness(self, request: HttpRequest, jobs: JobQuerySet) -> Iterator[None]:
+        """Name the schedules that stop being late because the block resolves or cancels jobs."""
+        with late_schedules.cleared_with(jobs) as cleared:
+            yield
+        schedules = self.access(request).schedules
+        wording = gettext(
+            "{name} no longer counts as late, although its runs from {time} on have had no "
+            "success. A backfill can run them."
+        )
+        warnings = [
+            format_html(
+                wording, name=schedules.link(row), time=display.time(since, display.zone_of(row))
+            )
+            for row, since in cleared.items()
+        ]
         self.warn_of_each(request, warnings)
 
     def rows_shown(self, request: HttpRequest, rows: Any) -> Any:

@@ -3,7 +3,8 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django.contrib import admin
-from django.contrib.admin.views.main import ChangeList
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.views.main import PAGE_VAR, ChangeList
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.html import format_html
@@ -19,6 +20,7 @@ from .. import display
 from ..access import Access
 from ..paging import BoundedList
 from ..snapshot import Snapshot
+from . import explanations
 from .base import BaseJobAdmin
 from .causes import CAUSE, Causes, causes, newest_first, with_messages
 from .filters import DayFilter
@@ -72,17 +74,18 @@ class DeadLetterList(BoundedList):
         self.cause = {name: self.params[name] for name in CAUSE if name in self.params}
         # Hide the groups during a search: their buttons would act on more than the search shows.
         if not self.query and self.params.get("show") != "resolved":
-            letters: Any = self.root_queryset.filter(**self.cause)
+            letters: Any = self.get_queryset(request, [MessageFilter.parameter_name])
             self.causes = causes(letters, only=self.params.get("message", ""))
         for group in self.causes.groups:
             naming = (*CAUSE, "message") if group["is_split"] else CAUSE
-            group["url"] = section.list_url(**{name: group[name] for name in naming})
+            group["url"] = self.get_query_string({name: group[name] for name in naming}, [PAGE_VAR])
             group["sample_url"] = section.page_url(group["sample_id"])
             group["snapshot"] = Snapshot(finished_by=group["last"] and group["last"].isoformat())
         number = job_number(self.query)
         if number and not any(job.pk == number for job in self.result_list):
             visible = Job.objects if access.jobs.can_view else self.root_queryset
             self.elsewhere = visible.filter(pk=number).defer(*Job.LARGE_COLUMNS).first()
+            explanations.mark_states([self.elsewhere] if self.elsewhere else [])
             self.elsewhere_url = section.page_url(number)
 
 
@@ -120,7 +123,8 @@ class DeadLetterAdmin(BaseJobAdmin):
     def resolve(self, request: HttpRequest, jobs: JobQuerySet) -> None:
         jobs, now = jobs.unresolved(), clock.now()
         newest = self.newest(jobs)
-        count = replay.resolve(jobs, now)
+        with self.reporting_lateness(request, jobs):
+            count = replay.resolve(jobs, now)
         undo_url = f"{self.section(request).url('reopen_group')}?{urlencode({'resolved_at': now})}"
         button = '<button form="cron-undo" formaction="{}" class="cron-button">{}</button>'
         summary = ngettext("Resolved {count} job: {jobs}.", "Resolved {count} jobs: {jobs}.", count)
@@ -145,15 +149,19 @@ class DeadLetterAdmin(BaseJobAdmin):
         self.reopen(request, jobs.filter(resolved_at=resolved_at))
 
     def replay_group(self, request: HttpRequest, jobs: JobQuerySet) -> None:
-        self.replay(request, _group(request, jobs))
+        self.replay(request, self._group(request))
 
     def resolve_group(self, request: HttpRequest, jobs: JobQuerySet) -> None:
-        self.resolve(request, _group(request, jobs))
+        self.resolve(request, self._group(request))
 
-
-def _group(request: HttpRequest, jobs: JobQuerySet) -> JobQuerySet:
-    cause = {name: request.POST.get(name) for name in CAUSE}
-    if any(value is None or "\x00" in value for value in cause.values()):
-        raise BadRequest(f"A group is named by {', '.join(CAUSE)}.")
-    letters, kinds = jobs.unresolved().filter(**cause), request.POST.get("message")
-    return with_messages(letters, kinds) if kinds else letters
+    def _group(self, request: HttpRequest) -> JobQuerySet:
+        """A group's button has its list's query string, so it acts within that list's filters."""
+        cause = {name: request.POST.get(name) for name in CAUSE}
+        if any(value is None or "\x00" in value for value in cause.values()):
+            raise BadRequest(f"A group is named by {', '.join(CAUSE)}.")
+        try:
+            listed = self.rows_shown(request, self.get_changelist_instance(request).queryset)
+        except IncorrectLookupParameters:
+            raise BadRequest("The list's filters cannot be read.") from None
+        letters: JobQuerySet = listed.unresolved().filter(**cause)
+        return with_messages(letters, kinds) if (kinds := request.POST.get("message")) else letters

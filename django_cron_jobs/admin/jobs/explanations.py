@@ -1,6 +1,6 @@
 """Explanations of why a job waits, and of how a replay would differ from a new run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
@@ -10,6 +10,8 @@ from ...handlers import options, registry
 from ...handlers.options import Resolved
 from ...models import Job, JobSchedule, QueuePause, Worker
 from ...monitoring import wait_reasons
+from ...monitoring.wait_reasons import Reason, Wait
+from ...util import clock
 from .. import display
 from ..access import Access, Section
 
@@ -17,27 +19,36 @@ _REPLAYS_COMPARED = 5  # Kept small, because each comparison loads two payloads.
 
 
 def wait_reason(job: Job) -> str:
-    """Why no live worker will start this job now, as HTML. It is empty if one will."""
-    if job.awaited_guard:
-        holder = wait_reasons.predecessor(job)
-        return (
-            format_html(_("It follows {job}, which has the same key."), job=holder)
-            if holder
-            else ""
-        )
-    if held := wait_reasons.why_held(job):
-        return _why_held(held)
-    wording = {
-        wait_reasons.Missing.WORKER: _("No worker is running. Start one with {command}."),
-        wait_reasons.Missing.QUEUE: _("No worker serves the queue {queue}."),
-        wait_reasons.Missing.HANDLER: _(
+    """What keeps a job from starting when it is due, as HTML. It is empty if nothing does."""
+    return obstacle(job, wait_reasons.wait_of(job))
+
+
+def obstacle(job: Job, wait: Wait | None, jobs: Section | None = None) -> str:
+    """Another job is named only if `jobs` says that the user may see it."""
+    if wait and wait.held:
+        return _why_held(wait.held)
+    wordings = {
+        Reason.PREDECESSOR: _("It follows {job}, which has the same key."),
+        Reason.NO_WORKER: _("No worker is running. Start one with {command}."),
+        Reason.NO_QUEUE: _("No worker serves the queue {queue}."),
+        Reason.NO_HANDLER: _(
             "No worker on its queue has a job named {name}. Restart them if it is new."
         ),
     }
+    if not (wait and wait.reason in wordings):
+        return ""
     words = {"command": "python manage.py runjobs", "queue": job.queue, "name": job.name}
-    missing = wait_reasons.what_is_missing(job)
+    other = jobs.link(wait.predecessor) if jobs and jobs.can_view and wait.predecessor else None
     as_code = {key: display.code(word) for key, word in words.items()}
-    return format_html(wording[missing], **as_code) if missing else ""
+    return format_html(wordings[wait.reason], job=other or _("another job"), **as_code)
+
+
+def obstacle_to_runs(schedule: JobSchedule) -> str:
+    """What would keep a run of this schedule from starting now, other than a passing limit."""
+    wait = wait_reasons.wait_of(job := Job(**run_row(schedule, None, clock.now())))
+    if wait and wait.held and wait.held.pause:
+        return pause_in_words(wait.held.pause)
+    return "" if wait and wait.held else obstacle(job, wait)
 
 
 def _why_held(held: wait_reasons.Held) -> str:
@@ -74,8 +85,11 @@ def while_it_waits(job: Job, reason: str, jobs: Section) -> str:
     return format_html('<span data-while="{}">{}</span>', url, reason) if url else reason
 
 
-def mark_abandoned(jobs: Iterable[Job]) -> None:
-    """Set `is_abandoned` on each running job whose worker has stopped sending heartbeats."""
+def mark_states(jobs: Sequence[Job]) -> None:
+    """Give each job what its badge needs: why it waits, and whether its worker has gone."""
+    reasons = wait_reasons.own_reasons(jobs)
+    for job in jobs:
+        vars(job)["own_reason"] = reasons.get(job.pk)
     if running := [job for job in jobs if job.status == Job.Status.PROCESSING]:
         alive = set(Worker.objects.alive().values_list("name", flat=True))
         for job in running:

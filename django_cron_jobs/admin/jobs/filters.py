@@ -116,7 +116,7 @@ class ParentFilter(ScheduleFilter):
 
 
 class DayFilter(JobFilter):
-    """Jobs due on one day, in the current time zone. A date field offers the other days."""
+    """Jobs due on one day, or due then before a replay. A date field offers the other days."""
 
     title = _("day due")
     parameter_name = "day"
@@ -136,4 +136,6 @@ class DayFilter(JobFilter):
         except (ValueError, OverflowError):
             raise IncorrectLookupParameters from None
         # Naming every status lets the database use its index on status and due time.
-        return Q(run_at__gte=first, run_at__lt=end, status__in=Status.values)
+        due = Q(run_at__gte=first, run_at__lt=end, status__in=Status.values)
+        replayed = Q(replayed_from__gte=first, replayed_from__lt=end)
+        return due | replayed if Job.objects.filter(replayed).exists() else due

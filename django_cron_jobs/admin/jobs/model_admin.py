@@ -13,15 +13,16 @@ from django.views.decorators.http import require_POST
 
 from ...db.bulk import id_in
 from ...db.pending import EVERY_QUEUE
+from ...db.transactions import write_transaction
 from ...engine import pauses
 from ...models import Job, QueuePause
-from ...models.job import JobQuerySet
+from ...models.job import JobQuerySet, jobs_db
 from ...monitoring import backlogs
 from ...states import ACTIVE, AFTER_ITS_CHILDREN, WAITING, Status
-from .. import display
+from .. import confirmation, display
 from ..fields import DeadlineField
 from . import explanations
-from .base import BaseJobAdmin
+from .by_hand import RunByHand
 from .changelist import JobList
 from .filters import DayFilter, NameFilter, ParentFilter, QueueFilter, ScheduleFilter, StatusFilter
 
@@ -34,13 +35,16 @@ class PauseForm(forms.Form):
         named = [(_NAMED + name, name) for name in sorted(backlogs.queue_names())]
         choices = [("", "---------"), *named, ("all", _("Every queue, future ones too"))]
         self.fields["queue"] = forms.ChoiceField(label=_("Queue"), choices=choices)
-        self.fields["until"] = DeadlineField(required=False)
+        self.fields["until"] = DeadlineField(
+            gettext("Until"), gettext("Leave empty to pause until somebody resumes it.")
+        )
 
 
-class JobAdmin(BaseJobAdmin):
+class JobAdmin(RunByHand):
     actions = ["replay", "cancel", "run_now"]
     buttons = (*actions, "restart")
     views = {
+        **RunByHand.views,
         "is_waiting": "<int:pk>/is-waiting/",
         "pause_queue": "pause-queue/",
         "resume_queue": "resume-queue/<int:pk>/",
@@ -70,7 +74,8 @@ class JobAdmin(BaseJobAdmin):
     def cancel(self, request: HttpRequest, jobs: JobQuerySet) -> None:
         jobs = jobs.filter(status__in=ACTIVE, cancel_requested=False).order_by()
         newest = self.newest(jobs)
-        count = jobs.cancel()
+        with self.reporting_lateness(request, jobs):
+            count = jobs.cancel()
         # A job may start at any moment, so only now can we tell which ones were already running.
         cancelled = Job.objects.filter(id_in([job.pk for job in newest]), status=Status.CANCELLED)
         ids = set(cancelled.values_list("id", flat=True))
@@ -117,13 +122,25 @@ class JobAdmin(BaseJobAdmin):
             request.POST or None, initial={"queue": _NAMED + request.GET.get("queue", "")}
         )
         if not form.is_valid():
-            lead = gettext("Running jobs finish. The others wait, and schedules go on firing.")
+            lead = gettext(
+                "Running jobs finish, and schedules go on firing. The other jobs wait, except "
+                "that one with a “start within” time expires once that has passed."
+            )
             return self.form_page(
                 request, gettext("Pause a queue"), form, gettext("Pause"), lead=lead
             )
         choice, until = form.cleaned_data["queue"], form.cleaned_data["until"]
         names = [] if choice == "all" else [choice.removeprefix(_NAMED)]
-        [pause] = pauses.pause(names, everything=not names, until=until)
+        consequence = gettext("Going on replaces that with a pause that has no end.")
+        if until:
+            wording = gettext("Going on replaces that with a pause until {time}.")
+            consequence = format_html(wording, time=display.time(until))
+        with write_transaction(jobs_db()):
+            earlier = QueuePause.objects.in_force().filter(queue__in=names or [EVERY_QUEUE])
+            others = [each for each in earlier.select_for_update() if each.until != until]
+            question = consequence, gettext("Replace it")
+            confirmation.require_seen(request, others, *question, is_replaced=True)
+            [pause] = pauses.pause(names, everything=not names, until=until)
         self.record(request, [pause], gettext("Paused."))
         self.message_user(request, explanations.pause_in_words(pause), messages.SUCCESS)
         return self.go_back(request)
@@ -133,17 +150,22 @@ class JobAdmin(BaseJobAdmin):
         """Lift one pause. Any others stay, since each has its own button."""
         if not self.access(request).can_pause_queues:
             raise PermissionDenied
-        paused = {pause.pk: pause.queue for pause in QueuePause.objects.in_force()}
-        if (queue := paused.get(pk)) is None:
-            self.message_user(request, gettext("That pause has ended already."), messages.WARNING)
-            return self.go_back(request)
-        self.record(request, pauses.lift([queue]), gettext("Resumed."))
+        with write_transaction(jobs_db()):
+            paused = {
+                pause.pk: pause for pause in QueuePause.objects.in_force().select_for_update()
+            }
+            if pk not in paused:
+                self.message_user(request, gettext("That pause has ended already."), "warning")
+                return self.go_back(request)
+            consequence = gettext("Somebody has paused it again since. Going on ends their pause.")
+            confirmation.require_seen(request, [paused[pk]], consequence, gettext("Resume anyway"))
+            self.record(request, pauses.lift([queue := paused[pk].queue]), gettext("Resumed."))
         level, text = messages.SUCCESS, gettext("Resumed the queue “{queue}”.")
         if not queue and len(paused) > 1:
             text = gettext("Resumed every queue that has no pause of its own.")
         elif not queue:
             text = gettext("Resumed every queue.")
-        elif EVERY_QUEUE in paused.values():
+        elif any(each.queue == EVERY_QUEUE for each in paused.values()):
             level = messages.WARNING
             text = gettext(
                 "The queue “{queue}” has no pause of its own now, but every queue is paused."

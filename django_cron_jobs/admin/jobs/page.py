@@ -1,32 +1,36 @@
 """The contents of a job's page: its buttons, its details, and a timeline of its attempts."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from django.contrib.admin.models import LogEntry
+from django.contrib.auth import get_user_model
 from django.contrib.contenttypes.models import ContentType
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
-from django.utils.translation import ngettext
 
 from ...cron import instants
 from ...handlers.registry import masked_payload
 from ...models import Job, JobAttempt, JobSchedule
-from ...monitoring import masked, saved_work
-from ...states import ACTIVE, FINISHED, WAITING, Status
+from ...monitoring import masked, saved_work, wait_reasons
+from ...monitoring.wait_reasons import Reason, Wait
+from ...states import ACTIVE, FINISHED, Status
 from ...util import clock
-from .. import display
+from .. import confirmation, display
 from ..access import Access, Section
 from ..snapshot import Snapshot
 from .causes import CAUSE
-from .explanations import mark_abandoned, options_of, outdated, wait_reason
+from .explanations import mark_states, obstacle, options_of, outdated
 
 MAX_EVENTS = 50
 
 
 def context(job: Job, access: Access, section: Section, can_change: bool) -> dict[str, Any]:
     """`section` is Jobs or Dead letters, whichever the page was opened under."""
-    mark_abandoned(masked.jobs([job]))
+    mark_states(masked.jobs([job]))
+    wait = wait_reasons.wait_of(job)
     letters, unresolved = access.dead_letters, job.status == Status.FAILED and not job.resolved_at
     is_replayable = job.status in (Status.FAILED, Status.CANCELLED) or job.has_expired
     saved, is_timed = saved_work.of(job), job.status == Status.SCHEDULED and not job.awaits_children
@@ -41,25 +45,30 @@ def context(job: Job, access: Access, section: Section, can_change: bool) -> dic
     # Not `job.schedule`, which raises if raw SQL has deleted the schedule.
     schedule = JobSchedule.objects.filter(pk=job.schedule_id or 0).first()
     changed = outdated(job, schedule) if schedule and is_replayable else []
-    offers_new_run = changed and access.schedules.can_change
+    offers_new_run = bool(changed) and access.schedules.can_change
     snapshot = Snapshot.of() if offers_new_run else Snapshot()
     snapshot.finished_by = job.finished_at.isoformat() if job.finished_at else None
     cause = {name: getattr(job, name) for name in CAUSE}
     return {
         "job": job,
         "payload": masked_payload(job.name, job.payload),
-        "snapshot": snapshot,
+        "snapshot": confirmation.record(
+            snapshot, [job, schedule] if schedule and offers_new_run else [job]
+        ),
         "saved": saved,
         "is_in_an_unsaved_step": job.current_step not in (None, *(e.name for e in saved.steps)),
         "children": _children(job, access),
         "parent": (parent := Job.objects.filter(pk=job.parent_id or 0).only("name").first())
         and access.jobs.link(parent),
-        "buttons": [(label, at.url(name, job.pk)) for at, name, label, on in buttons if on],
+        "buttons": [(name, label, at.url(name, job.pk)) for at, name, label, on in buttons if on],
         "schedule": access.schedules.link(schedule) if schedule else job.schedule_name,
         "options": options_of(job.name, job),
-        "attempt_summary": _attempt_summary(job, bool(saved)),
+        "attempt_summary": _attempt_summary(job, wait),
         "is_active": job.status in ACTIVE,
-        "wait_reason": (job.status == Status.PENDING or job.awaited_guard) and wait_reason(job),
+        "wait_reason": obstacle(job, wait, access.jobs),
+        "expires_at": wait_reasons.expires_at(job),
+        "begun_by": _begun_by(job),
+        "again_url": job.status in FINISHED and access.run_url(job.name, like=job.pk),
         "outdated": changed,
         "backfill": schedule and _backfill_form(job, schedule, access),
         "run_now_url": offers_new_run and access.schedules.url("run_now", job.schedule_id),
@@ -86,52 +95,52 @@ def _children(job: Job, access: Access) -> list[dict[str, Any]]:
     return groups
 
 
-def _attempt_summary(job: Job, has_saved_work: bool) -> str:
+def _attempt_summary(job: Job, wait: Wait | None) -> str:
     """Say which attempt the job is on, out of how many, and what happens next."""
-    spent, most = job.attempts - job.attempts_before_replay, options_of(job.name, job).max_attempts
+    # Numbered as in the timeline. A replay, or progress, allows `max_attempts` more.
+    most = job.attempts_before_replay + options_of(job.name, job).max_attempts
     words = {
-        "spent": spent,
-        "next": spent + 1,
-        "most": max(most, spent),
+        "latest": job.attempts,
+        "next": job.attempts + 1,
+        "most": max(most, job.attempts + bool(wait)),
         "when": display.relative(job.run_at),
     }
-    if getattr(job, "is_abandoned", False):
-        wording = _("Its worker has stopped sending heartbeats. Another worker will run it again.")
-        if spent >= most:
-            wording = _(
-                "Its worker has stopped sending heartbeats. That was its last attempt, "
-                "so another worker will make it a dead letter."
-            )
+    if wait:
+        wording = {
+            Reason.CHILDREN: _("It goes on when its children have ended."),
+            Reason.SLEEP: _("It goes on {when}."),
+            Reason.SNOOZE: _("It has run, and asked to run again {when}."),
+            Reason.RETRY: _("Attempt {next} of {most} is due {when}."),
+            Reason.TIME: _("Attempt {next} of {most} is due {when}."),
+        }.get(wait.reason, _("Attempt {next} of {most} starts when a worker can take it."))
+    elif getattr(job, "is_abandoned", False):
+        sequel = _("Another worker will run it again.")
+        if job.cancel_requested:
+            sequel = _("Another worker will record it as cancelled.")
+        elif job.attempts >= most:
+            sequel = _("That was its last attempt, so another worker will make it a dead letter.")
+        wording = f"{_('Its worker has stopped sending heartbeats.')} {sequel}"
     elif job.status == Job.Status.PROCESSING:
-        wording = _("Attempt {spent} of {most}.")
-    elif job.awaits_children:
-        wording = _("It goes on when its children have ended.")
-    elif job.status == Status.SCHEDULED and job.current_step and not spent:
-        wording = _("It goes on {when}.")
-    elif job.status in WAITING:
-        wording = _("Attempt {next} of {most} starts when a worker can take it.")
-        if job.status == Job.Status.SCHEDULED:
-            wording = _("Attempt {next} of {most} is due {when}.")
-    elif job.status == Job.Status.FAILED and spent:
+        wording = _("Attempt {latest} of {most}.")
+    elif job.status == Job.Status.FAILED and job.attempts > job.attempts_before_replay:
         wording = _(
-            "It failed on attempt {spent} of {most}, and runs again only if it is replayed."
+            "It failed on attempt {latest} of {most}, and runs again only if it is replayed."
         )
     elif job.status == Job.Status.COMPLETED and job.cancel_requested:
         wording = _("It completed before the cancel reached it.")
     elif job.status == Job.Status.COMPLETED:
-        wording = _("It completed on attempt {spent} of {most}.")
+        wording = _("It completed on attempt {latest} of {most}.")
     else:
         return ""
-    if job.attempts_before_replay and has_saved_work:
-        wording = f"{wording} {_('Attempts count from its latest progress or replay.')}"
-    elif job.attempts_before_replay:
-        before = ngettext(
-            "It was replayed after %d attempt.",
-            "It was replayed after %d attempts.",
-            job.attempts_before_replay,
-        )
-        wording = f"{before % job.attempts_before_replay} {wording}"
     return format_html(wording, **words)
+
+
+def _begun_by(job: Job) -> str:
+    if not job.begun_by:
+        return ""
+    with suppress(ValueError, ValidationError, ObjectDoesNotExist):
+        return str(get_user_model()._default_manager.get(pk=job.begun_by))
+    return _("A user who has been deleted")
 
 
 def _backfill_form(job: Job, schedule: JobSchedule, access: Access) -> dict[str, str] | None:

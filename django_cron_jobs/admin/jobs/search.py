@@ -1,20 +1,23 @@
-"""Finding jobs by number, by text, or by a value in their payloads.
+"""Finding jobs by number, or by parts of their text and their payloads.
 
 No index can serve that on every database. So a search scans the newest jobs, a window at a time,
-until it runs out of time, and reports where it stopped.
+until it runs out of time, and reports where it stopped. SQL picks the candidates, and each is then
+checked with its secrets masked.
 """
 
 import json
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import reduce
+from operator import and_, or_
+from typing import Any, NamedTuple
 
-from django.db.models import TextField
+from django.db.models import Q, TextField
 from django.db.models.functions import Cast
 from django.db.models.lookups import IContains
-from django.utils.text import Truncator, smart_split, unescape_string_literal
+from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
 from ...db.bulk import id_in
@@ -29,14 +32,82 @@ WINDOW = 20_000
 SECONDS = 1.0
 MOST_HITS = 1000
 PAYLOAD_BATCH_SIZE = 100
-_TEXT_FIELDS = ("name", "schedule_name", "unique_key", "last_error")
+TEXT_FIELDS = ("name", "schedule_name", "unique_key", "last_error")
+_MOST_TERMS = 20
+_MOST_CLUES = 3
+CURLY_QUOTES = str.maketrans("\u201c\u201d\u201e\u2018\u2019", '"""\'\'')
+_QUOTED = r""" "(?:\\.|[^"\\])*" | '[^']*'(?!\w) """
+_TERM = re.compile(
+    rf"""(?: (?P<key> {_QUOTED} | [\w.-]+ ) \s* [=:] (?!//) \s* \[? \s* )?
+    (?P<value> {_QUOTED} | [^\s{{}}\[\],"]+ (?: ,[0-9]+ )* )""",
+    re.VERBOSE,
+)
 
 
 @dataclass
 class Found:
-    # Why each job matched, by id. For a match in a text column, `reason_in_text` says it later.
-    reasons: dict[int, str] = field(default_factory=dict)
+    reasons: dict[int, str] = field(default_factory=dict)  # Why each job matched, by id.
     cutoff_id: int | None = None  # The newest job that was not searched.
+
+
+class Term(NamedTuple):
+    """A word, a quoted phrase, or a key with its value. A job must match every term."""
+
+    key: str
+    value: str
+
+    def is_in(self, text: str) -> bool:
+        return self.key in text and self._has_value(text)
+
+    def is_at(self, path: str, text: str) -> bool:
+        is_under_key = f".{path}".endswith(f".{self.key}")
+        return self._has_value(text) if is_under_key else self.is_in(text)
+
+    def _has_value(self, text: str) -> bool:
+        """A number matches only as a whole, so that 4711 finds neither 47110 nor 0.4711."""
+        if self.value not in text or self.value == STARS:
+            return False
+        if not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", self.value):
+            return True
+        whole = rf"(?<![0-9])(?<![0-9]\.){re.escape(self.value)}(?![0-9]|\.0*[1-9])"
+        return bool(re.search(whole, text))
+
+    def condition(self) -> Q:
+        """True of at least the jobs that match. It has only what JSON stores unescaped."""
+        clues = sorted(re.findall(r"[a-z0-9@._-]+", self.value), key=len)[-_MOST_CLUES:]
+        spellings = [clues or [""]]
+        if not clues and (rest := max(re.findall(r"\w+", self.value), key=len, default="")[1:]):
+            # Not every database knows other scripts' cases. The first letter may be a capital.
+            cases = {rest, rest.upper()}
+            spellings = [[each] for each in cases | {json.dumps(each)[1:-1] for each in cases}]
+        columns = [Cast(name, TextField()) for name in ("payload", *TEXT_FIELDS)]
+        found = [
+            reduce(and_, (Q(IContains(column, clue)) for clue in spelling))
+            for column in columns
+            for spelling in spellings
+        ]
+        return reduce(or_, found, Q(pk=job_number(self.value) or 0))
+
+
+def terms(typed: str) -> list[Term]:
+    """Reads words, `key=value`, and JSON as it is copied from a page, whole or in part."""
+    text = tidy(typed).translate(CURLY_QUOTES)
+    text = re.sub(r'"[^"]*"\s*:\s*(?=\{|\[\s*[]{])', " ", text)  # A key with no value of its own.
+    found = [
+        Term(_plain(each["key"] or ""), _plain(each["value"])) for each in _TERM.finditer(text)
+    ]
+    return [term for term in found if term.value.strip(":")][:_MOST_TERMS] or [
+        Term("", text.lower())
+    ]
+
+
+def _plain(word: str) -> str:
+    if re.fullmatch(_QUOTED, word, re.VERBOSE):
+        try:
+            word = tidy(json.loads(word))
+        except ValueError:
+            word = word[1:-1]
+    return word.lower()
 
 
 def job_number(search: str) -> int | None:
@@ -44,42 +115,30 @@ def job_number(search: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def search(
-    jobs: JobQuerySet,
-    typed: str,
-    in_text: Callable[[JobQuerySet], JobQuerySet],
-    down_to: int | None,
-) -> Found:
+def search(jobs: JobQuerySet, typed: str, down_to: int | None) -> Found:
     """An action passes its page's cutoff as `down_to`, to repeat that search in full."""
-    found, wanted, number = Found(), PayloadQuery(typed), job_number(typed)
-    if number is not None and jobs.filter(pk=number).exists():
-        found.reasons[number] = _("Its number")
+    found, wanted, number = Found(), terms(typed), job_number(typed)
     if number is not None and "#" in typed:
-        return found
+        return Found(_reasons(jobs.filter(pk=number), [Term("", str(number))]))
+    numbers = [pk for term in wanted if (pk := job_number(term.value))]
+    found.reasons = _reasons(jobs.filter(pk__in=numbers), wanted)  # However old they are.
     until = time.monotonic() + SECONDS
 
     def has_done_enough() -> bool:
         return down_to is None and (time.monotonic() > until or len(found.reasons) > MOST_HITS)
 
+    candidates = jobs.filter(*(term.condition() for term in wanted)).order_by("-id")
     newest = Job.objects.order_by("-id").values_list("id", flat=True)
     top = jobs.order_by("-id").values_list("id", flat=True).first()
     while top and top > (down_to or 0):
         bottom = max(top - WINDOW, down_to or 0)
-        window = jobs.filter(id__gt=bottom, id__lte=top).order_by("-id")
-        for last_read, reasons in wanted.matches_in(window):
-            found.reasons |= reasons
-            if has_done_enough():
-                bottom = last_read - 1 if last_read else bottom
+        ids = list(candidates.filter(id__gt=bottom, id__lte=top).values_list("id", flat=True))
+        for at in range(0, len(ids), PAYLOAD_BATCH_SIZE):
+            batch = ids[at : at + PAYLOAD_BATCH_SIZE]
+            found.reasons |= _reasons(Job.objects.filter(id_in(batch)), wanted)
+            if has_done_enough() and batch[-1] != ids[-1]:
+                bottom = batch[-1] - 1
                 break
-        if number is None:
-            ids = list(in_text(window.filter(id__gt=bottom)).values_list("id", flat=True))
-            for at in range(0, len(ids), PAYLOAD_BATCH_SIZE):
-                batch = ids[at : at + PAYLOAD_BATCH_SIZE]
-                found.reasons = dict.fromkeys(_still_matching(batch, typed), "") | found.reasons
-                if down_to is None and time.monotonic() > until and batch[-1] != ids[-1]:
-                    bottom = batch[-1] - 1
-                    found.reasons = {pk: why for pk, why in found.reasons.items() if pk > bottom}
-                    break
         top = newest.filter(id__lte=bottom).first()
         if has_done_enough():
             break
@@ -87,80 +146,44 @@ def search(
     return found
 
 
-def _still_matching(ids: Sequence[int], typed: str) -> list[int]:
-    """Of the jobs whose stored text matches, those that also match with their secrets masked."""
-    words = [
-        unescape_string_literal(word) if word[0] in "\"'" and word[0] == word[-1] else word
-        for word in smart_split(typed.lower())
-    ]
-
-    def matches(job: Job, names: Sequence[str]) -> bool:
-        texts = [(getattr(job, name) or "").lower() for name in names]
-        return all(any(word in text for text in texts) for word in words)
-
-    jobs = list(Job.objects.filter(id_in(ids)).only(*_TEXT_FIELDS))
-    masked.jobs(job for job in jobs if not matches(job, ("name", "schedule_name")))
-    return [job.pk for job in jobs if matches(job, _TEXT_FIELDS)]
+def _reasons(jobs: JobQuerySet, wanted: Sequence[Term]) -> dict[int, str]:
+    # Masking is slow, so only what matches as it is stored gets masked and checked again.
+    likely = [job for job in jobs.only("payload", *TEXT_FIELDS) if _why(job, job.payload, wanted)]
+    return {
+        job.pk: why
+        for job in masked.jobs(likely)
+        if (why := _why(job, masked_payload(job.name, job.payload), wanted))
+    }
 
 
-def reason_in_text(job: Job, typed: str) -> str:
-    words = [word.strip("\"'") for word in typed.lower().split()]
-    for name in _TEXT_FIELDS:
-        if any(word in (getattr(job, name) or "").lower() for word in words):
-            return _("Its %(field)s") % {"field": getattr(Job, name).field.verbose_name}
-    return ""
-
-
-class PayloadQuery:
-    """A search for `value` or `key=value`. It matches a whole value, or a whole word of one."""
-
-    def __init__(self, typed: str) -> None:
-        self._whole = _plain(typed)
-        named = re.fullmatch(r"([\w\"'.*-]+) ?[=:] ?(.+)", tidy(typed))
-        self._key, self._value = map(_plain, named.groups() if named else ("", typed))
-
-    def matches_in(self, jobs: JobQuerySet) -> Iterator[tuple[int | None, dict[int, str]]]:
-        """Yield each batch's last id, or None for the final batch, and its matches by id."""
-        # Prefilter in SQL by letters and digits only: databases escape other characters in JSON.
-        clue = max(re.findall(r"[a-z0-9]+", self._value), key=len, default="")
-        candidates = jobs.filter(IContains(Cast("payload", TextField()), clue))
-        rows = candidates.values_list("id", "name", "payload")
-        while True:
-            batch = list(rows[:PAYLOAD_BATCH_SIZE])
-            reasons = {pk: reason for pk, *job in batch if (reason := self._find_in(*job))}
-            if len(batch) < PAYLOAD_BATCH_SIZE:
-                yield None, reasons
-                return
-            yield batch[-1][0], reasons
-            rows = candidates.filter(id__lt=batch[-1][0]).values_list("id", "name", "payload")
-
-    def _find_in(self, name: str, payload: Any) -> str:
+def _why(job: Job, payload: Any, wanted: Sequence[Term]) -> str:
+    """Where each term is in the job. It is empty unless they all are."""
+    places = []
+    for term in wanted:
         try:
-            if next(self._places(payload, ()), None) is None:  # Skip masking, which is slow.
-                return ""
-            return next(self._places(masked_payload(name, payload), ()), "")
-        except RecursionError:
+            places.append(next(_places(job, payload, term)))
+        except (StopIteration, RecursionError):
             return ""
-
-    def _places(self, value: Any, path: tuple[str, ...]) -> Iterator[str]:
-        if isinstance(value, dict):
-            for key, each in value.items():
-                yield from self._places(each, (*path, key))
-        elif isinstance(value, list):
-            for each in value:
-                yield from self._places(each, path)
-        else:
-            text = value if isinstance(value, str) else json.dumps(value)
-            dotted = ".".join(path)
-            is_under_key = f".{dotted.lower()}".endswith(f".{self._key}")
-            wanted = self._value if self._key and is_under_key else self._whole
-            if wanted != STARS and wanted in text.lower() and _has_word(text.lower(), wanted):
-                yield f"{dotted} = {Truncator(text[:200]).chars(80)}"
+    return ", ".join(dict.fromkeys(places))
 
 
-def _has_word(text: str, word: str) -> bool:
-    return bool(re.search(rf"(?<!\w)(?<![0-9]\.){re.escape(word)}(?!\w|\.0*[1-9])", text))
+def _places(job: Job, payload: Any, term: Term) -> Iterator[str]:
+    if not term.key and job_number(term.value) == job.pk:
+        yield _("Its number")
+    for path, text in _values(payload, ""):
+        if term.is_at(path.lower(), text.lower()):
+            yield f"{path} = {Truncator(text[:200]).chars(80)}"
+    for name in TEXT_FIELDS:
+        if term.is_in((getattr(job, name) or "").lower()):
+            yield _("Its %(field)s") % {"field": getattr(Job, name).field.verbose_name}
 
 
-def _plain(typed: str) -> str:
-    return tidy(typed).strip("\"'“”‘’").lower()  # noqa: RUF001
+def _values(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _values(each, f"{path}.{key}" if path else key)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _values(each, path)
+    else:
+        yield path, value if isinstance(value, str) else json.dumps(value)

@@ -1,6 +1,6 @@
 """What an operator can do to schedules, from a row's button or for a selection."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -21,12 +21,13 @@ from ...models import Job, JobSchedule
 from ...models.schedule import JobScheduleQuerySet
 from ...states import ACTIVE
 from ...util import clock
-from .. import display
+from .. import confirmation, display
 from ..base import BaseAdmin
 from ..fields import DeadlineField
 from ..jobs import explanations
 from ..snapshot import Snapshot
 from .differences import edits
+from .rows import LARGE_COLUMNS
 
 _MOST_NAMED = 5
 
@@ -41,6 +42,22 @@ class BackfillForm(forms.Form):
     again = forms.BooleanField(
         label=_("Again: also the times that have run, or whose record may be gone"), required=False
     )
+
+
+def _other_than(states: Collection[Any], schedules: Iterable[JobSchedule]) -> list[JobSchedule]:
+    return [each for each in schedules if confirmation.state_of(each).value not in states]
+
+
+def _question_before_pausing(until: datetime | None) -> tuple[str, str]:
+    if until is None:
+        consequence = gettext("Going on disables it until somebody enables it.")
+        return consequence, gettext("Disable it anyway")
+    consequence = gettext("Going on replaces that, and it will resume by itself on {time}.")
+    return format_html(consequence, time=display.time(until)), gettext("Pause it anyway")
+
+
+def _question_before_enabling() -> tuple[str, str]:
+    return gettext("Going on ends that pause now."), gettext("Enable it anyway")
 
 
 class ScheduleActions(BaseAdmin):
@@ -74,7 +91,9 @@ class ScheduleActions(BaseAdmin):
                 gettext("Queued {job} for “{name}”."), job=jobs.link(job), name=schedule
             )
 
-        self._for_each(request, schedules, run)
+        consequence = gettext("Going on runs it once, and leaves that as it is.")
+        question = consequence, gettext("Run it anyway")
+        self._for_each(request, schedules, run, question, spared=[None])
         waiting = {why: job for job in queued.values() if (why := explanations.wait_reason(job))}
         warnings = [explanations.while_it_waits(job, why, jobs) for why, job in waiting.items()]
         self.warn_of_each(request, warnings)
@@ -89,7 +108,7 @@ class ScheduleActions(BaseAdmin):
             if not (schedule.enabled or schedule.is_broken or until != schedule.paused_until):
                 raise Refused(gettext("it is already disabled."))
             JobSchedule.objects.set_enabled(schedule.name, False, until=until)
-            end = {"time": display.time_text(until)} if until else {}
+            end = {"time": display.time_text(until, display.zone_of(schedule))} if until else {}
             entry = gettext("Paused until %(time)s.") % end if until else gettext("Disabled.")
             self.record(request, [schedule], entry)
             active = Job.objects.filter(status__in=ACTIVE, schedule=schedule).only("name", "status")
@@ -103,17 +122,22 @@ class ScheduleActions(BaseAdmin):
                 caveats.append(
                     format_html(wording, job=jobs.link(job), name=schedule, status=status)
                 )
+            if schedule.backfill_total:
+                wording = gettext("The backfill of “{name}” goes on, unless you stop it there.")
+                caveats.append(format_html(wording, name=self.section(request).link(schedule)))
             done = (
                 gettext("Paused “{name}” until {time}.") if until else gettext("Disabled “{name}”.")
             )
             return format_html(done, name=schedule, **end)
 
-        self._for_each(request, schedules, pause)
+        question = _question_before_pausing(until)
+        spared = [None, confirmation.paused(until)]
+        self._for_each(request, schedules, pause, question, spared, is_replaced=bool(until))
         self.warn_of_each(request, caveats)
 
     def pause_until_view(self, request: HttpRequest, pk: int) -> HttpResponse:
         schedule, form = self.object_to_change(request, pk), forms.Form(request.POST or None)
-        form.fields["until"] = DeadlineField()
+        form.fields["until"] = DeadlineField(gettext("Until"))
         if not form.is_valid():
             title = gettext("Pause “%(name)s”") % {"name": schedule}
             lead = gettext("It resumes by itself. The times in between are not run.")
@@ -135,7 +159,7 @@ class ScheduleActions(BaseAdmin):
                 done = gettext("Enabled “{name}”, but it has no times left.")
             return format_html(done, name=schedule)
 
-        self._for_each(request, schedules, resume)
+        self._for_each(request, schedules, resume, _question_before_enabling(), spared=[None])
 
     def reset(self, request: HttpRequest, schedules: JobScheduleQuerySet) -> None:
         def reset_to_code(schedule: JobSchedule) -> str:
@@ -179,7 +203,6 @@ class ScheduleActions(BaseAdmin):
             "times": times,
             "warning": warning,
             "snapshot": Snapshot().showing(times=times),
-            "zone": schedule.timetable and schedule.timetable.zone,
         }
         title = gettext("Backfill “%(name)s”") % {"name": schedule}
         return self.form_page(
@@ -217,20 +240,49 @@ class ScheduleActions(BaseAdmin):
         self.record(request, [schedule], wording.format(count=count))
         self.message_user(request, format_html(wording, count=count), messages.SUCCESS)
 
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        if change and "enabled" in form.changed_data:
+            stored = JobSchedule.objects.select_for_update().filter(pk=obj.pk)
+            spared = [None] if obj.enabled else [None, confirmation.paused(None)]
+            question = (
+                _question_before_enabling() if obj.enabled else _question_before_pausing(None)
+            )
+            confirmation.require_seen(request, _other_than(spared, stored), *question)
+            obj.paused_until = None  # The box stands for a pause with no end.
+            if stored.exclude(paused_until=None).exists():
+                JobSchedule.objects.set_enabled(obj.name, False)
+        super().save_model(request, obj, form, change)
+
     def _for_each(
         self,
         request: HttpRequest,
         schedules: JobScheduleQuerySet,
         change: Callable[[JobSchedule], str],
+        question: tuple[str, str] | None = None,
+        spared: Collection[Any] = (),
+        is_replaced: bool = False,
     ) -> None:
-        """Change each schedule under its own lock. One that refuses does not stop the rest."""
+        """Change each schedule under its own lock. One that refuses does not stop the rest.
+
+        `question` is asked first about any whose state is unseen, unless that state is `spared`.
+        """
+
+        def checked(schedule: JobSchedule) -> str:
+            at_risk = _other_than(spared, [schedule]) if question else []
+            if confirmation.unseen(request, at_risk, is_replaced=is_replaced):
+                raise Refused(gettext("somebody has just paused it."))
+            return change(schedule)
+
+        if question:
+            at_risk = _other_than(spared, schedules.select_related(None).defer(*LARGE_COLUMNS))
+            confirmation.require_seen(request, at_risk, *question, is_replaced=is_replaced)
         done, refusals = [], []
         unchanged = gettext("Nothing was done to “{name}”: {reason}")
         for pk, name in list(schedules.values_list("pk", "name")):
             try:
                 with write_transaction(schedules.db):
                     locked = JobSchedule.objects.select_for_update().filter(pk=pk)
-                    done += [change(schedule) for schedule in locked]
+                    done += [checked(schedule) for schedule in locked]
             except (Refused, InvalidInputError) as error:
                 reason = error.args[0] if isinstance(error, Refused) else error
                 refusals.append(format_html(unchanged, name=name, reason=reason))

@@ -1,18 +1,22 @@
 """How a schedule differs from its declaration in code."""
 
 import json
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from django.utils.text import Truncator, capfirst
 from django.utils.translation import gettext
 
+from ...cron import instants
 from ...engine.schedules.definitions import FIELDS, fields_of, read_declared
 from ...engine.schedules.merge import edited_fields
+from ...exceptions import InvalidInputError
 from ...handlers.registry import masked_payload
 from ...models import JobSchedule
 from ...util import durations
+from .. import display
 
 
 class Difference(NamedTuple):
@@ -63,10 +67,11 @@ def contrast(name: str, one: Any, other: Any) -> tuple[str, str]:
 def _as_text(name: str, value: Any) -> str:
     if value is None or value == "":
         return gettext("(not set)")
-    if isinstance(value, datetime):
-        return str(value)  # The same format as in a stored declaration.
+    if name in ("starts_at", "ends_at"):
+        with suppress(InvalidInputError):  # A declaration stores it as text.
+            return display.time_text(instants.clean(name, value, UTC))
     if isinstance(value, float):
         return durations.spell(value)
     if name != "payload" and isinstance(value, str):
         return value
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -14,17 +14,18 @@ from ...cron.zones import read_zone
 from ...engine.schedules import definitions
 from ...engine.schedules.define import validate_and_schedule
 from ...exceptions import InvalidInputError
-from ...handlers import registry
+from ...handlers import parameters, registry
 from ...handlers.options import OPTIONS, STORED
 from ...models import JobSchedule
 from ...util.text import tidy
+from .. import confirmation, display
 from ..fields import (
     CODE,
     DurationField,
     PayloadField,
     WholeNumberField,
     as_validation_error,
-    quoted_by_mistake,
+    straightened,
     unmasked,
 )
 from ..snapshot import Snapshot
@@ -101,13 +102,13 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
         }
         if self.instance.pk:
             self.initial["payload"] = self.shown.get("payload")
-            self.snapshot.showing(**self.shown)
+            confirmation.record(self.snapshot.showing(**self.shown), [self.instance])
             # A submitted form is compared with what its page showed, not with today's row.
             self.snapshot.digests |= Snapshot.read(self.data).digests
-        timetable = self.instance.timetable
         for name in "starts_at", "ends_at":
-            if isinstance(bound := self.initial.get(name), datetime):
-                self.initial[name] = instants.spell(bound, timetable.zone if timetable else UTC)
+            if isinstance(bound := getattr(self.instance, name), datetime):
+                zone = display.zone_of(self.instance) or UTC
+                self.initial[name] = instants.spell_bound(bound, zone, is_end=name == "ends_at")
         for field in self.fields.values():
             # Otherwise the browser's Back button restores old values, which would count as edits.
             field.widget.attrs["autocomplete"] = "off"
@@ -169,7 +170,9 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
         if "payload" in values.keys() - untouched:
             try:
                 values["payload"] = unmasked(
-                    values["payload"], self.shown["payload"], self.instance.payload
+                    straightened(values.get("job_name"), values["payload"]),
+                    straightened(values.get("job_name"), self.shown["payload"]),
+                    self.instance.payload,
                 )
             except forms.ValidationError as error:
                 self.add_error("payload", error)
@@ -185,10 +188,13 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
                 self.add_error(error.field if error.field in self.fields else None, error.reason)
         handler = registry.handlers.get(candidate.job_name)
         if handler and "payload" in values:
-            is_edited = "payload" in self.changed_data
-            misfit = handler.misfit(candidate.payload)
-            if hint := misfit or (is_edited and quoted_by_mistake(handler, candidate.payload)):
-                self.add_error("payload", hint)
+            try:
+                if misfit := handler.misfit(candidate.payload):
+                    raise InvalidInputError("payload", misfit)
+                if "payload" in self.changed_data:
+                    parameters.check_json(handler.inputs, candidate.payload)
+            except InvalidInputError as error:
+                self.add_error("payload", error.reason)
         return values
 
     def _refuse_conflicts(self) -> None:

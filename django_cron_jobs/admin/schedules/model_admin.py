@@ -1,4 +1,6 @@
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import tzinfo
 from typing import Any
 
 from django.contrib import admin
@@ -10,7 +12,8 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ...cron import zone_names
+from ...cron import Timetable, zone_names
+from ...cron.text import tidy
 from ...db.transactions import write_transaction
 from ...engine.schedules.definitions import Definition
 from ...exceptions import InvalidScheduleError
@@ -20,9 +23,10 @@ from ...models import JobSchedule
 from ...models.schedule import IS_ACTIVE
 from ...monitoring import masked, schedule_states
 from ...monitoring.schedule_states import State
-from .. import display
+from .. import confirmation, display
 from ..access import Access
 from ..dashboard import charts
+from ..jobs import explanations, search
 from ..paging import UncountedList
 from ..snapshot import Snapshot
 from . import preview
@@ -69,6 +73,14 @@ def _cell(name: str, description: Any, ordering: str | None = None) -> Any:
     return admin.display(cell, description=description, ordering=ordering)
 
 
+def _expressions(typed: str) -> list[str]:
+    found = [text := tidy(typed.replace("\x00", ""))]
+    for spelling in text, f"every {text}":
+        with suppress(InvalidScheduleError):
+            found.append(Timetable.parse(spelling, "UTC").expression)
+    return found
+
+
 def _folded(*fields: str) -> Any:
     return {"fields": list(fields), "classes": ["collapse"]}
 
@@ -100,6 +112,10 @@ class JobScheduleAdmin(ScheduleActions):
     results = _cell("results", _("Recent runs"), "stats__last_run_at")
     controls = _cell("buttons", _("Actions"))
 
+    def zone_for(self, request: HttpRequest, **captured: Any) -> tzinfo | None:
+        pk = search.job_number(str(captured.get("object_id") or captured.get("pk")))
+        return display.zone_among(JobSchedule.objects.filter(pk=pk)) if pk else None
+
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return ScheduleList
 
@@ -108,10 +124,13 @@ class JobScheduleAdmin(ScheduleActions):
         return [name for name in super().get_list_display(request) if name not in hidden]
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
-        fields = search_term.replace("\x00", "").split()
-        if len(fields) >= 5 and "*" in search_term:  # Word by word, "*" would match any cron.
-            return queryset.filter(cron__iexact=" ".join(fields).strip("\"'")), False
-        return super().get_search_results(request, queryset, search_term)
+        """As well as its words, a search matches the timetable that it spells, such as "90m"."""
+        timed = queryset.filter(cron__in=_expressions(search_term))
+        if len(search_term.split()) >= 5 and "*" in search_term:  # A lone "*" is in most crons.
+            return timed, False
+        words = search_term.replace("\x00", "").translate(search.CURLY_QUOTES)
+        by_words, has_duplicates = super().get_search_results(request, queryset, words)
+        return by_words | timed, has_duplicates
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         fixed = ["name", "masked_payload"] if obj else []
@@ -143,9 +162,9 @@ class JobScheduleAdmin(ScheduleActions):
     @admin.display(description=_("Next runs"))
     def next_runs(self, schedule: JobSchedule) -> str:
         runs = preview.next_runs(vars(schedule))
-        return format_html(
-            '<div id="cron-preview" aria-live="polite" data-name="{}">{}</div>', schedule.name, runs
-        )
+        markup = '<div id="cron-preview" aria-live="polite" data-name="{}" data-until="{}">{}</div>'
+        until = schedule.paused_until.isoformat() if schedule.paused_until else ""
+        return format_html(markup, schedule.name, until, runs)
 
     def preview_view(self, request: HttpRequest) -> HttpResponse:
         if not (self.has_view_or_change_permission(request) or self.has_add_permission(request)):
@@ -165,21 +184,23 @@ class JobScheduleAdmin(ScheduleActions):
         schedule = JobSchedule.objects.select_related("stats").get(pk=pk)
         access = self.access(request)
         [row] = ScheduleRow.of([schedule], access, RUNS_ON_PAGE)
-        masked.jobs(row.runs)
+        explanations.mark_states(masked.jobs(row.runs))
         try:
             Definition.of(schedule)
         except InvalidScheduleError as error:
             fault = str(error)
         else:
             fault = schedule.last_error
+        snapshot = Snapshot.of(edits=edits(schedule), has_backfill=bool(schedule.backfill_total))
         return {
             "row": row,
             "fault": fault,
             "is_declared": is_declared(schedule),
             "differences": differences(schedule),
-            "snapshot": Snapshot.of(
-                edits=edits(schedule), has_backfill=bool(schedule.backfill_total)
-            ),
+            "snapshot": confirmation.record(snapshot, [schedule]),
+            "obstacle": schedule.is_active
+            and not fault
+            and explanations.obstacle_to_runs(schedule),
             "durations": charts.durations(row.runs),
             "all_runs_url": access.jobs.list_url(schedule=pk),
         }

@@ -9,8 +9,9 @@ from typing import Any
 from django.template.loader import render_to_string
 from django.utils.text import capfirst
 
-from ...cron import Timetable
+from ...cron import Timetable, instants
 from ...cron.rules import Every, Once
+from ...cron.timetable import TICK
 from ...cron.timing import Timing
 from ...exceptions import InvalidInputError
 from ...handlers import registry
@@ -23,14 +24,19 @@ _CYCLES = (60, 60, 24, 31, 12, 7)  # The number of values in each cron field, se
 
 
 def next_runs(typed: Mapping[str, Any]) -> str:
-    """Render the next runs. `typed` has the fields of a `Timing`, as typed or as stored."""
+    """Render the next runs. `typed` has a schedule's fields, as typed or as stored."""
     context: dict[str, object] = {}
     try:
         if timing := _read_timing(typed):
             timetable = timing.timetable
             timing.check_jitter()
+            is_paused, until = not typed.get("enabled", True), typed.get("paused_until")
+            until = instants.clean("until", until, timetable.zone) if is_paused and until else None
+            after = max(clock.now(), until - TICK) if until else clock.now()
             context = {
-                "runs": timetable.upcoming(clock.now(), PREVIEWED_RUNS),
+                "runs": timetable.upcoming(after, PREVIEWED_RUNS),
+                "is_paused": is_paused,
+                "until": until,
                 "zone": timetable.zone,
                 "words": _describe(timetable),
                 "offset": timing.name and timing.offset.total_seconds(),

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import tzinfo
+from functools import cached_property
 
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
@@ -19,18 +21,19 @@ from ..access import Access
 STRIP_LENGTH = 10
 LARGE_COLUMNS = ("payload", "declared", "description")
 _BADGE_STYLES = {State.DISABLED: "paused", State.FINISHED: "retired", State.UNARMED: "pending"}
-_BUTTON = '<button class="{}" formaction="{}" aria-label="{}: {}">{}</button>'
+_BUTTON = '<button class="{}" formaction="{}" id="{}" aria-label="{}: {}">{}</button>'
 
 
-def describe_run(job: Job) -> str:
+def describe_run(job: Job, zone: tzinfo | None = None) -> str:
     took = "" if job.duration is None else f", {display.duration(job.duration)}"
-    due = display.time_text(job.first_due)
+    due = display.time_text(job.first_due, zone)
     return f"#{job.pk} {display.status_label(job.status)}{took}, {due}"
 
 
 def why_late(late: late_schedules.LateSchedule, access: Access) -> str:
-    wording = _("No success since it was due {since}: {cause}.")
-    why = format_html(wording, since=display.relative(late.since), cause=late.cause.label)
+    since = display.relative(late.since, display.zone_of(late.schedule))
+    wording = _("The run that was due {since} has had no success: {cause}.")
+    why = format_html(wording, since=since, cause=late.cause.label)
     return display.join([why, access.jobs.link(late.job)]) if late.job else why
 
 
@@ -52,6 +55,10 @@ class ScheduleRow:
     def why_late(self) -> str:
         return why_late(self.late, self.access) if self.late else ""
 
+    @cached_property
+    def zone(self) -> tzinfo | None:
+        return display.zone_of(self.schedule)
+
     def link(self) -> str:
         return self.access.schedules.link(self.schedule)
 
@@ -60,13 +67,12 @@ class ScheduleRow:
 
     def next_run(self) -> str:
         schedule = self.schedule
-        state, due, timetable = state_of(schedule), schedule.next_run_at, schedule.timetable
+        state, due, zone = state_of(schedule), schedule.next_run_at, self.zone
         badge = display.badge(_BADGE_STYLES.get(state, state), state.label)
-        if timetable and state in (State.ACTIVE, State.OVERDUE):
-            headline = badge if state == State.OVERDUE else display.relative(due)
-            return display.two_lines(headline, display.time(due, timetable.zone))
+        if state in (State.ACTIVE, State.OVERDUE):
+            headline = badge if state == State.OVERDUE else display.relative(due, zone)
+            return display.two_lines(headline, display.time(due, zone))
         if state == State.DISABLED and (until := self.schedule.paused_until):
-            zone = timetable.zone if timetable else None
             return display.two_lines(badge, format_html(_("until {}"), display.time(until, zone)))
         return badge
 
@@ -94,7 +100,7 @@ class ScheduleRow:
         details = format_html(
             "{} \N{MIDDLE DOT} {}",
             display.duration(schedule.last_duration),
-            display.relative(schedule.last_run_at),
+            display.relative(schedule.last_run_at, self.zone),
         )
         badge = display.status(schedule.last_result)
         if url := self._last_result_url():
@@ -119,7 +125,10 @@ class ScheduleRow:
             if jobs.can_view
             else '<span role="img" data-state="{1}" title="{2}" aria-label="{2}"></span>'
         )
-        runs = ((job.pk, job.status, describe_run(job), jobs.page_url(job.pk)) for job in self.runs)
+        runs = (
+            (job.pk, job.status, describe_run(job, self.zone), jobs.page_url(job.pk))
+            for job in self.runs
+        )
         return format_html('<span class="cron-strip">{}</span>', format_html_join("", mark, runs))
 
     def results(self) -> str:
@@ -140,4 +149,6 @@ class ScheduleRow:
 
     def _button(self, action: str, label: str, classes: str) -> str:
         url = self.access.schedules.url(action, self.schedule.pk)
-        return format_html(_BUTTON, classes, url, label, self.schedule.name, label)
+        return format_html(
+            _BUTTON, classes, url, f"{action}-{self.schedule.pk}", label, self.schedule.name, label
+        )

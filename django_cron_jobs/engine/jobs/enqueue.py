@@ -27,10 +27,10 @@ from . import guards, keys
 logger = logs.get_logger("handlers")
 
 
-def enqueue(db: str, name: str, payload: object, /, **given: Any) -> Job:
+def enqueue(db: str, name: str, payload: object, columns: Row = {}, /, **given: Any) -> Job:  # noqa: B006
     row = _checked_row(db, name, **given) | _payload_columns(cleaned := clean_with_types(payload))
     _warn_of_misfits(row["name"], [cleaned])
-    [job] = _announced([_add(db, _through_middleware(row))])
+    [job] = _announced([_add(db, _through_middleware(row | columns))])
     return job
 
 

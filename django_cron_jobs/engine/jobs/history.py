@@ -78,7 +78,7 @@ def _count_run(stats: ScheduleStats, verdict: Verdict) -> None:
     report = verdict.report
     stats.last_run_at = report.started_at or report.finished_at
     stats.last_result, stats.last_job_id = verdict.status, report.claim.job_id
-    stats.last_duration = report.duration
+    stats.last_duration = None if report.outcome == Outcome.LOST else report.duration
     stats.run_count += 1
     if verdict.status == Status.COMPLETED:
         covers = report.claim.scheduled_for or stats.last_run_at

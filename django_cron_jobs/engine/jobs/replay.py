@@ -79,7 +79,11 @@ def _requeue(ended: QuerySet[Job], now: datetime, restart: bool, ids: Sequence[i
     with write_transaction(ended.db):
         # An UPDATE locks the jobs that still match, also through joins that FOR UPDATE refuses.
         if not ended.filter(id_in(ids)).update(
-            run_at=now, guard=_KEYS_GUARD, awaited_guard=None, enqueued_by=None
+            replayed_from=Coalesce("replayed_from", "run_at"),  # First: MySQL assigns in order.
+            run_at=now,
+            guard=_KEYS_GUARD,
+            awaited_guard=None,
+            enqueued_by=None,
         ):
             return 0
         locked = batch.filter(ONE_BY_ONE, run_at=now)

@@ -119,7 +119,9 @@ def _times_between(
     last = instants.clean("end", end, timetable.zone, is_end=True)
     # Check the start of an end date, so that today is allowed and means "up to now".
     if (earliest := instants.clean("end", end, timetable.zone)) > now:
-        raise InvalidInputError("end", f"{span_in_words(earliest, earliest)} is in the future.")
+        raise InvalidInputError(
+            "end", f"{span_in_words(schedule, earliest, earliest)} is in the future."
+        )
     if last < first:
         raise InvalidInputError("end", "the end is before the start.")
     times = list(islice(timetable.between(first, min(last, now)), MOST_WAITING + 1))

@@ -159,7 +159,7 @@ def _skip(
 ) -> list[Job]:
     if not times:
         return []
-    reason = f"Not run {span_in_words(times[0], times[-1])}: {why}."
+    reason = f"Not run {span_in_words(schedule, times[0], times[-1])}: {why}."
     row = skip_row(schedule, clock.now(), times[0], times[-1], reason)
     row["schedule_id"] = None if is_deleted else schedule.pk
     return enqueue.insert_many(router.db_for_write(JobSchedule, instance=schedule), [row])

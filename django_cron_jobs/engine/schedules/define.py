@@ -149,6 +149,7 @@ def validate_and_schedule(
     if schedule.catch_up_guard is not None:
         schedule.catch_up_guard = guard_of(schedule) or ""
     _check_run_all(schedule, stored)
+    _check_types(schedule, stored)
     _set_next_run(schedule, stored, last_fired)
 
 
@@ -164,6 +165,16 @@ def _check_run_all(schedule: JobSchedule, stored: JobSchedule | None) -> None:
     ):
         problem = f"run-all needs the command to be told each time. {placeholders.REMEDY}"
         raise InvalidScheduleError("missed_run_policy", problem)
+
+
+def _check_types(schedule: JobSchedule, stored: JobSchedule | None) -> None:
+    """Only a new payload is refused. For a declaration, a system check says it."""
+    handler, payload = registry.handlers.get(schedule.job_name), schedule.payload
+    is_unchanged = stored and (stored.job_name, stored.payload) == (schedule.job_name, payload)
+    if handler and payload and not is_unchanged:
+        problem = handler.mistyped(payload, schedule.timing.timetable.zone)
+        if problem and _differs_from_code(schedule, ["job_name", "payload"]):
+            raise InvalidScheduleError("payload", problem)
 
 
 def _set_next_run(

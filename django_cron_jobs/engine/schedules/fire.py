@@ -154,7 +154,7 @@ def _rows_for(
                 cause = f"only the newest {most:,} can wait to catch up"
             times = ()
         if missed:
-            reason = f"Missed {span_in_words(*missed)}: {cause}."
+            reason = f"Missed {span_in_words(schedule, *missed)}: {cause}."
             rows.append(skip_row(schedule, now, *missed, reason))
         if times and obstacle:
             rows.append(skip_row(schedule, now, times[0], times[0], f"{OVERLAP}: {obstacle}."))

@@ -1,13 +1,13 @@
 """The job rows that a schedule produces: a run, or the record of times that were skipped."""
 
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
 from ...db.bulk import Row
-from ...handlers import options, placeholders, registry
+from ...handlers import options, parameters, placeholders, registry
 from ...models import Job, JobSchedule
 from ...states import Status
 from ...util import clock
@@ -48,6 +48,7 @@ def run_row(
     row = enqueue.new_row(schedule.job_name, chosen, schedule.unique_key, run_at or now, now)
     row.update(schedule_id=schedule.pk, schedule_name=schedule.name, scheduled_for=scheduled_for)
     row.update(guard=guard, payload=schedule.payload or {})
+    row["payload_types"] = {parameters.ZONE: schedule.timezone} if schedule.payload else None
     if placeholders.has_placeholder(schedule.job_name, schedule.payload) and schedule.timetable:
         due = (scheduled_for or now).astimezone(schedule.timetable.zone)
         row["payload"] = placeholders.fill(schedule.payload, due)
@@ -67,6 +68,8 @@ def skip_row(
     }
 
 
-def span_in_words(first: datetime, last: datetime) -> str:
-    span = f"{first:%Y-%m-%d %H:%M:%S}"
-    return f"{span} UTC" if last == first else f"from {span} to {last:%Y-%m-%d %H:%M:%S} UTC"
+def span_in_words(schedule: JobSchedule, first: datetime, last: datetime) -> str:
+    zone = timetable.zone if (timetable := schedule.timetable) else UTC
+    first, last = (each.astimezone(zone) for each in (first, last))
+    start, end = (f"{each:%Y-%m-%d %H:%M:%S %Z}" for each in (first, last))
+    return end if start == end else f"from {start.removesuffix(f' {last:%Z}')} to {end}"

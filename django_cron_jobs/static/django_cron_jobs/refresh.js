@@ -2,7 +2,11 @@
 "use strict";
 {
     const FETCH_TIMEOUT = 10000;
-    const live = document.querySelector("[data-refresh]");
+    const SETTLING_TIME = 1000;
+    const regions = [...document.querySelectorAll("[data-refresh]")];
+    const [live] = regions; // The first region says how often to refresh.
+    let pointer;
+    let intruder; // A button that a refresh has put under the resting pointer.
     let timer;
     let fetching = false;
 
@@ -94,10 +98,45 @@
         if (!page.getElementById(live.id)) {
             return "stale";
         }
-        for (const id of ["cron-tabs", live.id]) {
+        const before = places();
+        const aimedAt = buttonUnderPointer();
+        const hadOutput = Boolean(document.getElementById("cron-output"));
+        for (const id of ["cron-tabs", ...regions.map((region) => region.id)]) {
             morph(document.getElementById(id), page.getElementById(id));
         }
+        guardMovedButtons(before, aimedAt);
+        if (!hadOutput) {
+            showLatestOutput();
+        }
         return null;
+    }
+
+    function places() {
+        const buttons = [...document.querySelectorAll("[data-refresh] button")];
+        return buttons.map((button) => ({ button, action: button.formAction, box: button.getBoundingClientRect() }));
+    }
+
+    function buttonUnderPointer() {
+        return pointer && document.elementFromPoint(...pointer)?.closest("[data-refresh] button");
+    }
+
+    // A click that was aimed at one button must not land on another that has taken its place.
+    function guardMovedButtons(before, aimedAt) {
+        const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+        for (const { button, action, box } of places()) {
+            if (before.some((old) => old.action !== action && overlap(old.box, box))) {
+                if (aimedAt && button === buttonUnderPointer()) {
+                    intruder = button;
+                } else {
+                    button.animate({ pointerEvents: ["none", "none"] }, SETTLING_TIME);
+                }
+            }
+        }
+    }
+
+    function showLatestOutput() {
+        const box = document.querySelector("#cron-output pre");
+        box?.scrollTo(0, box.scrollHeight);
     }
 
     async function refresh() {
@@ -111,6 +150,22 @@
         timer = setTimeout(refresh, Number(live.dataset.refresh));
     }
 
-    document.addEventListener("visibilitychange", refresh);
-    timer = setTimeout(refresh, Number(live.dataset.refresh));
+    document.addEventListener("pointermove", (event) => {
+        pointer = [event.clientX, event.clientY];
+        intruder = intruder === buttonUnderPointer() ? intruder : null;
+    });
+    document.addEventListener("click", (event) => {
+        if (intruder && event.target === intruder) {
+            const question = document.getElementById("cron-texts").dataset.moved;
+            if (!confirm(`${question}\n\n${intruder.ariaLabel ?? intruder.textContent}`)) {
+                event.preventDefault();
+            }
+            intruder = null;
+        }
+    });
+    if (live) {
+        showLatestOutput();
+        document.addEventListener("visibilitychange", refresh);
+        timer = setTimeout(refresh, Number(live.dataset.refresh));
+    }
 }

@@ -4,9 +4,10 @@
     const TYPING_PAUSE = 200;
     const previewUrl = document.currentScript.dataset.previewUrl;
     const [job, preview] = ["id_job_name", "cron-preview"].map((id) => document.getElementById(id));
-    const timing = ["name", "cron", "timezone", "starts_at", "ends_at", "jitter"]
+    const timing = ["name", "enabled", "cron", "timezone", "starts_at", "ends_at", "jitter"]
         .map((name) => document.getElementById(`id_${name}`))
         .filter(Boolean);
+    const read = (field) => (field.type === "checkbox" && !field.checked ? "" : field.value);
     let timer;
     let asking;
 
@@ -21,7 +22,8 @@
         const { signal } = (asking = new AbortController());
         const query = new URLSearchParams({
             name: preview.dataset.name,
-            ...Object.fromEntries(timing.map((field) => [field.name, field.value])),
+            paused_until: preview.dataset.until,
+            ...Object.fromEntries(timing.map((field) => [field.name, read(field)])),
         });
         try {
             const response = await fetch(`${previewUrl}?${query}`, { redirect: "error", signal });
