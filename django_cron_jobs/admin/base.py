@@ -103,6 +103,11 @@ class BaseAdmin(ModelAdmin):
     def _ask(self, request: HttpRequest, question: confirmation.NotSeen) -> HttpResponse:
         replaced = ("csrfmiddlewaretoken", snapshot.FIELD)
         posted = [(name, each) for name, values in request.POST.lists() for each in values]
+        # Only a list or a change form is sent to its own URL. A button names its page in `next`.
+        view = getattr(request.resolver_match, "url_name", "")
+        origin = (
+            {"back": request.get_full_path()} if view.endswith(("_change", "_changelist")) else {}
+        )
         response = self.form_page(
             request,
             _("Are you sure?"),
@@ -113,6 +118,7 @@ class BaseAdmin(ModelAdmin):
             states=[confirmation.in_words(row) for row in question.rows],
             snapshot=confirmation.record(Snapshot.read(request.POST), question.rows),
             posted=[(name, each) for name, each in posted if name not in replaced],
+            **origin,
         )
         add_never_cache_headers(response)
         return response

@@ -4,7 +4,9 @@ import asyncio
 import logging
 import random
 import time
+from datetime import date
 from decimal import Decimal
+from typing import Literal
 
 from django_cron_jobs import (
     Limit,
@@ -86,6 +88,24 @@ async def confirm_order(title: str) -> str:
     """Tell a customer that their book is on its way."""
     await asyncio.sleep(3)
     return f"Confirmed one copy of {title}"
+
+
+@job("orders.refund", permission="bookshop.refund_order", max_attempts=1)
+def refund_order(
+    order: int,
+    amount: Decimal,
+    reason: Literal["damaged", "late", "never arrived"],
+    bought_on: date | None = None,
+    tell_the_customer: bool = True,
+) -> str:
+    """Pay a customer back. Support staff may run this, and nothing else."""
+    if amount > 100:
+        raise PermanentError(f"{amount} EUR is more than order {order} cost")
+    print(f"Asking the bank to return {amount:.2f} EUR for order {order} ({reason})")
+    time.sleep(3)
+    if tell_the_customer:
+        print(f"Told the customer about their order of {bought_on or 'today'}")
+    return f"Refunded {amount:.2f} EUR"
 
 
 gateway = Limit("gateway", running=1, rate="4/m", per="account_id")

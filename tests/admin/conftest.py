@@ -10,6 +10,11 @@ def operator(db):
 
 
 @pytest.fixture
+def colleague(db):
+    return Operator(User.objects.create_superuser("bob"))
+
+
+@pytest.fixture
 def operator_with(db):
     def make(*codenames):
         user = User.objects.create_user("+".join(codenames), is_staff=True)

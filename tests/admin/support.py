@@ -47,6 +47,8 @@ class Page(HTMLParser):
             own = {name: attributes.get("value", "")} if tag == "button" and name else {}
             self.buttons.append([label, attributes.get("formaction", self.action), own, form])
             self.pending = None if label else "button"
+        elif kind == "hidden" and name == "_selected_action":
+            self.form.setdefault(name, []).append(attributes["value"])
         elif tag == "input" and name and (kind != "checkbox" or "checked" in attributes):
             self.form[name] = attributes.get("value", "on" if kind == "checkbox" else "")
 
@@ -130,6 +132,7 @@ def fresh(row):
 def every_page():
     """The lists, and the pages of the first row of each kind."""
     pages = ["", "?refresh", "jobschedule/", "jobschedule/add/", "job/", "deadletter/"]
+    pages += ["job/run/", "job/run/form/?name=add"]
     if first := JobSchedule.objects.order_by("pk").first():
         pages += [f"jobschedule/{first.pk}/{view}/" for view in ("change", "delete", "history")]
     if first := Job.objects.order_by("pk").first():

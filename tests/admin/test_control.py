@@ -74,7 +74,7 @@ def test_a_limit_shows_its_use_and_each_job_its_key(clock, operator):
     assert "It has no such key" in operator.look_at(keyless).text
     dashboard = operator.open().text
     assert f"account=<b>: full, next is {held}, in 1 min" in dashboard
-    assert f"next is {keyless}, in 1 min 2 2 2" in dashboard
+    assert f"next is {keyless}, in 1 min 2 over all keys 2 over all keys 2" in dashboard
 
 
 def test_a_job_that_is_not_yet_due_can_be_run_now(clock, operator):

@@ -27,7 +27,7 @@ def test_failures_from_one_bug_are_one_line(operator):
 
     assert [(name, count) for name, *_, count in groups(page)] == [("fail", 3), ("give_up", 1)]
     assert "fail ValueError: order 2" in page.text
-    assert len(operator.open(page.link_to("name=fail&")).listed) == 3
+    assert len(operator.open(page.link_to("name=fail$")).listed) == 3
 
 
 def test_the_totals_and_each_groups_first_and_last_time(operator):

@@ -151,6 +151,7 @@ def test_times_name_their_zone_without_use_tz(operator, settings):
     settings.USE_TZ, settings.TIME_ZONE = False, "America/New_York"
     operator.client.force_login(operator.user)
     _, job = failed_run()
+    JobSchedule.objects.update(timezone="America/New_York")
     JobAttempt.objects.update(
         due_at=datetime(2025, 11, 2, 5, 30, tzinfo=UTC),
         started_at=datetime(2025, 11, 2, 6, 30, tzinfo=UTC),

@@ -42,7 +42,7 @@ def test_a_replayed_run_keeps_its_place_in_time(operator):
     row = schedule()
     [job] = dead_letters(schedule=row, scheduled_for=datetime(2025, 3, 4, 3, tzinfo=UTC))
     job.replay()
-    due = display.time_text(job.scheduled_for)
+    due = "Tue 2025-03-04 03:00:00 UTC"
 
     assert due in operator.look_at(row).text
     assert due in operator.open().html

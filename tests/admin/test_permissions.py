@@ -68,7 +68,7 @@ def test_view_permission_only_looks(operator_with, ids):
     before = snapshot()
 
     for path in every_page():
-        if not path.endswith(("add/", "delete/")):
+        if not path.endswith(("add/", "delete/")) and "/run/" not in path:
             targets = {
                 url for _, url, _, form in viewer.open(path).buttons if form and "next" in form
             }

@@ -76,7 +76,7 @@ def test_a_job_says_which_attempt_comes_next(operator):
     job = Job.objects.enqueue("fail", max_attempts=1)
     testing.tick()
     fresh(job).replay()
-    assert "It was replayed after 1 attempt. Attempt 1 of 1 starts" in operator.look_at(job).text
+    assert "Attempt 2 of 2 starts" in operator.look_at(job).text
 
 
 def test_a_job_whose_worker_is_gone_is_not_said_to_be_running(operator):

@@ -16,7 +16,12 @@ PAYLOADS = {
     "longer": {"customer_id": 47110},
     "other key": {"invoice_ids": [1, 4711]},
     "secret": {"password": "4711", "args": ["--token", "4711"], "url": "ftp://a:4711@example.com"},
-    "name": {"city": "São Paulo", "note": '100% "sure"', "to": "ada@example.com"},
+    "name": {
+        "city": "São Paulo",
+        "note": '100% "sure"',
+        "to": "ada@example.com",
+        "who": "Петрова, 東京都",
+    },
 }
 
 
@@ -34,11 +39,43 @@ def test_a_job_is_found_by_a_value_in_its_payload(operator):
         "SÃO PAULO": {"name"},
         "100%": {"name"},
         "ada@example.com": {"name"},
+        # As people copy them from the Payload box, or remember a part.
+        '  "customer_id": 4711,': {"number", "text"},
+        '{"customer_id": 4711}': {"number", "text"},
+        '{ "order": { "customer_id": "4711" } }': {"number", "text"},
+        "{\u201ccustomer_id\u201d: 4711}": {"number", "text"},
+        '"invoice_ids": [1, 4711]': {"other key"},
+        '"note": "100% \\"sure\\"",': {"name"},
+        "echo 47110": {"longer"},
+        "fail 47110": set(),
+        "ada@exam": {"name"},
+        "to=ada": {"name"},
+        "paul": {"name"},
+        "петров": {"name"},
+        "東京": {"name"},
+        "{}": set(),
     }
 
     for typed, matches in expected.items():
         listed = operator.open(f"job/?q={quote(typed)}").listed
         assert {names[job.pk] for job in listed} == matches, typed
+
+
+def test_an_address_is_on_the_first_page_among_many_that_are_like_it(operator, monkeypatch):
+    monkeypatch.setattr(search, "SECONDS", 0)  # So that only one batch of candidates is read.
+    oldest, *_ = Job.objects.enqueue_many("echo", [{"to": f"u{n}@example.com"} for n in range(300)])
+
+    for typed in "u0@example.com", f"{oldest}":
+        assert operator.open(f"job/?q={quote(typed)}").listed == [oldest]
+
+
+@pytest.mark.parametrize(
+    "typed", ["90m", "90 minutes", "1h30m", "every 1.5 hours", "\u201cab\u201d"]
+)
+def test_a_schedule_is_found_by_any_spelling_of_its_interval(operator, typed):
+    wanted, _ = schedule("ab", cron="every 90 minutes"), schedule("b", cron="every 30 minutes")
+
+    assert operator.open(f"jobschedule/?q={quote(typed)}").listed == [wanted]
 
 
 def test_each_hit_says_why(operator):

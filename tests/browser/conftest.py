@@ -43,20 +43,23 @@ def server(django_db_setup):
 
 @pytest.fixture
 def open_page(browser, server, transactional_db, settings):
-    """Opens a page as a superuser. A script error or a breach of the policy fails the test."""
+    """Opens a page, by default as a superuser. A script error or a policy breach fails the test."""
     settings.ALLOWED_HOSTS = ["127.0.0.1"]
-    session = Operator(User.objects.create_superuser("ada")).client.cookies["sessionid"].value
+    ada = User.objects.create_superuser("ada")
+    sessions = {}
     contexts, complaints = [], []
 
     def note(message):
         if "Content Security Policy" in message.text:
             complaints.append(message.text)
 
-    def open_page(path="", *, own_clock=False, **options):
+    def open_page(path="", *, user=ada, own_clock=False, **options):
+        if user not in sessions:
+            sessions[user] = Operator(user).client.cookies["sessionid"].value
         context = browser.new_context(base_url=server.url + ROOT, **options)
         contexts.append(context)
         context.set_default_timeout(DEADLINE * 1000)
-        context.add_cookies([{"name": "sessionid", "value": session, "url": server.url}])
+        context.add_cookies([{"name": "sessionid", "value": sessions[user], "url": server.url}])
         page = context.new_page()
         page.on("console", note)
         page.on("pageerror", complaints.append)

@@ -130,7 +130,8 @@ def test_everywhere_says_since_when_and_which_job_is_in_the_way(
 
     for path in "", "jobschedule/?state=late", f"jobschedule/{job.schedule_id}/change/":
         page = operator.open(path)
-        assert f"No success since it was due 6 d ago: its job is still running. {job}" in page.text
+        late = "The run that was due 6 d ago has had no success"
+        assert f"{late}: its job is still running. {job}" in page.text
         assert page.link_to(f"job/{job.pk}/change/")
     assert [row.name for row in operator.open("jobschedule/?state=late").listed] == ["nightly"]
     dashboard = operator.open().text

@@ -83,7 +83,7 @@ OPTIONS = {
     "start_within": 0,
 }
 HANDLER_OPTIONS = {"atomic": False, "fresh_process": False, "max_retry_delay": 3600}
-HANDLER_OBJECTS = "limit retry_on"
+HANDLER_OBJECTS = "limit retry_on permission"
 USING_ALSO_TAKES = "run_at delay unique_key debounce meta"
 
 BASE_CLASSES = {
@@ -173,6 +173,7 @@ SUBCOMMANDS = {
     "list": {"--json": False},
     "show": {"--json": False},
     "trigger": {"--json": False, "--wait": False, "--timeout": None},
+    "enqueue": {"--json": False, "--payload": None, "--wait": False, "--timeout": None},
     "enable": {"--json": False},
     "disable": {"--json": False, "--until": None},
     "backfill": {"--json": False, "--again": False, "--dry-run": False, "--stop": False},
@@ -206,7 +207,7 @@ ROUTES = {
     "schedule": ("GET, PATCH", "schedules/<name>/"),
     "trigger": ("POST", "schedules/<name>/trigger/"),
     "backfill": ("POST, DELETE", "backfills/<name>/"),
-    "jobs": ("GET", "jobs/"),
+    "jobs": ("GET, POST", "jobs/"),
     "job": ("GET", "jobs/<id>/"),
     "cancel": ("POST", "jobs/<id>/cancel/"),
     "reschedule": ("POST", "jobs/<id>/reschedule/"),
@@ -277,6 +278,7 @@ DOCUMENTS = {
     "jobs show nightly > recent_runs": _JOB,
     "jobs show {dead}": _ONE_JOB,
     "jobs trigger paused": _JOB,
+    "jobs enqueue echo": _JOB,
     "jobs enable paused": _ONE_SCHEDULE,
     "jobs disable paused": _ONE_SCHEDULE,
     "jobs next @daily": "cron timezone next",

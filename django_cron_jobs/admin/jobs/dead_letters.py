@@ -78,7 +78,8 @@ class DeadLetterList(BoundedList):
             self.causes = causes(letters, only=self.params.get("message", ""))
         for group in self.causes.groups:
             naming = (*CAUSE, "message") if group["is_split"] else CAUSE
-            group["url"] = self.get_query_string({name: group[name] for name in naming}, [PAGE_VAR])
+            query = self.get_query_string({name: group[name] for name in naming}, [PAGE_VAR])
+            group["url"] = section.list_url() + query
             group["sample_url"] = section.page_url(group["sample_id"])
             group["snapshot"] = Snapshot(finished_by=group["last"] and group["last"].isoformat())
         number = job_number(self.query)

@@ -7,7 +7,8 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Permission, User
+from django.contrib.contenttypes.models import ContentType
 from django.contrib.staticfiles.handlers import StaticFilesHandler
 from django.core.handlers.wsgi import WSGIHandler
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
@@ -88,12 +89,21 @@ class Command(BaseCommand):
     def welcome(self, url: str) -> None:
         password = secrets.token_hex(6)
         admin, _ = User.objects.get_or_create(username="admin", is_staff=True, is_superuser=True)
+        support, _ = User.objects.get_or_create(username="support", is_staff=True)
+        # A real shop would list this in the `Meta.permissions` of its model for orders.
+        orders, _ = ContentType.objects.get_or_create(app_label="bookshop", model="order")
+        refunds, _ = Permission.objects.get_or_create(
+            codename="refund_order", content_type=orders, name="Can refund an order"
+        )
+        support.user_permissions.add(refunds)
         admin.set_password(password)
-        admin.save()
+        support.password = admin.password
+        User.objects.bulk_update([admin, support], ["password"])
         self.stdout.write(
             f"Shop       {url}/\n"
             f"Dashboard  {url}/admin/django_cron_jobs/\n"
             f"Log in     username: admin  password: {password}\n"
+            "           The user support has that password too, and may only run refunds.\n"
             "Ctrl-C stops everything.\n\n",
             self.style.SUCCESS,
         )
