@@ -42,6 +42,8 @@ PAGES = [
     f"job/?day={date.today() - timedelta(days=10)}&name=job-1",
     "job/?o=4",
     "job/1234/change/",
+    "job/run/",
+    "job/run/form/?name=add",
     "deadletter/",
     "deadletter/?show=all",
     "deadletter/?show=resolved",
@@ -55,6 +57,7 @@ SEARCHES = [
     "job/?q=nowhere&name=job-1",
     "job/?q=1234",  # Part of a value in every payload, so each has to be read.
     "job/?q=customer=12345",
+    "job/?q=job-1+12345",
     "deadletter/?q=nowhere",
 ]
 

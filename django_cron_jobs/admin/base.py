@@ -43,8 +43,9 @@ _MAY_HOLD_SECRETS = (
 )
 
 
-def is_themed() -> bool:
-    return apps.is_installed("unfold") or apps.is_installed("jazzmin")
+def theme() -> str:
+    """The name of the installed theme, or an empty string."""
+    return next(filter(apps.is_installed, ["unfold", "jazzmin"]), "")
 
 
 class BaseAdmin(ModelAdmin):
@@ -70,17 +71,17 @@ class BaseAdmin(ModelAdmin):
         return routes
 
     def _wrap_page(self, view: View) -> View:
-        """What every page of this model does about logins, zones and states that it missed."""
+        """Handle an expired login, the time zone, confirmations and invisible characters."""
 
         @wraps(view)
         def page(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-            if request.method == "POST" and not self.admin_site.has_permission(request):
+            is_staff = self.admin_site.has_permission(request)
+            if request.method == "POST" and not is_staff:
                 # Django's login returns with a GET, which would drop the action without a word.
                 origin = request.POST.get("next") or request.get_full_path()
                 warning = f"{self.section(request).url('not_done')}?{urlencode({'next': origin})}"
                 login = reverse("admin:login", current_app=self.admin_site.name)
                 return HttpResponseRedirect(f"{login}?{urlencode({'next': warning})}")
-            is_staff = self.admin_site.has_permission(request)
             zone = self.zone_for(request, **kwargs) if is_staff else None
             with timezone.override(zone) if zone else nullcontext():
                 try:

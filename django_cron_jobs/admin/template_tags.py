@@ -12,13 +12,13 @@ from ..monitoring import stats
 from ..util.text import without_colours
 from . import confirmation, display
 from .access import Access, Section
-from .base import is_themed
+from .base import theme
 from .dashboard.page import dashboard
 from .snapshot import Snapshot
 
 register = template.Library()
 
-register.simple_tag(is_themed, name="cron_jobs_is_themed")
+register.simple_tag(theme, name="cron_jobs_theme")
 register.filter("when", display.time)
 register.filter("relative", display.relative)
 register.filter("duration", display.duration)

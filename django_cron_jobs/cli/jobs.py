@@ -31,6 +31,7 @@ def show(console: Console, job: Job, *, as_json: bool) -> None:
     saved, children = saved_work.of(job), saved_work.children_by_status([job.pk]).get(job.pk)
     if_any = {
         "Meta": job.meta and _as_json(job.meta),
+        "Expires": wait_reasons.expires_at(job),
         "Parent": job.parent_id,
         "Children": children and saved_work.children_in_words(children),
         "In step": job.current_step,

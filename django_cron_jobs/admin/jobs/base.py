@@ -24,7 +24,7 @@ from ...models.job import JobQuerySet
 from ...monitoring import late_schedules
 from ...states import Status
 from .. import confirmation, display
-from ..base import BaseAdmin, is_themed
+from ..base import BaseAdmin, theme
 from ..paging import BoundedPaginator
 from ..snapshot import Snapshot
 from . import explanations, page, search
@@ -96,7 +96,7 @@ class BaseJobAdmin(BaseAdmin):
         context = {
             **self.admin_site.each_context(request),
             # Django's change form gives us breadcrumbs, but a theme's fails without a real form.
-            "base": "admin/base_site.html" if is_themed() else "admin/change_form.html",
+            "base": "admin/base_site.html" if theme() else "admin/change_form.html",
             "title": str(job),
             "opts": self.opts,
             "original": job,

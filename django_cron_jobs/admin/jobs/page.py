@@ -16,7 +16,7 @@ from ...handlers.registry import masked_payload
 from ...models import Job, JobAttempt, JobSchedule
 from ...monitoring import masked, saved_work, wait_reasons
 from ...monitoring.wait_reasons import Reason, Wait
-from ...states import ACTIVE, FINISHED, Status
+from ...states import ACTIVE, FINISHED, Outcome, Status, StepKind
 from ...util import clock
 from .. import confirmation, display
 from ..access import Access, Section
@@ -68,12 +68,14 @@ def context(job: Job, access: Access, section: Section, can_change: bool) -> dic
         "wait_reason": obstacle(job, wait, access.jobs),
         "expires_at": wait_reasons.expires_at(job),
         "begun_by": _begun_by(job),
-        "again_url": job.status in FINISHED and access.run_url(job.name, like=job.pk),
+        "again_url": access.run_url(job.name, like=job.pk),
         "outdated": changed,
         "backfill": schedule and _backfill_form(job, schedule, access),
         "run_now_url": offers_new_run and access.schedules.url("run_now", job.schedule_id),
         "same_cause_url": unresolved and letters.list_url(**cause),
-        **_timeline(job),
+        **_timeline(
+            job, any(each.kind in (StepKind.SLEEP, StepKind.GATHER) for each in saved.steps)
+        ),
     }
 
 
@@ -155,11 +157,14 @@ def _backfill_form(job: Job, schedule: JobSchedule, access: Access) -> dict[str,
     }
 
 
-def _timeline(job: Job) -> dict[str, Any]:
+def _timeline(job: Job, has_waiting_steps: bool) -> dict[str, Any]:
     attempts = masked.attempts(
         JobAttempt.objects.filter(job_id=job.pk).order_by("-id")[: MAX_EVENTS + 1]
     )
-    events = [_attempt(each, each is attempts[0]) for each in reversed(attempts[:MAX_EVENTS])]
+    events = [
+        _attempt(each, each is attempts[0], has_waiting_steps)
+        for each in reversed(attempts[:MAX_EVENTS])
+    ]
     history = LogEntry.objects.select_related("user").filter(
         content_type=ContentType.objects.get_for_model(Job), object_id=str(job.pk)
     )
@@ -175,12 +180,15 @@ def _timeline(job: Job) -> dict[str, Any]:
     }
 
 
-def _attempt(attempt: JobAttempt, is_latest: bool) -> dict[str, Any]:
+def _attempt(attempt: JobAttempt, is_latest: bool, has_waiting_steps: bool) -> dict[str, Any]:
+    # `sleep` and `gather` end an attempt with the same outcome as `Snooze`.
+    has_left_to_wait = has_waiting_steps and attempt.outcome == Outcome.SNOOZED
+    label = _("Began to wait") if has_left_to_wait else attempt.get_outcome_display()
     return {
         "at": attempt.finished_at,
         "attempt": attempt,
         "is_latest": is_latest,
-        "badge": display.badge(attempt.outcome, attempt.get_outcome_display()),
+        "badge": display.badge(attempt.outcome, label),
         "waited": _between(attempt.due_at, attempt.started_at),
     }
 

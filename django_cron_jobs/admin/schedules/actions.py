@@ -249,8 +249,6 @@ class ScheduleActions(BaseAdmin):
             )
             confirmation.require_seen(request, _other_than(spared, stored), *question)
             obj.paused_until = None  # The box stands for a pause with no end.
-            if stored.exclude(paused_until=None).exists():
-                JobSchedule.objects.set_enabled(obj.name, False)
         super().save_model(request, obj, form, change)
 
     def _for_each(

@@ -8,6 +8,7 @@ from datetime import tzinfo
 from functools import cached_property
 
 from django.utils.html import format_html, format_html_join
+from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
@@ -87,9 +88,10 @@ class ScheduleRow:
         )
         return wording % len(regular) if regular else ""
 
-    def outcome(self) -> str:
+    def outcome(self, details: str = "") -> str:
         """The last result, or why the schedule is late. Any catching up follows it."""
-        late = self.late and display.two_lines(display.badge("overdue", _("Late")), self.why_late())
+        badge = display.badge("overdue", _("Late"))
+        late = self.late and display.two_lines(badge, details or capfirst(self.late.cause.label))
         waiting = self.catching_up()
         return format_html("{}{}", late or self.last_result(), waiting and display.aside(waiting))
 
@@ -133,7 +135,7 @@ class ScheduleRow:
 
     def results(self) -> str:
         """The outcome and the recent runs in one cell, because the list has less room."""
-        return format_html("{}{}", self.outcome(), self.strip() if self.runs else "")
+        return format_html("{}{}", self.outcome(self.why_late()), self.strip() if self.runs else "")
 
     def buttons(self) -> str:
         """The buttons submit the form around them, which must have a page snapshot."""
