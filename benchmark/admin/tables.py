@@ -23,7 +23,8 @@ def build():
     # Oldest first. What is looked for most lies behind the most rows, which is the hard case.
     add_finished(1_000, days_ago=14, name="'rare'", queue="'rare'")
     add_finished(500_000, days_ago=13, schedule_id=BUSY_SCHEDULE)
-    add_finished(449_000, days_ago=6, schedule_id=f"2 + MOD(n, {SCHEDULES - 1})")
+    add_finished(448_000, days_ago=6, schedule_id=f"2 + MOD(n, {SCHEDULES - 1})")
+    add_finished(1_000, days_ago=2, replayed_from=seconds_from_now(f"n - {10 * DAY}"))
     add_failed(30_000, resolved_at=seconds_from_now(0))
     add_failed(15_000, error_place="CONCAT('jobs.py:', MOD(n, 40))")
     add_failed(5_000, error_place="'one bug'")

@@ -1,13 +1,17 @@
 """Running a job from a form that is made from its handler's signature."""
 
+import re
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from io import StringIO
 from threading import Barrier
 from typing import Literal
 from uuid import UUID
 
 import pytest
+from django.core.management import call_command
 from django.db import connections
 
 from django_cron_jobs import job, register_command, testing
@@ -16,6 +20,8 @@ from django_cron_jobs.handlers import registry
 from django_cron_jobs.handlers.commands import split_arguments
 from django_cron_jobs.models import Job
 from django_cron_jobs.util.masking import STARS
+from tests.fleet import ROOT
+from tests.manual.guides import files_in
 from tests.schedules import at
 
 from .support import fresh, schedule
@@ -225,3 +231,14 @@ def test_a_schedules_form_refuses_text_that_does_not_fit_and_keeps_a_decimals_di
     assert page.errors == {"payload": "amount is 'lots', which is not a number, such as 19.90."}
     page.press("Save", payload='{"amount": 12345678901234567.89}')
     assert fresh(row).payload == {"amount": "12345678901234567.89"}
+
+
+def test_the_guides_example_runs(db):
+    [source] = files_in("docs/running-by-hand.md").values()
+    exec(source, {"__name__": "shop.jobs"})
+    [command] = re.findall("manage.py (.*) --wait", (ROOT / "docs/running-by-hand.md").read_text())
+
+    call_command(*shlex.split(command), stdout=StringIO(), stderr=StringIO())
+    testing.drain()
+
+    assert Job.objects.get().history.get().output == "Refunding 19.90 for order 4711\n"

@@ -89,7 +89,7 @@ def test_a_jobs_page_follows_it_to_its_end(open_page):
 
     testing.tick(clock.now() + timedelta(hours=2))
     page.clock.fast_forward(FIVE_SECONDS)
-    expect(page.locator(".cron-summary")).to_have_text("Completed")
+    expect(page.locator(".cron-summary")).to_have_text("Completed Run again with changes")
 
     page.evaluate("() => { window.fetches = 0; window.fetch = () => window.fetches++; }")
     page.clock.run_for(3 * FIVE_SECONDS)
