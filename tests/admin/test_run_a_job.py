@@ -180,15 +180,16 @@ def test_run_again_refuses_the_stars_of_a_nested_secret(operator):
 
 def test_run_again_keeps_types_that_no_annotation_names_and_says_what_it_leaves_out(operator):
     seen = []
-    job("plain")(lambda day, who: seen.append((day, who)))
-    earlier = Job.objects.enqueue("plain", {"day": date(2027, 1, 15), "who": "ada", "old": 1})
+    job("plain")(lambda day, who, tag="": seen.append((day, who, tag)))
+    earlier = Job.objects.enqueue("plain", {"day": date(2027, 1, 15), "tag": [1], "old": 1})
 
     form = again(operator, earlier)
     run(form, who="Bob Smith")
+    run(form, who="null")
     testing.drain()
 
     assert "that this form leaves out: old." in form.text
-    assert seen == [(date(2027, 1, 15), "Bob Smith")]
+    assert seen == [(date(2027, 1, 15), who, [1]) for who in ("Bob Smith", None)]
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def _field(parameter: Parameter, initial: Any, *, is_hidden: bool) -> forms.Fiel
     """`is_hidden` says that an earlier run's value is secret, and so has to be typed again."""
     kind, default = parameter.type, parameter.default
     if not parameter.is_annotated and type(default) in (str, int, float, bool):
-        kind = type(default)
+        kind = type(default) if initial is None or type(initial) is type(default) else None
     is_required = is_hidden or (default is EMPTY and not parameter.takes_none)
     given: dict[str, Any] = {"required": is_required, "initial": initial}
     if parameter.choices:
@@ -215,7 +215,8 @@ class RunForm(forms.Form):
         payload: payloads.Payload = dict(values.get(_OTHERS) or {})
         for each in self.handler.inputs:
             value = values[each.name]
-            if value not in (None, ""):
+            is_json = isinstance(self.fields[each.name], JSONField)  # It can hold null and "".
+            if value not in (None, "") or (is_json and (self[each.name].data or "").strip()):
                 payload[each.name] = value.replace("\r\n", "\n") if type(value) is str else value
             elif each.default is None or each.has_secret_default:
                 continue

@@ -123,7 +123,9 @@ class ScheduleActions(BaseAdmin):
                     format_html(wording, job=jobs.link(job), name=schedule, status=status)
                 )
             if schedule.backfill_total:
-                wording = gettext("The backfill of “{name}” goes on, unless you stop it there.")
+                wording = gettext(
+                    "The backfill of “{name}” goes on unless you stop it on its page."
+                )
                 caveats.append(format_html(wording, name=self.section(request).link(schedule)))
             done = (
                 gettext("Paused “{name}” until {time}.") if until else gettext("Disabled “{name}”.")
