@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Un
 from asgiref.sync import sync_to_async
 
 from .exceptions import InvalidInputError
-from .handlers import options, registry
+from .handlers import options, parameters, registry
 from .handlers.commands import command_handler
 from .handlers.options import OPTIONS, EnqueueOptions, HandlerOptions
 from .handlers.payloads import Payload
@@ -64,7 +64,7 @@ class Enqueuer(Generic[P]):
     def _payload(self, args: tuple[Any, ...], kwargs: Payload) -> Payload:
         if not args:
             return kwargs
-        signature = inspect.signature(self.handler.function)
+        signature = parameters.signature_of(self.handler.function)
         named = signature.bind_partial(*args).arguments
         for each in map(signature.parameters.__getitem__, named):
             if each.kind == each.VAR_POSITIONAL:

@@ -1,11 +1,13 @@
 """Text from a schedule, the API or the command line arrives as the type that a handler names."""
 
 import json
+import sys
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Literal, Optional
 from uuid import UUID
 
+import django
 import pytest
 from django.core import checks
 
@@ -178,3 +180,31 @@ def test_enqueue_answers_as_trigger_does():
 def test_a_permission_needs_its_app(permission):
     with pytest.raises(InvalidInputError, match="permission"):
         job("refund", permission=permission)(print)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="Annotations are lazy from Python 3.14")
+def test_a_lazy_annotation_that_cannot_be_resolved_changes_nothing():
+    @job("lazy")
+    def lazy(day: date, other: OnlyForTypeCheckers):  # noqa: F821
+        return [type(day).__name__, other]
+
+    jobs("enqueue", "lazy", "--payload", '{"day": "2027-01-15", "other": "1"}')
+    testing.drain()
+
+    assert Job.objects.get().result == ["date", "1"]
+
+
+def weekday(day: date):
+    return day.isoweekday()
+
+
+@pytest.mark.skipif(django.VERSION < (6, 0), reason="django.tasks came with Django 6.0")
+def test_a_django_task_gets_typed_parameters_too(settings):
+    from django.tasks import task
+
+    settings.TASKS = {"default": {"BACKEND": "django_cron_jobs.backend.CronJobsBackend"}}
+
+    jobs("enqueue", task(weekday).module_path, "--payload", '{"day": "2027-01-15"}')
+    testing.drain()
+
+    assert Job.objects.get().result == 5

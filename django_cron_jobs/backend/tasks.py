@@ -25,6 +25,7 @@ from ..handlers import discovery, execution, options, payloads, registry
 from ..handlers.attempts import Claim, Run
 from ..handlers.context import JobContext, Snooze
 from ..handlers.options import OVERRIDABLE, RESOLVED_AT_CLAIM
+from ..handlers.parameters import signature_of
 from ..states import Status
 from ..util import clock, conf, values
 from . import results
@@ -138,7 +139,7 @@ class TaskHandler(registry.Handler):
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        whole = inspect.signature(self.function, follow_wrapped=False)
+        whole = signature_of(self.function, follow_wrapped=False)
         parameters = list(whole.parameters.values())
         if self.task.takes_context and parameters[0].name == "context":
             del parameters[0]

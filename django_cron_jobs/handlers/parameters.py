@@ -8,6 +8,7 @@ that fires a schedule may lack the handler.
 import inspect
 import json
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, tzinfo
@@ -133,6 +134,14 @@ class Parameter(NamedTuple):
     def _refusal(self, given: Any, wanted: str) -> InvalidInputError:
         shown = abridged(mask({self.name: given})[self.name], 60)
         return InvalidInputError("payload", f"{self.name} is {shown}, which is not {wanted}.")
+
+
+def signature_of(function: Callable[..., Any], **options: Any) -> inspect.Signature:
+    if sys.version_info >= (3, 14):  # It evaluates annotations, and raises at an unknown name.
+        from annotationlib import Format
+
+        options["annotation_format"] = Format.FORWARDREF
+    return inspect.signature(function, **options)
 
 
 def describe(function: Callable[..., Any], found: Iterable[inspect.Parameter]) -> list[Parameter]:

@@ -41,7 +41,7 @@ class Handler:
     @property
     def parameters(self) -> list[inspect.Parameter]:
         """The parameters that a payload fills, as the function below any decorators names them."""
-        return list(inspect.signature(self.function).parameters.values())
+        return list(parameters.signature_of(self.function).parameters.values())
 
     @cached_property
     def inputs(self) -> list[Parameter]:
@@ -148,7 +148,7 @@ def _signature_of(target: Callable[..., Any]) -> inspect.Signature:
     # Stop at a decorator, since one such as mock.patch may supply arguments. A context manager
     # that is used as one, such as transaction.atomic, is known to pass them on unchanged.
     called = inspect.unwrap(target, stop=lambda each: not _is_from_contextlib(each))
-    return inspect.signature(called, follow_wrapped=False)
+    return parameters.signature_of(called, follow_wrapped=False)
 
 
 def _is_from_contextlib(function: Callable[..., Any]) -> bool:
