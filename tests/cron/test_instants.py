@@ -55,10 +55,10 @@ def test_what_is_no_time_names_its_cause(typed, cause):
         instants.parse("when", typed, BERLIN)
 
 
-def test_a_deadline_may_be_a_duration_but_no_time_of_day(time_machine):
+def test_a_deadline_may_be_a_duration_or_a_time_of_day(time_machine):
     time_machine.move_to(now := datetime(2027, 1, 15, tzinfo=UTC), tick=False)
-    for typed in "2h", "in 2 hours", "For 120 min", "2027-01-15 03:00":
+    for typed in "2h", "in 2 hours", "For 120 min", "2027-01-15 03:00", "03:00", "3am":
         assert instants.parse_deadline("until", typed, BERLIN) == now + timedelta(hours=2)
-    for typed in "18:00", "18:00:00", "5":
+    for typed in "18:00:00", "5":
         with pytest.raises(InvalidInputError, match="nor like 90m"):
             instants.parse_deadline("until", typed, BERLIN)
