@@ -1,6 +1,7 @@
 """Recurring and background jobs for Django, run from the database you already have."""
 
 from . import queues
+from .cron.calendars import register_calendar
 from .durable import astep, checkpoint, each, gather, sleep, step
 from .engine.conflict import JobConflict
 from .exceptions import (
@@ -11,7 +12,7 @@ from .exceptions import (
     PermanentError,
     RetryableError,
 )
-from .handlers.context import Snooze, current_job, progress
+from .handlers.context import Skip, Snooze, current_job, progress
 from .handlers.limits import Limit
 from .registration import job, register_command
 
@@ -24,6 +25,7 @@ __all__ = [
     "Limit",
     "PermanentError",
     "RetryableError",
+    "Skip",
     "Snooze",
     "astep",
     "checkpoint",
@@ -33,6 +35,7 @@ __all__ = [
     "job",
     "progress",
     "queues",
+    "register_calendar",
     "register_command",
     "sleep",
     "step",

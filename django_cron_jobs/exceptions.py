@@ -23,6 +23,10 @@ class InvalidScheduleError(InvalidInputError):
     """A schedule's expression, zone, payload or option cannot be used."""
 
 
+class CalendarError(InvalidScheduleError):
+    """This process lacks a calendar, or cannot read it. Another process may have it."""
+
+
 class PermanentError(Exception):
     """Raise in a handler to fail the job at once, whatever attempts remain."""
 

@@ -1,4 +1,4 @@
-"""A job's statuses, an attempt's outcomes, and the policies for missed runs."""
+"""A job's statuses, an attempt's outcomes, and the policies for missed runs and days off."""
 
 from datetime import UTC, datetime
 
@@ -44,9 +44,19 @@ class Outcome(TextChoices):
     INTERRUPTED = "interrupted", _("Interrupted")
     CANCELLED = "cancelled", _("Cancelled")
     SNOOZED = "snoozed", _("Snoozed")
+    SKIPPED = "skipped", _("Skipped")
+
+
+SUCCESSFUL = (Outcome.COMPLETED, Outcome.SKIPPED)  # The handler did all that there was to do.
 
 
 class MissedRunPolicy(TextChoices):
     RUN_ONCE = "run-once", _("Run once to catch up")
     SKIP = "skip", _("Skip")
     RUN_ALL = "run-all", _("Run each, oldest first")
+
+
+class OnDayOff(TextChoices):
+    SKIP = "skip", _("Skip the run")
+    NEXT = "next", _("Run on the next working day")
+    PREVIOUS = "previous", _("Run on the previous working day")

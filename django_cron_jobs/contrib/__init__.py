@@ -1,7 +1,7 @@
 """Middleware for other packages. Each module needs the extra of its name."""
 
 from ..handlers import execution
-from ..handlers.context import Snooze, Suspended, current
+from ..handlers.context import Skip, Snooze, Suspended, current
 
 
 def _failure_type(error: BaseException) -> str | None:
@@ -13,5 +13,5 @@ def _failure_type(error: BaseException) -> str | None:
         return {"timeout": "Timeout", "shutdown": "Interrupted" * is_last}.get(
             context.stop_reason
         ) or None
-    is_waiting = isinstance(error, Snooze | Suspended) or execution.is_handed_back(error)
-    return None if is_waiting else execution.error_type(error)
+    is_intended = isinstance(error, Skip | Snooze | Suspended) or execution.is_handed_back(error)
+    return None if is_intended else execution.error_type(error)

@@ -1,11 +1,13 @@
 """Reads a whole cron expression, and matches it against wall time. It knows nothing of zones."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from difflib import get_close_matches
+from functools import lru_cache
 from itertools import pairwise
 
 from croniter import CroniterBadDateError, croniter
@@ -39,23 +41,48 @@ class Expression:
     follows_clock: bool  # The minute or the hour starts with `*`; otherwise its times are fixed.
     years: tuple[int, ...]  # Ascending; empty for every year.
     least_gap: float  # The fewest seconds between two matches, if it matched every day.
-    _matcher: croniter
+    _days: str  # The three fields that choose dates, as croniter reads them.
+    _times: tuple[tuple[int, ...], ...]  # Its hours, minutes and seconds, each ascending.
 
     def next_match(self, wall: datetime) -> datetime | None:
         """The first naive time after `wall` that matches."""
-        matcher = copy(self._matcher)  # A croniter is stateful, and threads share this one.
-        while True:
-            try:
-                match: datetime = matcher.get_next(datetime, start_time=wall)
-            except CroniterBadDateError:
-                return None
-            # Years are matched here because croniter gives up on one that is far ahead.
-            if not self.years or match.year in self.years:
-                return match
-            if match.year > self.years[-1]:
-                return None
-            next_year = min(year for year in self.years if year > match.year)
-            wall = datetime(next_year - 1, 12, 31, 23, 59, 59)
+        today, later_today = wall.date(), self._time_after((wall.hour, wall.minute, wall.second))
+        day = _first_day(self._days, today if later_today else today + timedelta(days=1))
+        # Years are matched here because croniter gives up on one that is far ahead.
+        while day and self.years and day.year not in self.years:
+            next_year = min((year for year in self.years if year > day.year), default=None)
+            day = _first_day(self._days, date(next_year, 1, 1)) if next_year else None
+        if day is None:
+            return None
+        hour, minute, second = (day == today and later_today) or (each[0] for each in self._times)
+        return datetime(day.year, day.month, day.day, hour, minute, second)
+
+    def _time_after(self, now: tuple[int, ...]) -> tuple[int, ...] | None:
+        """Raise the smallest field that can be raised while the larger ones still match."""
+        hours, minutes, _ = self._times
+        matching = 0 if now[0] not in hours else 1 if now[1] not in minutes else 2
+        for place in range(matching, -1, -1):
+            allowed = self._times[place]
+            if (index := bisect_right(allowed, now[place])) < len(allowed):
+                return *now[:place], allowed[index], *(each[0] for each in self._times[place + 1 :])
+        return None
+
+
+@lru_cache(maxsize=8192)
+def _first_day(days: str, day: date) -> date | None:
+    """croniter is slow, and most expressions share their days with others."""
+    matcher = copy(_day_matcher(days))  # A croniter is stateful, and threads share this one.
+    try:
+        start = datetime(day.year, day.month, day.day) - timedelta(seconds=1)
+        match: datetime = matcher.get_next(datetime, start_time=start)
+    except CroniterBadDateError:
+        return None
+    return match.date()
+
+
+@lru_cache(maxsize=1024)
+def _day_matcher(days: str) -> croniter:
+    return croniter(f"0 0 {days}", max_years_between_matches=SEARCH_YEARS)
 
 
 def read_expression(typed: str) -> Expression:
@@ -73,20 +100,23 @@ def read_expression(typed: str) -> Expression:
     _, minute, hour, day, _, weekday, year = parts
     if day != "*" and weekday != "*":
         _refuse_ambiguous_days(text, day, weekday)
-    plain = " ".join(",".join(field_values) for field_values in values[:-1])
+    times = tuple(
+        tuple(range(field.size) if "*" in allowed else sorted(map(int, allowed)))
+        for field, allowed in zip(FIELDS, values[:3], strict=False)
+    )
     return Expression(
         text=text,
         follows_clock=minute.startswith("*") or hour.startswith("*"),
         years=() if year == "*" else tuple(sorted(map(int, values[-1]))),
-        least_gap=_least_gap(*values[:3]),
-        _matcher=croniter(plain, second_at_beginning=True, max_years_between_matches=SEARCH_YEARS),
+        least_gap=_least_gap(*times),
+        _days=" ".join(map(",".join, values[3:6])),
+        _times=times[::-1],
     )
 
 
-def _least_gap(*time_fields: Sequence[str]) -> float:
+def _least_gap(*time_fields: Sequence[int]) -> float:
     gaps, span = [], 0
-    for values, unit, count in zip(time_fields, (1, 60, 3600), (60, 60, 24), strict=True):
-        numbers = range(count) if "*" in values else sorted(set(map(int, values)))
+    for numbers, unit in zip(time_fields, (1, 60, 3600), strict=True):
         gaps += [(later - earlier) * unit - span for earlier, later in pairwise(numbers)]
         span += (numbers[-1] - numbers[0]) * unit
     return min([*gaps, 86_400 - span])

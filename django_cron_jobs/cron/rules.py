@@ -159,7 +159,7 @@ class Cron:
         return None
 
 
-# croniter is slow, and schedules that share an expression ask about the same UTC instants.
+# Schedules that share an expression ask about the same UTC instants.
 _cached_next_after = lru_cache(maxsize=8192)(Cron.find_next_after)
 
 Rule = Cron | Every | Once

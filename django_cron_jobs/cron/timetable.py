@@ -1,28 +1,34 @@
-"""The instants at which a schedule is due: a rule, in a zone, within a window."""
+"""The instants at which a schedule is due: a rule, in a zone, within a window, by a calendar."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import islice
 from zoneinfo import ZoneInfo
 
 from ..exceptions import InvalidInputError, InvalidScheduleError
+from ..states import OnDayOff
+from ..util import values
 from ..util.clock import EARLIEST
-from . import instants
+from . import calendars, instants
+from .business_days import BusinessDays
 from .expression import MAX_EXPRESSION_LENGTH
-from .rules import EPOCH, Rule, read_rule
+from .rules import EPOCH, Every, Rule, read_rule
 from .text import require_text
 from .zones import MAX_ZONE_LENGTH, SECOND, read_zone
-
-TICK = timedelta.resolution
+from .zones import TICK as TICK
 
 
 @dataclass(frozen=True)
 class Timetable:
-    """A parsed schedule. Create one with `parse`."""
+    """A parsed schedule. Create one with `parse`.
+
+    Its times are unmoved: one that a calendar moves keeps its date, and `moved` says when it runs.
+    The calendar is looked up on use, which raises CalendarError in a process that lacks it.
+    """
 
     expression: str
     timezone: str
@@ -30,6 +36,8 @@ class Timetable:
     ends_at: datetime | None
     zone: ZoneInfo = field(compare=False, repr=False)
     rule: Rule = field(compare=False, repr=False)
+    calendar: str | None = None
+    on_day_off: str = OnDayOff.SKIP.value
 
     @staticmethod
     def parse(
@@ -40,6 +48,45 @@ class Timetable:
         require_text("timezone", timezone, MAX_ZONE_LENGTH, example="Europe/Berlin")
         start, end = _bound("starts_at", starts_at, timezone), _bound("ends_at", ends_at, timezone)
         return _parse(expression, timezone, start, end)
+
+    def with_calendar(self, calendar: object, on_day_off: object) -> Timetable:
+        """Raises `InvalidScheduleError` if the two do not fit together, or do not fit the rule."""
+        if calendar is None and on_day_off == OnDayOff.SKIP:
+            return self
+        try:
+            name = calendars.clean(calendar)
+            policy = values.choice("on_day_off", on_day_off, choices=OnDayOff.values)
+        except InvalidInputError as error:
+            raise InvalidScheduleError(error.field, error.reason) from None
+        if policy != OnDayOff.SKIP and name is None:
+            problem = f"{policy!r} needs a calendar, such as 'weekdays', to say which days are off."
+            raise InvalidScheduleError("on_day_off", problem)
+        if policy != OnDayOff.SKIP and isinstance(self.rule, Every):
+            problem = "an interval can only skip days off. To move a time, write it as cron."
+            raise InvalidScheduleError("on_day_off", problem)
+        return replace(self, calendar=name, on_day_off=policy)
+
+    @property
+    def moves(self) -> bool:
+        return self.on_day_off != OnDayOff.SKIP
+
+    def moved(self, due: datetime) -> datetime:
+        """When a due time runs, before any jitter."""
+        return self._business_days.moved(due) if self.moves else due
+
+    def reached_by(self, instant: datetime) -> datetime:
+        """The point after which lie exactly the due times that are `moved` past `instant`."""
+        return self._business_days.reached_by(_in_utc(instant)) if self.moves else instant
+
+    def why_off(self, instant: datetime) -> str:
+        """The name of the day off on which this falls, if it does."""
+        day = instant.astimezone(self.zone).date()
+        return calendars.find(self.calendar).why_off(day) if self.calendar else ""
+
+    @property
+    def _business_days(self) -> BusinessDays:
+        calendar = calendars.find(self.calendar or "")
+        return BusinessDays(calendar, self.on_day_off, self.zone, self.rule, self._any_after)
 
     def window_in_words(self) -> str:
         bounds = {"from": self.starts_at, "until": self.ends_at}.items()
@@ -52,12 +99,13 @@ class Timetable:
     def next_after(self, instant: datetime) -> datetime | None:
         """The first due instant strictly after `instant`, in UTC; None when no times remain."""
         try:
-            after = _in_utc(instant)
-            due = self.rule.next_after(
-                max(after, self.starts_at - TICK) if self.starts_at else after
-            )
+            search = self._business_days.next_after if self.calendar else self._any_after
+            return search(_in_utc(instant))
         except OverflowError:  # Past the year 9999.
             return None
+
+    def _any_after(self, after: datetime) -> datetime | None:
+        due = self.rule.next_after(max(after, self.starts_at - TICK) if self.starts_at else after)
         return None if due and self.ends_at and due > self.ends_at else due
 
     def between(self, first: datetime, until: datetime) -> Iterator[datetime]:
@@ -105,8 +153,9 @@ class Timetable:
         return latest
 
     def upcoming(self, after: datetime, count: int) -> list[datetime]:
-        """The next `count` due instants, or as many as remain."""
-        return list(islice(self.between(after + TICK, datetime.max.replace(tzinfo=UTC)), count))
+        """The next `count` due instants to run, or as many as remain."""
+        first = self.reached_by(after) + TICK
+        return list(islice(self.between(first, datetime.max.replace(tzinfo=UTC)), count))
 
 
 def next_run(

@@ -12,6 +12,7 @@ from .text import tidy
 
 MAX_ZONE_LENGTH = 100
 SECOND = timedelta(seconds=1)
+TICK = timedelta.resolution
 
 # Entries in the zone database whose meaning depends on the host, or that are not zones.
 NOT_ZONES = {"localtime", "posixrules", "factory", "local", "system"}
@@ -70,6 +71,12 @@ def readings(wall: datetime, zone: tzinfo) -> tuple[datetime, datetime]:
         wall.replace(tzinfo=zone, fold=0).astimezone(UTC),
         wall.replace(tzinfo=zone, fold=1).astimezone(UTC),
     )
+
+
+def first_reading(wall: datetime, zone: tzinfo) -> datetime:
+    """The instant of a wall time: a repeated one's first pass, or the end of a skipped hour."""
+    first_pass, second_pass = readings(wall, zone)
+    return clock_change(second_pass, first_pass, zone) if first_pass > second_pass else first_pass
 
 
 def clock_change(start: datetime, end: datetime, zone: tzinfo) -> datetime:

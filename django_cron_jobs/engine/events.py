@@ -46,7 +46,7 @@ def _announce_firing(job: Job) -> None:
 
 def _log(verdict: Verdict) -> None:
     report, claim = verdict.report, verdict.report.claim
-    if verdict.status == Status.SKIPPED:
+    if verdict.status == Status.SKIPPED and not verdict.is_success:
         words = claim.name, claim.job_id, claim.why_expired
         logger.warning("Job %s #%s is skipped. %s", *words, extra=claim.log_fields)
         return
@@ -75,6 +75,8 @@ def _in_words(verdict: Verdict) -> str:
         return f"{'sleeps' if report.step else 'snoozed'} for {round(seconds, 2) + 0:g} s"
     if verdict.retry_at and report.resume_at:
         return "has saved its work, and was handed back"
+    if verdict.status == Status.SKIPPED:
+        return f"was skipped: {report.why_skipped}"
     if report.failure is None:
         return f"{verdict.status} in {report.duration or 0:.3f} s"
     if verdict.status == Status.FAILED:

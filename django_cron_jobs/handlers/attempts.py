@@ -137,18 +137,22 @@ class Report:
     finished_at: datetime
     outcome: Outcome | None = None
     started_at: datetime | None = None
-    result: Any = None
+    result: Any = None  # Or the reason that the handler gave to Skip.
     failure: Failure | None = None
     progress: dict[str, Any] | None = None
     resume_at: datetime | None = None  # When the handler wants to go on, at no cost in attempts.
     step: str = ""  # The step that it ended in.
     # Whether the job's own process saw how it ended, and so its middleware did.
     was_witnessed: bool = False
+    longest_stretch: float | None = None  # Seconds between two saves, if it made any.
+    cpu_time: float | None = None
+    peak_memory: int | None = None
     output: str = ""
     was_refused: bool = False  # A database had no room for the job's connection.
-    # These two are read from its steps, as it is recorded.
+    # These are read from its job and its steps, as it is recorded.
     made_progress: bool = False
     has_children: bool = False
+    first_started_at: datetime | None = None  # Of a run that has resumed, or is going to.
 
     def in_ascii(self) -> Report:
         """A copy that a database of any encoding can store."""
@@ -172,6 +176,10 @@ class Report:
         )
         output = f"{clip(self.output, _SHORT)}\n{_SHORTENED}\n".lstrip()
         return replace(self, result=result, failure=failure, output=output)
+
+    @property
+    def why_skipped(self) -> str:
+        return str(self.result) if self.outcome == Outcome.SKIPPED else self.claim.why_expired
 
     @property
     def size(self) -> int:

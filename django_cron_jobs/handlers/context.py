@@ -13,7 +13,7 @@ from django.db import connections
 
 from ..db.dialects import dialect_of
 from ..exceptions import InvalidInputError
-from ..util import values
+from ..util import clock, values
 from ..util.masking import Secrets
 from ..util.text import abridged, clip
 from .attempts import Claim, Run
@@ -77,7 +77,9 @@ class JobContext:
         self.on_first_progress: Callable[[], None] = lambda: None
         self.step, self.has_advanced = "", False
         # Told of each change of step, and whether the job has made progress since the last call.
-        self.on_step: Callable[[str, bool], None] = lambda step, has_advanced: None
+        self.relay_step: Callable[[str, bool], None] = lambda step, has_advanced: None
+        self.advanced_at: datetime | None = None  # When its timeout last began.
+        self.longest_stretch: float | None = None  # The most seconds that went by without progress.
         self.is_worker_stopping: Callable[[], bool] = lambda: False
         self.interrupts_on_progress = False  # For the test kit.
         # What a save or a wait has raised to leave the handler. Catching it changes no outcome.
@@ -97,6 +99,15 @@ class JobContext:
     @cached_property
     def journal(self) -> SavedWork:
         return self._open_journal(self)
+
+    def on_step(self, step: str, has_advanced: bool) -> None:
+        if has_advanced:
+            self.end_stretch(clock.now())
+        self.relay_step(step, has_advanced)
+
+    def end_stretch(self, now: datetime) -> None:
+        seconds = (now - (self.advanced_at or now)).total_seconds()
+        self.advanced_at, self.longest_stretch = now, max(seconds, self.longest_stretch or 0)
 
     def open_transactions(self) -> list[str]:
         """The aliases on which the handler has begun a transaction through Django."""
@@ -157,6 +168,14 @@ class Snooze(Exception):
     def __init__(self, delay: values.Duration) -> None:
         super().__init__(delay)
         self.delay = values.seconds("Snooze delay", delay)
+
+
+class Skip(Exception):
+    """Raise in a handler to say that there was nothing to do. It is no failure."""
+
+    def __init__(self, reason: object = "") -> None:
+        super().__init__(reason)
+        self.reason = str(reason or "There was nothing to do.")
 
 
 def progress_in_words(stored: Any) -> str:

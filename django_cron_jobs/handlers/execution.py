@@ -21,8 +21,8 @@ from ..util import clock, logs, values
 from ..util.masking import Secrets, secrets_of_json
 from ..util.text import clip
 from . import discovery, middleware, payloads, registry
-from .attempts import Claim, Failure, Report, Run
-from .context import JobContext, Snooze, Suspended, current
+from .attempts import MAX_SUMMARY_LENGTH, Claim, Failure, Report, Run
+from .context import JobContext, Skip, Snooze, Suspended, current
 
 logger = logs.get_logger("handlers")
 
@@ -48,6 +48,7 @@ def execute(
     """
     claim, raised = context.claim, None
     report = Report(claim, now := clock.now(), Outcome.COMPLETED, now, was_witnessed=True)
+    context.advanced_at = now
     current.set(context)
     context.outer_transactions = _depths()  # One that a middleware opens is the job's own.
     try:
@@ -57,6 +58,9 @@ def execute(
         with logs.hiding(context.secrets), wrappers, around:
             returned = _call(context)
         report.result = storable(returned)
+    except Skip as skip:
+        report.outcome = Outcome.SKIPPED
+        report.result = clip(context.secrets.hide(skip.reason), MAX_SUMMARY_LENGTH)
     except Snooze as snooze:
         report.outcome = Outcome.SNOOZED
         report.resume_at = clock.now() + timedelta(seconds=snooze.delay)
@@ -72,6 +76,9 @@ def execute(
                 error,
             )
     report.finished_at, report.progress = clock.now(), context.progress
+    if context.longest_stretch is not None:
+        context.end_stretch(report.finished_at)
+        report.longest_stretch = context.longest_stretch
     report.step = getattr(raised, "failed_step", context.step)
     return report, raised
 

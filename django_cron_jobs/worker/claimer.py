@@ -20,7 +20,7 @@ from ..engine.jobs.save import save_start_times
 from ..handlers.attempts import Claim, Report
 from ..models import Job
 from ..models.job import jobs_db
-from ..states import Outcome, Status
+from ..states import SUCCESSFUL, Status
 from ..util import background, clock, conf
 from .completer import Completer
 from .lease import Lease
@@ -60,7 +60,7 @@ class Claimer:
     def begin_tick(self, reports: Sequence[Report]) -> None:
         self._prefetch.observe(reports)
         self._limiter_state.has_more, self._limiter_state.retry_at = False, None
-        if any(report.outcome != Outcome.COMPLETED for report in reports):
+        if any(report.outcome not in SUCCESSFUL for report in reports):
             self._expects_more = False  # Record those first, since a retry may be next in order.
 
     def refill(self) -> None:

@@ -19,10 +19,11 @@ from ...db.bulk import BATCH_SIZE, id_in
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
 from ...models import Job, JobStep
+from ...models.job import IS_SUCCESS
 from ...states import ACTIVE, AFTER_ITS_CHILDREN, WAITING, Status, StepKind
 from ...util import clock
 
-SUCCEEDED = Q(status=Status.COMPLETED) | Q(status=Status.FAILED, resolved_at__isnull=False)
+SUCCEEDED = IS_SUCCESS | Q(status=Status.FAILED, resolved_at__isnull=False)
 
 
 def has_gathered() -> Exists:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from django.db import DataError, NotSupportedError, transaction
 from django.db.models import QuerySet
@@ -70,19 +71,29 @@ def _finish_batch(reports: Sequence[Report]) -> list[Verdict]:
             "schedule_id",
             "unique_key",
             "guard",
+            "first_started_at",
+            "longest_stretch",
             named=True,
         )
         running = {(row.id, row.token): row for row in locked if row.status == Status.PROCESSING}
         accepted = _with_saved_work([each for each in reports if each.claim.key in running])
-        verdicts = [
-            judge(report, cancel_requested=running[report.claim.key].cancel_requested)
-            for report in accepted
-        ]
+        verdicts = [_judge_run(report, running[report.claim.key]) for report in accepted]
         guards = {row.id: row.guard for row in running.values() if row.guard and row.unique_key}
         schedule_ids = {row.id: row.schedule_id for row in running.values()}
         verdicts = _apply(db, verdicts, guards, schedule_ids)
         hooks.before_finish_commits(verdicts)
     return verdicts
+
+
+def _judge_run(report: Report, row: Any) -> Verdict:
+    """Judge an attempt. One that is part of a durable run gets the figures of that whole run."""
+    verdict = judge(report, cancel_requested=row.cancel_requested)
+    if row.first_started_at or (report.made_progress and verdict.status in WAITING):
+        report.first_started_at = row.first_started_at or report.started_at
+        own = report.duration if report.longest_stretch is None else report.longest_stretch
+        # A stretch that was cut short, as by the timeout, says nothing of how long the work takes.
+        report.longest_stretch = max(0 if report.failure else own or 0, row.longest_stretch or 0)
+    return verdict
 
 
 def _with_saved_work(reports: Sequence[Report]) -> Iterator[Report]:
@@ -97,7 +108,9 @@ def _with_saved_work(reports: Sequence[Report]) -> Iterator[Report]:
         if (claim.job_id, StepKind.ATOMIC) in kinds:  # Its writes are in, whatever happened next.
             done = steps.get(job_id=claim.job_id, kind=StepKind.ATOMIC)
             times = report.finished_at, Outcome.COMPLETED, report.started_at or done.started_at
+            used = report.cpu_time, report.peak_memory
             report = Report(claim, *times, done.result, output=report.output)
+            report.cpu_time, report.peak_memory = used
         elif saved:
             report = replace(report, has_children=(claim.job_id, StepKind.GATHER) in kinds)
             if claim.key in advanced:
@@ -166,6 +179,9 @@ def _columns(verdict: Verdict) -> Row:
         changes["current_step"] = report.step or None
     if report.made_progress:
         changes["attempts_before_replay"] = report.claim.attempts_before_replay
+    if report.longest_stretch is not None:
+        changes["first_started_at"] = report.first_started_at
+        changes["longest_stretch"] = report.longest_stretch
     if report.has_children and verdict.status == Status.CANCELLED:
         changes["run_at"] = AFTER_ITS_CHILDREN
     if verdict.status in FINISHED:
@@ -179,11 +195,12 @@ def _columns(verdict: Verdict) -> Row:
     if verdict.is_replay:
         changes["attempts_before_replay"] = report.claim.attempt
         changes.update(cancel_requested=False, finished_at=None, resolved_at=None)
-        changes["cancelled_with_parent"] = None
+        changes.update(cancelled_with_parent=None, first_started_at=None, longest_stretch=None)
     if verdict.status == Status.COMPLETED:
         changes.update(result=report.result, last_error="", error_type="", error_place="")
     elif verdict.status == Status.SKIPPED:
-        changes["last_error"] = report.claim.why_expired
+        changes.update(last_error=report.why_skipped, error_type="", error_place="")
+        changes["started_at"] = report.started_at if verdict.is_success else None  # See IS_EXPIRED.
     elif failure:
         changes.update(
             last_error=failure.summary, error_type=failure.type, error_place=failure.place

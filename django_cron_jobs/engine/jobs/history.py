@@ -24,7 +24,7 @@ def record(db: str, verdicts: Sequence[Verdict], schedule_ids: Mapping[int, int 
         (schedule_id, verdict)
         for verdict in verdicts
         if (schedule_id := schedule_ids.get(verdict.report.claim.job_id))
-        and verdict.status in (Status.COMPLETED, Status.FAILED)
+        and (verdict.is_success or verdict.status == Status.FAILED)
     ]
     if runs:
         _update_schedule_stats(db, runs)
@@ -50,6 +50,8 @@ def _attempt_row(report: Report) -> Row:
         "error": report.failure.details if report.failure else "",
         "error_type": report.failure.type if report.failure else "",
         "output": report.output,
+        "cpu_time": report.cpu_time,
+        "peak_memory": report.peak_memory,
     }
 
 
@@ -80,7 +82,7 @@ def _count_run(stats: ScheduleStats, verdict: Verdict) -> None:
     stats.last_result, stats.last_job_id = verdict.status, report.claim.job_id
     stats.last_duration = None if report.outcome == Outcome.LOST else report.duration
     stats.run_count += 1
-    if verdict.status == Status.COMPLETED:
+    if verdict.is_success:
         covers = report.claim.scheduled_for or stats.last_run_at
         stats.covered_until = max(covers, stats.covered_until or covers)
         stats.last_success_at, stats.consecutive_failures = report.finished_at, 0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...handlers.attempts import Report
 from ...handlers.options import Resolved
-from ...states import WAITING, Outcome, Status
+from ...states import SUCCESSFUL, WAITING, Outcome, Status
 
 JITTER = 0.1
 
@@ -21,6 +21,10 @@ class Verdict(NamedTuple):
     is_replay: bool = False
 
     @property
+    def is_success(self) -> bool:
+        return self.report.outcome in SUCCESSFUL
+
+    @property
     def is_retry(self) -> bool:
         return self.status in WAITING and not (self.refund or self.is_replay)
 
@@ -31,6 +35,8 @@ def judge(report: Report, *, cancel_requested: bool) -> Verdict:
 
     if report.outcome == Outcome.COMPLETED:
         return Verdict(report, Status.COMPLETED)
+    if report.outcome == Outcome.SKIPPED:
+        return Verdict(report, Status.SKIPPED)
     if cancel_requested:
         return Verdict(report, Status.CANCELLED, refund=unstarted)
     if report.resume_at:

@@ -59,13 +59,21 @@ class Ended(NamedTuple):
     @classmethod
     def of(cls, report: Report) -> "Ended":
         rest: tuple[Any, ...] = report.result, report.failure, report.progress, report.resume_at
-        rest += report.step, report.was_witnessed
+        rest += report.step, report.was_witnessed, report.longest_stretch
+        rest += report.cpu_time, report.peak_memory
         return cls(str(report.finished_at), str(report.outcome), str(report.started_at), rest)
 
     def report(self, claim: Claim) -> Report:
         finished_at, started_at = map(datetime.fromisoformat, (self.finished_at, self.started_at))
         outcome = Outcome(self.outcome)
         return Report(claim, finished_at, outcome, started_at, *self.rest)
+
+
+class Used(NamedTuple):
+    """What a job that was stopped had used. It has no `Ended` to carry this."""
+
+    cpu_time: float | None = None
+    peak_memory: int | None = None
 
 
 class Progressed(NamedTuple):

@@ -5,7 +5,6 @@ import faulthandler
 import gc
 import multiprocessing
 import os
-import resource
 import select
 import signal
 import sys
@@ -26,9 +25,10 @@ from ...exceptions import JobStopped
 from ...handlers import execution, middleware
 from ...handlers.attempts import Report
 from ...handlers.context import JobContext, SavedWork
+from ...handlers.usage import Usage
 from ...util import clock, conf, logs
 from . import exiting, lifeline, stacks, streams, subprocesses, thread_locals
-from .channel import Channel, Ended, MoreSecrets, ProgressRelay, Ready, Stepped
+from .channel import Channel, Ended, MoreSecrets, ProgressRelay, Ready, Stepped, Used
 from .event_loop import EventLoop
 from .leftovers import Leftovers
 from .process_reset import ProcessReset
@@ -129,14 +129,15 @@ class Child:
         exiting.finalize()
 
     def _serve(self, reset: ProcessReset) -> None:
-        settings, memory_at_start = conf.settings(), _peak_memory_mb()
+        settings, usage = conf.settings(), Usage()
+        most_memory = usage.peak_memory + settings.recycle_after_mb * 2**20
         self._channel.send(Ready())
         for jobs_done in range(1, settings.recycle_after_jobs + 1):
             job = self._next_job()
             with self._relay.relaying(job):
                 report = reset.run(partial(_execute, job))
-            if not job.was_stopped:
-                self._channel.add(Ended.of(report))
+            report.cpu_time, report.peak_memory = used = usage.read()
+            self._channel.add(Used(*used) if job.was_stopped else Ended.of(report))
             is_last = job.claim.options.fresh_process or self._stop_reason
             if is_last or self._loop.was_used or reset.connections.were_used:
                 # Send the report first, so that a hang in clean-up cannot make the job run again.
@@ -151,7 +152,7 @@ class Child:
                 self._channel.send(left)
             if is_last or left:
                 return
-            has_grown = _peak_memory_mb() - memory_at_start > settings.recycle_after_mb
+            has_grown = usage.peak_memory > most_memory
             needs_replacing = bool(changed) or has_grown or jobs_done == settings.recycle_after_jobs
             changed = changed and f"changed {changed}"
             self._channel.send(Ready(needs_replacing, changed, reset.connections.are_open))
@@ -163,7 +164,7 @@ class Child:
         claim, clock.offset = assigned.claim(self._job and self._job.claim), assigned.clock_offset
         job = self._job = JobContext(claim, execution.secrets_in(claim), _journal, self._loop.run)
         job.is_worker_stopping = self._is_worker_stopping
-        job.on_step = lambda *step: self._channel.tell(Stepped(*step))
+        job.relay_step = lambda *step: self._channel.tell(Stepped(*step))
         job.on_secrets = lambda secrets: self._channel.tell(MoreSecrets(secrets))
         if job.secrets:
             # Wait for an answer, or the supervisor could echo output before it can mask it.
@@ -231,8 +232,3 @@ def _execute(job: JobContext) -> Report:
         with suppress(Exception):  # A broken log handler must not lose the report.
             execution.log_exception(job, error)
     return report
-
-
-def _peak_memory_mb() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20

@@ -8,7 +8,7 @@ from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE, BaseSelector
 
 from ...handlers.attempts import Claim, Report
-from ...states import Outcome
+from ...states import SUCCESSFUL
 from ...util import logs
 from .slot import Slot
 from .template import Template
@@ -175,7 +175,7 @@ class Children:
 
     def _on_report(self, slot: Slot, report: Report) -> None:
         handler, changed = report.claim.name, slot.changed
-        if slot.last_job_was_connected or report.outcome == Outcome.COMPLETED:
+        if slot.last_job_was_connected or report.outcome in SUCCESSFUL:
             self.connects[handler] = slot.last_job_was_connected or self.connects.get(
                 handler, False
             )

@@ -26,6 +26,7 @@ from .channel import (
     Ready,
     Refused,
     Stepped,
+    Used,
 )
 from .child import STOP_JOB, STOPPING, Descriptors
 from .leftovers import Left
@@ -63,6 +64,7 @@ class Slot:
         self._lowest_raised_attempt = math.inf  # The lowest attempt number that has raised here.
         self._ended: Report | None = None
         self._stop: Stop | None = None
+        self._used = Used()
         self._left: Left | None = None
         self._has_overrun = False  # We killed the child because it missed a deadline.
         self._frozen_at: float | None = None
@@ -140,6 +142,8 @@ class Slot:
                 self._on_connected(message)
             elif isinstance(message, Refused):
                 self.refused_at = time.monotonic()
+            elif isinstance(message, Used):
+                self._used = message
             elif isinstance(message, Left):
                 self._on_left(message)
             elif isinstance(message, Ended) and self.claim:
@@ -293,6 +297,7 @@ class Slot:
             details = f"{error_type}: {message}\n\n{stacks.read(self._stacks)}".strip()
             failure = Failure(error_type, message, traceback=details)
             report = Report(self.claim, clock.now(), outcome, self.started_at, failure=failure)
+            report.cpu_time, report.peak_memory = self._used
             report.step, report.was_witnessed = (
                 self._step,
                 bool(self._stop) and self.process.poll() == 0,
