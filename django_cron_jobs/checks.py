@@ -10,10 +10,11 @@ from django.core.management import get_commands, load_command_class
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.utils.module_loading import import_string
 
+from .cron import calendars
 from .db.dialects import dialect_of
 from .engine.schedules import definitions
 from .engine.schedules.definitions import Definition
-from .exceptions import did_you_mean
+from .exceptions import CalendarError, did_you_mean
 from .handlers import discovery, placeholders, registry
 from .handlers.commands import CommandHandler
 from .handlers.limits import Limit
@@ -87,9 +88,21 @@ def _check_schedule(schedule: Definition) -> Messages:
             hint=placeholders.REMEDY,
             id="django_cron_jobs.E009",
         )
-    if schedule.timetable.next_after(clock.now()) is None:
+    try:
+        if schedule.calendar:
+            calendars.check(schedule.calendar, clock.now().date())
+        has_time_left = schedule.timetable.upcoming(clock.now(), 1)
+    except CalendarError as error:
+        yield Error(
+            f"Schedule {schedule.name!r} cannot use its calendar: {error.reason}",
+            hint="Correct its upsert(), or call register_calendar() in an app's jobs.py.",
+            id="django_cron_jobs.E011",
+        )
+        return
+    if not has_time_left:
+        or_else = " or falls on a day off" if schedule.calendar else ""
         yield Warning(
-            f"Every time in schedule {schedule.name!r} ({schedule.cron}) has passed.",
+            f"Every time in schedule {schedule.name!r} ({schedule.cron}) has passed{or_else}.",
             hint="It will not fire again. Remove its upsert(), or give it a later date.",
             id="django_cron_jobs.W001",
         )

@@ -33,6 +33,7 @@ from .handlers import discovery, execution, payloads, registry
 from .handlers.attempts import Claim, Failure, Report
 from .handlers.context import CurrentJob, JobContext, current
 from .handlers.output import Output
+from .handlers.usage import Usage
 from .models import Job, JobSchedule
 from .monitoring import wait_reasons
 from .states import Outcome, Status
@@ -61,6 +62,7 @@ class TickReport:
     failed: int = 0
     snoozed: int = 0
     expired: int = 0
+    skipped: int = 0
 
     @classmethod
     def of(cls, claimed: int, verdicts: Sequence[Verdict]) -> TickReport:
@@ -70,7 +72,8 @@ class TickReport:
             retried=sum(verdict.is_retry for verdict in verdicts),
             failed=sum(verdict.status == Status.FAILED for verdict in verdicts),
             snoozed=sum(verdict.report.outcome == Outcome.SNOOZED for verdict in verdicts),
-            expired=sum(verdict.status == Status.SKIPPED for verdict in verdicts),
+            expired=sum(each.status == Status.SKIPPED and not each.is_success for each in verdicts),
+            skipped=sum(verdict.report.outcome == Outcome.SKIPPED for verdict in verdicts),
         )
 
     def __add__(self, other: TickReport) -> TickReport:
@@ -209,10 +212,12 @@ class _Runner:
             return finish([Report(claim, clock.now())])
         output, context = Output(), JobContext(claim, execution.secrets_in(claim), Journal)
         output.secrets, context.interrupts_on_progress = context.secrets, self.interrupt
+        usage = Usage()
         with _with_a_childs_console(output):
             variables = discovery.context.copy()  # As under a worker, and not the test's.
             report, error = variables.run(execution.execute, context, _as_if_autocommitting())
         report.output = output.text()
+        report.cpu_time, report.peak_memory = usage.read()
         if isinstance(error, JobStopped) and error.reason in _OUTCOME_OF_A_STOP:  # From a mock.
             report.outcome = _OUTCOME_OF_A_STOP[error.reason]
             report.failure = Failure(report.outcome.capitalize(), f"JobStopped({error.reason!r})")

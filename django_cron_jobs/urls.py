@@ -35,6 +35,9 @@ _resume = route(POST=Operation(views.resume_queues, "pause_queue", fields=("queu
 _dlq = route(GET=Operation(views.list_dead_letters, "view_deadletter", paging.PARAMETERS))
 _replay = route(POST=Operation(views.replay_dead_letter, "change_deadletter", fields=("restart",)))
 _resolve = route(POST=Operation(views.resolve_dead_letter, "change_deadletter"))
+_upcoming = route(
+    GET=Operation(views.list_upcoming, "view_jobschedule", ("from", "to", *paging.PARAMETERS))
+)
 
 urlpatterns = [
     path("health/", views.check_health, name="health"),
@@ -46,6 +49,7 @@ urlpatterns = [
     path("schedules/<path:name>/", _schedule, name="schedule"),
     # Not under schedules/, where it would hide a schedule whose name ends in /backfill.
     path("backfills/<path:name>/", _backfill, name="backfill"),
+    path("upcoming/", _upcoming, name="upcoming"),
     path("jobs/", _jobs, name="jobs"),
     path("jobs/<int:job_id>/", _job, name="job"),
     path("jobs/<int:job_id>/cancel/", _cancel, name="cancel"),
@@ -57,5 +61,5 @@ urlpatterns = [
     path("dlq/<int:job_id>/replay/", _replay, name="replay"),
     path("dlq/<int:job_id>/resolve/", _resolve, name="resolve"),
     # Answer a mistyped route in JSON, not with the project's 404 page or APPEND_SLASH's redirect.
-    re_path(r"^(?:schedules|backfills|jobs|queues|dlq)(?:/|\Z)", views.unknown_route),
+    re_path(r"^(?:schedules|backfills|upcoming|jobs|queues|dlq)(?:/|\Z)", views.unknown_route),
 ]

@@ -87,6 +87,10 @@ class Access:
         return by_hand.permitted(self.jobs.request.user) if is_offered else {}
 
     @property
+    def upcoming_url(self) -> str:
+        return self.schedules.url("upcoming")
+
+    @property
     def run_list_url(self) -> str:
         return self.jobs.url("choose")
 

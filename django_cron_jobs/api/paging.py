@@ -43,14 +43,18 @@ def by_due_time(call: Call, jobs: QuerySet[Any], describe: Describe) -> Document
     )
 
 
+def limit(call: Call) -> int:
+    typed = call.parameters.get("limit", str(PAGE_SIZE))
+    return whole_number("limit", typed, maximum=MAX_PAGE_SIZE)
+
+
 def _page(
     call: Call, rows: QuerySet[Any], describe: Describe, cursor_after: Callable[[Any], str]
 ) -> Document:
-    typed = call.parameters.get("limit", str(PAGE_SIZE))
-    limit = whole_number("limit", typed, maximum=MAX_PAGE_SIZE)
-    found, following = list(rows[: limit + 1]), None
-    if len(found) > limit:
+    size = limit(call)
+    found, following = list(rows[: size + 1]), None
+    if len(found) > size:
         query = call.request.GET.copy()
-        query["cursor"] = cursor_after(found[limit - 1])
+        query["cursor"] = cursor_after(found[size - 1])
         following = f"{call.request.path}?{query.urlencode()}"
-    return {"results": list(describe(found[:limit])), "next": following}
+    return {"results": list(describe(found[:size])), "next": following}

@@ -1,8 +1,10 @@
 """The API's views. urls.py gives each its path and its permission."""
 
+import re
 from datetime import datetime
 from functools import partial
 from importlib.util import find_spec
+from urllib.parse import urlencode
 
 from django import db
 from django.apps import apps
@@ -17,17 +19,19 @@ from ..engine.jobs.replay import replay
 from ..exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
 from ..models import DeadLetter, Job, JobSchedule, QueuePause
 from ..models.job import IS_EXPIRED
-from ..monitoring import documents, health, stats
+from ..monitoring import agenda, documents, health, stats
 from ..monitoring.checks import Health
 from ..states import Status
 from ..util import logs, values
 from . import access, lookups, paging
 from .errors import Refusal
-from .routing import Call, endpoint, method_of
+from .routing import Call, endpoint, method_of, whole_number
 
 logger = logs.get_logger("api")
 
 JOB_FILTERS = ("status", "name", "queue", "schedule")
+_LOST_PLUS = re.compile(r"(:[0-9.]+) ([0-9]{2}:?[0-9]{2})$")
+_MOST_AT_ONCE = 1_000_000
 
 
 @endpoint
@@ -61,6 +65,24 @@ def show_metrics(call: Call) -> HttpResponse:
 def list_schedules(call: Call) -> JsonResponse:
     schedules = JobSchedule.objects.select_related("stats").defer("payload", "declared")
     return JsonResponse(paging.by_id(call, schedules, partial(map, documents.schedule)))
+
+
+def list_upcoming(call: Call) -> JsonResponse:
+    given = call.parameters
+    # In a query string, the + of an offset arrives as a space unless it was escaped.
+    typed = (_LOST_PLUS.sub(r"\1+\2", given.get(name, "")) for name in ("from", "to"))
+    start, end = agenda.read_span(next(typed), next(typed), None)
+    # The cursor is how many firings at the very start were on earlier pages.
+    skip = whole_number("cursor", given.get("cursor", "0"), minimum=0, maximum=_MOST_AT_ONCE)
+    firings, following, unreadable = agenda.upcoming(start, end, paging.limit(call), skip)
+    url = None
+    if following:
+        seen = sum(each.at == following.at for each in firings) + skip * (following.at == start)
+        span = {"from": following.at.isoformat(), "to": end.isoformat(), "cursor": seen}
+        url = f"{call.request.path}?{urlencode(given | span)}"
+    return JsonResponse(
+        {"results": documents.upcoming(firings), "next": url, "left_out": unreadable}
+    )
 
 
 def show_schedule(call: Call, name: str) -> JsonResponse:

@@ -68,7 +68,7 @@ def for_job(job: Job, task: AnyTask, alias: str) -> AnyResult:
             run_after=local(due_at) if due_at > job.created_at else None,
         ),
         id=str(job.pk),
-        status=_STATUSES[job.status],
+        status=_STATUSES[Status.COMPLETED if job.has_succeeded else job.status],
         enqueued_at=local(job.created_at),
         started_at=local(starts[0]),
         last_attempted_at=local(starts[-1]),
@@ -106,7 +106,7 @@ def _counted_attempts(job: Job) -> list[JobAttempt]:
 def _errors(job: Job, attempts: list[JobAttempt]) -> list[TaskError]:
     causes = [(attempt.error_type, attempt.error) for attempt in attempts if attempt.error_type]
     # A job can also end between attempts, or without one.
-    if job.status in (Status.CANCELLED, Status.SKIPPED):
+    if job.status in (Status.CANCELLED, Status.SKIPPED) and not job.has_succeeded:
         if not causes or causes[-1][0] != "Cancelled":
             why = job.last_error if job.status == Status.SKIPPED else ""
             message = f"Cancelled: the job was {job.status} before it ran. {why}"

@@ -23,7 +23,7 @@ from .. import signals
 from ..exceptions import InvalidInputError
 from ..handlers import discovery, execution, options, payloads, registry
 from ..handlers.attempts import Claim, Run
-from ..handlers.context import JobContext, Snooze
+from ..handlers.context import JobContext, Skip, Snooze
 from ..handlers.options import OVERRIDABLE, RESOLVED_AT_CLAIM
 from ..handlers.parameters import signature_of
 from ..states import Status
@@ -167,6 +167,9 @@ class TaskHandler(registry.Handler):
             returned = self.function(*first, *result.args, **self.with_types(result.kwargs, claim))
             value = _as_json(context.wait_for(returned))
         except Snooze:
+            raise
+        except Skip:
+            _finish(context, sender, result, status=TaskResultStatus.SUCCESSFUL)
             raise
         except BaseException as error:
             spent = 1 if context.has_advanced else claim.spent

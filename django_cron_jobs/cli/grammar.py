@@ -67,11 +67,22 @@ def add_subcommands(parser: ArgumentParser) -> None:
         help="Stop its backfill, or else its catching up under run-all.",
     )
 
-    upcoming = add("next", schedules.next_times, "Show when a cron expression is next due.")
-    upcoming.add_argument("cron", help="In quotes, such as '0 3 * * *' or 'every 90 minutes'.")
-    upcoming.add_argument("--starts-at", metavar="WHEN", help="Where an interval counts from.")
-    upcoming.add_argument("--timezone", default="UTC", metavar="ZONE", help="Default: UTC.")
-    upcoming.add_argument("--count", type=arguments.how_many, default=5, help="Default: 5.")
+    preview = add("next", schedules.next_times, "Show when a cron expression is next due.")
+    preview.add_argument("cron", help="In quotes, such as '0 3 * * *' or 'every 90 minutes'.")
+    preview.add_argument("--starts-at", metavar="WHEN", help="Where an interval counts from.")
+    preview.add_argument("--timezone", default="UTC", metavar="ZONE", help="Default: UTC.")
+    preview.add_argument("--calendar", metavar="NAME", help="Such as weekdays, DE-BY or NYSE.")
+    preview.add_argument("--on-day-off", default="skip", help="skip (default), next or previous.")
+    preview.add_argument("--count", type=arguments.how_many, default=5, help="Default: 5.")
+
+    upcoming = add("upcoming", schedules.upcoming, "List when all the schedules fire, in order.")
+    example = "Such as 01:00 or '2027-01-15 09:30'. Default: now."
+    upcoming.add_argument("--from", dest="start", metavar="WHEN", help=example)
+    example = "The same, or a length such as 7d. Default: 24h."
+    upcoming.add_argument("--to", dest="end", metavar="WHEN", help=example)
+    upcoming.add_argument(
+        "--limit", type=arguments.how_many, default=10_000, help="Default: 10000."
+    )
 
     add("queues", queues.list_all, "Show what waits in each queue, the pauses and the limits.")
     pause = add("pause", queues.pause, "Start no more jobs from some queues.")

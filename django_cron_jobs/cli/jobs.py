@@ -61,6 +61,8 @@ def show(console: Console, job: Job, *, as_json: bool) -> None:
         console.table([("STEP", "STARTED", "FINISHED", "RESULT"), *rows])
     for attempt in masked.attempts(JobAttempt.objects.filter(job=job)):
         took = f" after {rounded(attempt.duration)}" if attempt.duration else ""
+        if attempt.peak_memory:
+            took += f" (CPU {rounded(attempt.cpu_time)}, peak {attempt.peak_memory / 2**20:.0f} MB)"
         console.line()
         console.line(f"Attempt {attempt.number} on {attempt.worker}: {attempt.outcome}{took}")
         console.block(attempt.output, indent="    ")
@@ -112,8 +114,11 @@ def _run(console: Console, options: Namespace, make_job: Callable[[str], Job]) -
     console.document(document)
     if job.status in ACTIVE:
         raise Exit.STILL_WAITING.because(f"Job {job.pk} is still {job.status}, and goes on.")
-    if job.status != Status.COMPLETED:
+    if not job.has_succeeded:
         raise Exit.FAILED.because(f"Job {job.pk} ended as {job.status}. {job.last_error}")
+    if job.status == Status.SKIPPED:
+        console.note(f"Job {job.pk} was skipped: {job.last_error}")
+        return
     result = "" if job.result is None else f" Result: {json.dumps(document['result'])}"
     console.note(f"Job {job.pk} completed in {rounded(job.duration)}.{result}")
 

@@ -1,4 +1,4 @@
-"""The subcommands list, show, enable, disable, backfill and next."""
+"""The subcommands list, show, enable, disable, backfill, next and upcoming."""
 
 import json
 from argparse import Namespace
@@ -16,7 +16,7 @@ from ..engine.schedules.catch_up import WaitingTimes
 from ..engine.schedules.runs import run_row
 from ..exceptions import InvalidScheduleError
 from ..models import Job, JobSchedule
-from ..monitoring import documents, late_schedules, wait_reasons
+from ..monitoring import agenda, documents, late_schedules, wait_reasons
 from ..monitoring.schedule_states import State, state_of
 from ..util import clock, durations
 from . import arguments, jobs
@@ -66,6 +66,8 @@ def show(console: Console, options: Namespace) -> None:
                 ("Starts at", local(schedule.starts_at)),
                 ("Ends at", local(schedule.ends_at)),
                 ("Jitter", schedule.jitter and durations.spell(schedule.jitter)),
+                ("Calendar", schedule.calendar),
+                ("On a day off", schedule.calendar and schedule.on_day_off),
             ),
             ("State", f"{_state(schedule)} {schedule.last_error}"),
             *_if_set(
@@ -100,8 +102,8 @@ def set_enabled(console: Console, options: Namespace) -> None:
     except InvalidScheduleError as error:
         raise Exit.REFUSED.because(f"The schedule must be corrected first. {error}") from None
     console.document(documents.schedule_in_full(schedule))
-    upcoming = _next_run(schedule)
-    sequel = f" Its next run is on {time_text(upcoming)}." if upcoming else ""
+    next_run = _next_run(schedule)
+    sequel = f" Its next run is on {time_text(next_run)}." if next_run else ""
     end = f" until {time_text(timezone.localtime(until))}" if until else ""
     console.line(f"{schedule.name} is {_state(schedule)}{end}.{sequel}")
 
@@ -141,14 +143,35 @@ def _begin_backfill(console: Console, name: str, asked: tuple[str, str, bool], d
 
 def next_times(console: Console, options: Namespace) -> None:
     timetable = Timetable.parse(options.cron, options.timezone, options.starts_at)
-    instants = timetable.upcoming(clock.now(), options.count)
+    timetable = timetable.with_calendar(options.calendar, options.on_day_off)
+    instants = [*map(timetable.moved, timetable.upcoming(clock.now(), options.count))]
     if not instants:
-        raise Exit.FAILED.because(f"Every time in {timetable.expression!r} has already passed.")
+        why = "has passed or falls on a day off" if timetable.calendar else "has already passed"
+        raise Exit.FAILED.because(f"Every time in {timetable.expression!r} {why}.")
     local = [instant.astimezone(timetable.zone) for instant in instants]
     times = [each.isoformat() for each in local]
     console.document({"cron": timetable.expression, "timezone": timetable.timezone, "next": times})
     in_utc = timetable.timezone == "UTC"
     console.table(zip(local) if in_utc else zip(local, instants, strict=True))
+
+
+def upcoming(console: Console, options: Namespace) -> None:
+    start, end = agenda.read_span(options.start, options.end, timezone.get_current_timezone())
+    firings, following, unreadable = agenda.upcoming(start, end, options.limit)
+    console.document(documents.upcoming(firings))
+    zone = timezone.get_current_timezone()
+    if firings:
+        console.table([("AT", "SCHEDULE"), *((at.astimezone(zone), name) for at, name in firings)])
+    else:
+        span = (time_text(each.astimezone(zone)) for each in (start, end))
+        console.line("No schedule fires from {} to {}.".format(*span))
+    if following:
+        console.note(
+            f"Only the first {len(firings):,} are listed. The rest begin at "
+            f"{time_text(following.at.astimezone(zone))}: see --from and --limit."
+        )
+    if unreadable:
+        console.note(f"Left out, as invalid or for lack of a calendar: {', '.join(unreadable)}")
 
 
 def _state(schedule: JobSchedule) -> str:

@@ -10,7 +10,7 @@ from ..exceptions import InvalidInputError
 from ..util import clock, durations, values
 from ..util.text import abridged
 from .text import tidy
-from .zones import clock_change, readings
+from .zones import first_reading, readings
 
 _LONGEST = 100
 _DATE = re.compile(r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}")
@@ -34,10 +34,8 @@ def parse(field: str, typed: object, zone: tzinfo | None, *, is_end: bool = Fals
     if written.tzinfo or not zone:
         return written.astimezone(UTC)
     # As with cron's fixed times, take the end of a skipped hour, or a repeated hour's first pass.
-    first_pass, second_pass = readings(written, zone)
-    if first_pass > second_pass:
-        return clock_change(second_pass, first_pass, zone)
-    return second_pass if written.fold else first_pass
+    earlier = first_reading(written, zone)
+    return max(earlier, readings(written, zone)[1]) if written.fold else earlier
 
 
 def clean(field: str, given: object, zone: tzinfo, *, is_end: bool = False) -> datetime:
@@ -47,17 +45,27 @@ def clean(field: str, given: object, zone: tzinfo, *, is_end: bool = False) -> d
     return parse(field, str(given) if isinstance(given, date) else given, zone, is_end=is_end)
 
 
-def parse_deadline(field: str, typed: object, zone: tzinfo | None) -> datetime:
+def parse_deadline(
+    field: str,
+    typed: object,
+    zone: tzinfo | None,
+    now: datetime | None = None,
+    *,
+    is_end: bool = False,
+) -> datetime:
     """Like `parse`, but also accepts a duration from now, or the next 18:00."""
-    text = re.sub("^(until|at) ", "", _as_text(field, typed).lower())
+    text, now = re.sub("^(until|at) ", "", _as_text(field, typed).lower()), now or clock.now()
     if _DATE.match(text):
-        return parse(field, text, zone)
+        return parse(field, text, zone, is_end=is_end)
     if zone and (found := _TIME_OF_DAY.fullmatch(text)):
-        today, hour = clock.now().astimezone(zone).date(), int(found["hour"])
+        today, hour = (
+            (clock.now() if found["day"] else now).astimezone(zone).date(),
+            int(found["hour"]),
+        )
         if found["half"] and hour <= 12:
             hour = hour % 12 + 12 * (found["half"] == "p")
         wall = f"{hour}:{found['minute'] or '00'}"
-        is_today = not found["day"] and parse(field, f"{today} {wall}", zone) > clock.now()
+        is_today = not found["day"] and parse(field, f"{today} {wall}", zone) > now
         day = today + timedelta(days=not (is_today or found["day"] == "today"))
         return parse(field, f"{day} {wall}{found['zone'] or ''}", zone)
     try:
@@ -68,7 +76,7 @@ def parse_deadline(field: str, typed: object, zone: tzinfo | None) -> datetime:
         raise InvalidInputError(
             field, f"{abridged(typed)} is not like 2027-01-15 09:30 or 18:00, nor like 90m or 2h."
         )
-    return clock.now() + timedelta(seconds=values.seconds(field, seconds))
+    return now + timedelta(seconds=values.seconds(field, seconds))
 
 
 def read(field: str, typed: object, *, is_end: bool = False) -> datetime:

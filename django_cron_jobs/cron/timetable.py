@@ -51,7 +51,7 @@ class Timetable:
 
     def with_calendar(self, calendar: object, on_day_off: object) -> Timetable:
         """Raises `InvalidScheduleError` if the two do not fit together, or do not fit the rule."""
-        if calendar is None and on_day_off == OnDayOff.SKIP:
+        if calendar is self.calendar is None and on_day_off == OnDayOff.SKIP:
             return self
         try:
             name = calendars.clean(calendar)

@@ -1,7 +1,7 @@
-"""When a schedule fires, which is its due times plus its jitter, and which of them it missed."""
+"""When a schedule fires, after its calendar and its jitter, and which of them it missed."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from itertools import pairwise
@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ..exceptions import InvalidInputError, InvalidScheduleError
+from ..states import OnDayOff
 from ..util import durations, values
 from . import instants
 from .timetable import TICK, Timetable
@@ -26,6 +27,8 @@ class Timing(NamedTuple):
     starts_at: datetime | None
     ends_at: datetime | None
     jitter: float | None
+    calendar: str | None = None
+    on_day_off: str = OnDayOff.SKIP.value
 
     @classmethod
     def of(cls, schedule: object) -> "Timing":
@@ -33,7 +36,25 @@ class Timing(NamedTuple):
 
     @property
     def timetable(self) -> Timetable:
-        return Timetable.parse(self.cron, self.timezone, self.starts_at, self.ends_at)
+        plain = Timetable.parse(self.cron, self.timezone, self.starts_at, self.ends_at)
+        return plain.with_calendar(self.calendar, self.on_day_off)
+
+    @property
+    def moves(self) -> bool:
+        return bool(self.calendar) and self.on_day_off != OnDayOff.SKIP
+
+    def moved(self, due: datetime) -> datetime:
+        """Like the timetable's, but it leaves the time alone if that cannot be evaluated."""
+        try:
+            return self.timetable.moved(due) if self.moves else due
+        except InvalidScheduleError:
+            return due
+
+    def times(self, start: datetime, end: datetime) -> Iterator[datetime]:
+        """The instants at which it fires, from `start` to `end`, both included."""
+        timetable, offset = self.timetable, self.offset
+        after, last = (timetable.reached_by(each - offset) for each in (start - TICK, end))
+        return (timetable.moved(due) + offset for due in timetable.between(after + TICK, last))
 
     @property
     def offset(self) -> timedelta:
@@ -43,16 +64,17 @@ class Timing(NamedTuple):
         return _offset(self.name, self.jitter)
 
     def due_for(self, run_at: datetime | None, stored: datetime | None) -> datetime | None:
-        """The due time that a stored `next_run_at` stands for, which is before its jitter."""
-        if not (run_at and (self.jitter or self.starts_at or self.ends_at)):
+        """The due time that a stored `next_run_at` stands for: unmoved, and before its jitter."""
+        if not (run_at and (self.jitter or self.starts_at or self.ends_at or self.calendar)):
             return run_at
         # Prefer the stored due time, since a new name changes the offset. Ignore it if SQL has
         # moved `run_at` away from it.
         jitter = self.jitter if values.is_seconds(self.jitter) else 0
-        is_current = stored and 0 <= (run_at - stored).total_seconds() <= jitter
+        is_current = stored and (self.moves or 0 <= (run_at - stored).total_seconds() <= jitter)
         try:
             due = stored if stored and is_current else run_at - self.offset
-            return self.timetable.next_after(due - TICK)  # SQL may have narrowed the window too.
+            # SQL may have narrowed the window too, or the calendar's dates may have changed.
+            return self.timetable.next_after(due - TICK)
         except InvalidScheduleError:
             return run_at
 
@@ -115,14 +137,15 @@ def occurrence(
     timetable: Timetable, due: datetime | None, now: datetime, grace: float | None, most: int = 1
 ) -> Occurrence:
     """Run the newest `most` due times, or none if the last is over `grace` seconds old."""
-    if due is None or due > now:
+    until = timetable.reached_by(now)
+    if due is None or due > until:
         return Occurrence((), None, due)
     times, upcoming = [due], timetable.next_after(due)
-    if upcoming is not None and upcoming <= now:
-        times = [due, *timetable.newest_between(upcoming, now, most)][-most:]
-        upcoming = timetable.next_after(now)
+    if upcoming is not None and upcoming <= until:
+        times = [due, *timetable.newest_between(upcoming, until, most)][-most:]
+        upcoming = timetable.next_after(until)
 
-    if grace is not None and (now - times[-1]).total_seconds() > grace:
+    if grace is not None and (now - timetable.moved(times[-1])).total_seconds() > grace:
         return Occurrence((), (due, times[-1]), upcoming)
     if times[0] == due:
         return Occurrence(times, None, upcoming)

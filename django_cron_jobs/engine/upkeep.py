@@ -16,7 +16,7 @@ from ..db.queries import Poll
 from ..models import Job, JobSchedule, Worker
 from ..util import clock, conf
 from .jobs import cancel, expire, family, promote, rescue, unblock
-from .schedules import arm, catch_up, fire, lateness
+from .schedules import arm, catch_up, fire, lateness, rearm
 from .schedules.batches import Heartbeat, no_heartbeat
 
 
@@ -82,7 +82,7 @@ def run_until_done(chosen: Iterable[Task], now: datetime) -> Counter[str]:
 def fire_due(schedules: QuerySet[JobSchedule], now: datetime | None = None) -> int:
     """Fire all that is due, as a worker that had just started would. Returns how many fired."""
     now = clock.now() if now is None else clock.to_utc("now", now)
-    for step in arm.corrections(schedules):
+    for step in *arm.corrections(schedules), *rearm.steps(schedules):
         step()
     return run_until_done(schedule_tasks(schedules), now)["fire"]
 

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
+from ..cron import calendars
 from ..handlers import registry
 from ..models import Worker
 from ..util import clock, conf, logs
@@ -27,6 +28,7 @@ def for_this_process(concurrency: int, queues: Sequence[str] = ()) -> Worker:
         queues=list(queues),
         handlers={name: registry.resolve_options(name).max_attempts for name in registry.handlers},
         limits={name: limit.as_json() for name, limit in registry.limits().items()},
+        calendars=calendars.available(),
         declarations={
             name: definitions.field_digests(each.fields)
             for name, each in definitions.declared.items()

@@ -242,4 +242,91 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="queuepause", name="since", field=UTCDateTimeField(null=True)
         ),
+        migrations.AddField(
+            model_name="job",
+            name="first_started_at",
+            field=UTCDateTimeField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="longest_stretch",
+            field=models.FloatField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="jobattempt",
+            name="cpu_time",
+            field=models.FloatField(null=True, verbose_name="CPU time"),
+        ),
+        migrations.AddField(
+            model_name="jobattempt",
+            name="peak_memory",
+            field=models.BigIntegerField(null=True, verbose_name="peak memory"),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
+            name="armed_after",
+            field=UTCDateTimeField(editable=False, null=True),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
+            name="calendar",
+            field=NameField(blank=True, max_length=100, null=True, verbose_name="calendar"),
+        ),
+        migrations.AddField(
+            model_name="jobschedule",
+            name="on_day_off",
+            field=models.CharField(
+                choices=[
+                    ("skip", "Skip the run"),
+                    ("next", "Run on the next working day"),
+                    ("previous", "Run on the previous working day"),
+                ],
+                db_default="skip",
+                default="skip",
+                max_length=16,
+                verbose_name="on a day off",
+            ),
+        ),
+        migrations.AddField(
+            model_name="schedulestats",
+            name="near_timeout",
+            field=models.FloatField(null=True),
+        ),
+        migrations.AddField(
+            model_name="schedulestats",
+            name="usual_duration",
+            field=models.FloatField(null=True),
+        ),
+        migrations.AddField(
+            model_name="worker",
+            name="calendars",
+            field=ExactJSONField(null=True),
+        ),
+        migrations.AlterField(
+            model_name="jobattempt",
+            name="outcome",
+            field=models.CharField(
+                choices=[
+                    ("completed", "Completed"),
+                    ("failed", "Failed"),
+                    ("timeout", "Timed out"),
+                    ("crashed", "Crashed"),
+                    ("lost", "Worker lost"),
+                    ("interrupted", "Interrupted"),
+                    ("cancelled", "Cancelled"),
+                    ("snoozed", "Snoozed"),
+                    ("skipped", "Skipped"),
+                ],
+                max_length=16,
+                verbose_name="outcome",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="jobschedule",
+            index=SparseIndex(fields=["calendar"], name="cron_jobs_schedule_calendar"),
+        ),
+        migrations.AddIndex(
+            model_name="schedulestats",
+            index=SparseIndex(fields=["near_timeout"], name="cron_jobs_stats_slow"),
+        ),
     ]

@@ -24,6 +24,9 @@ class JobAttempt(models.Model):
     error = ProseField(_("error"), blank=True)
     error_type = ProseField(_("error type"), blank=True)
     output = ProseField(_("output"), blank=True)
+    # In seconds and bytes. They are empty if the process died, or had to be killed.
+    cpu_time = models.FloatField(_("CPU time"), null=True)
+    peak_memory = models.BigIntegerField(_("peak memory"), null=True)
 
     objects = PrimaryManager()
 

@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from ..db.fields import NameField, UTCDateTimeField
+from ..db.fields import NameField, SparseIndex, UTCDateTimeField
 from ..states import Status
 from ..util.values import MAX_NAME_LENGTH
 from .base import Bookkeeping
@@ -22,6 +22,9 @@ class ScheduleStats(Bookkeeping):
     last_run_at = UTCDateTimeField(null=True)
     last_result = models.CharField(max_length=16, choices=Status, blank=True)
     last_duration = models.FloatField(null=True)
+    usual_duration = models.FloatField(null=True)  # Of completed runs. See engine/jobs/history.py.
+    # The seconds that counted against the last completed run's timeout, if they came near it.
+    near_timeout = models.FloatField(null=True)
     last_job_id = models.BigIntegerField(null=True)
     last_success_at = UTCDateTimeField(null=True)
     # The latest due time that a success has covered.
@@ -31,7 +34,10 @@ class ScheduleStats(Bookkeeping):
     consecutive_failures = models.PositiveBigIntegerField(default=0)
 
     class Meta(Bookkeeping.Meta):
-        indexes = [models.Index(fields=["consecutive_failures"], name="cron_jobs_stats_failing")]
+        indexes = [
+            models.Index(fields=["consecutive_failures"], name="cron_jobs_stats_failing"),
+            SparseIndex(fields=["near_timeout"], name="cron_jobs_stats_slow"),
+        ]
 
 
 class HourlyTally(Bookkeeping):

@@ -40,8 +40,12 @@ from .step import JobStep
 _DECIDE_BLOCKING = {"queue", "name", "payload", "priority", "run_at"}
 
 
-# A skipped job. The other skipped rows only record due times that got no job.
-IS_EXPIRED = models.Q(status=states.Status.SKIPPED, skipped_until=None)
+# A skipped row is a job that expired, a job whose handler raised Skip, or a record of due times
+# that got no job. Only the second has started, and only the third has `skipped_until`.
+IS_EXPIRED = models.Q(status=states.Status.SKIPPED, skipped_until=None, started_at=None)
+IS_SUCCESS = models.Q(status=states.Status.COMPLETED) | models.Q(
+    status=states.Status.SKIPPED, started_at__isnull=False
+)
 
 
 def jobs_db() -> str:
@@ -227,6 +231,9 @@ class Job(OptionColumns, TracksEdits):
     created_at = UTCDateTimeField(_("created at"), default=clock.now)
     # Of the latest attempt. Empty while a claimed job waits for a slot.
     started_at = UTCDateTimeField(_("started at"), null=True, blank=True)
+    # Of a durable run: when it began, if it has resumed since, and the most seconds between saves.
+    first_started_at = UTCDateTimeField(null=True, editable=False)
+    longest_stretch = models.FloatField(null=True, editable=False)
     finished_at = UTCDateTimeField(_("finished at"), null=True, blank=True)
     resolved_at = UTCDateTimeField(_("resolved at"), null=True, blank=True)
 
@@ -286,12 +293,20 @@ class Job(OptionColumns, TracksEdits):
             "WorkerLost:"
         )
         if self.started_at and self.finished_at and not was_lost:
-            return float((self.finished_at - self.started_at).total_seconds())
+            return float(
+                (self.finished_at - (self.first_started_at or self.started_at)).total_seconds()
+            )
         return None
 
     @property
     def has_expired(self) -> bool:
-        return self.status == states.Status.SKIPPED and self.skipped_until is None
+        return self.status == states.Status.SKIPPED and not (self.skipped_until or self.started_at)
+
+    @property
+    def has_succeeded(self) -> bool:
+        """Whether it completed, or its handler raised Skip."""
+        is_skip = self.status == states.Status.SKIPPED and self.started_at is not None
+        return is_skip or self.status == states.Status.COMPLETED
 
     @property
     def first_due(self) -> datetime:

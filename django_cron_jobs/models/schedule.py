@@ -16,7 +16,8 @@ from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
 from .. import states
-from ..cron import MAX_EXPRESSION_LENGTH, Timetable
+from ..cron import MAX_EXPRESSION_LENGTH, Timetable, instants
+from ..cron.calendars import MAX_CALENDAR_LENGTH
 from ..cron.timing import Timing
 from ..db.fields import (
     ExactJSONField,
@@ -27,7 +28,7 @@ from ..db.fields import (
     UTCDateTimeField,
 )
 from ..db.transactions import PrimaryQuerySet, write_transaction
-from ..exceptions import InvalidScheduleError
+from ..exceptions import InvalidInputError, InvalidScheduleError
 from ..handlers.options import DEFAULT_QUEUE, Options
 from ..handlers.payloads import Payload
 from ..util.text import one_line
@@ -79,6 +80,8 @@ class JobScheduleQuerySet(PrimaryQuerySet["JobSchedule"]):
         starts_at: date | str | None = None,
         ends_at: date | str | None = None,
         jitter: Duration | None = None,
+        calendar: str | None = None,
+        on_day_off: str = "skip",
         **options: Unpack[Options],
     ) -> JobSchedule:
         """Create or update a schedule. While apps are loading, declare it and run no query."""
@@ -148,6 +151,7 @@ class JobSchedule(OptionColumns, TracksEdits):
     """A job that recurs. Declare one with `JobSchedule.objects.upsert()`."""
 
     MissedRunPolicy = states.MissedRunPolicy
+    OnDayOff = states.OnDayOff
 
     name = NameField(_("name"), max_length=MAX_NAME_LENGTH, unique=True)
     description = ProseField(_("description"), blank=True)
@@ -158,6 +162,10 @@ class JobSchedule(OptionColumns, TracksEdits):
     starts_at = UTCDateTimeField(_("starts at"), null=True, blank=True)
     ends_at = UTCDateTimeField(_("ends at"), null=True, blank=True)
     jitter = models.FloatField(_("jitter"), null=True, blank=True)
+    calendar = NameField(_("calendar"), max_length=MAX_CALENDAR_LENGTH, null=True, blank=True)
+    on_day_off = models.CharField(
+        _("on a day off"), max_length=16, choices=OnDayOff, default="skip", db_default="skip"
+    )
     enabled = models.BooleanField(_("enabled"), default=True)
     allow_overlap = models.BooleanField(_("allow overlap"), default=False)
     unique_key = KeyField(_("unique key"), null=True, blank=True)
@@ -169,8 +177,10 @@ class JobSchedule(OptionColumns, TracksEdits):
     succeed_within = models.FloatField(_("succeed within"), null=True, blank=True)
 
     next_run_at = UTCDateTimeField(_("next run"), null=True, editable=False)
-    # The due time that `next_run_at` stands for, if jitter has moved it. Read `next_due`.
+    # The due time that `next_run_at` stands for, if that is another time. Read `next_due`.
     jittered_from = UTCDateTimeField(null=True, editable=False)
+    # With a calendar: every due time up to this one has been served, or was never expected.
+    armed_after = UTCDateTimeField(null=True, editable=False)
     paused_until = UTCDateTimeField(_("paused until"), null=True, editable=False)
     # Tells a schedule with no times left from one that has yet to be armed.
     finished = models.BooleanField(_("finished"), default=False, editable=False)
@@ -211,6 +221,7 @@ class JobSchedule(OptionColumns, TracksEdits):
             models.Index(fields=["enabled", "next_run_at"], name="cron_jobs_schedule_due"),
             models.Index(fields=["unmet_since"], name="cron_jobs_schedule_unmet"),
             models.Index(fields=["job_name"], name="cron_jobs_schedule_job"),
+            SparseIndex(fields=["calendar"], name="cron_jobs_schedule_calendar"),
             SparseIndex(fields=["paused_until"], name="cron_jobs_schedule_pause"),
             SparseIndex(fields=["catch_up_guard"], name="cron_jobs_schedule_behind"),
         ]
@@ -248,13 +259,25 @@ class JobSchedule(OptionColumns, TracksEdits):
         self.mark_unchanged()
         self.__dict__.update(held_back)
 
+    def times(self, start: date | str, end: date | str) -> list[datetime]:
+        """The instants at which it would fire, from `start` to `end`, both included."""
+        zone = self.timing.timetable.zone
+        first = instants.clean("start", start, zone)
+        last = instants.clean("end", end, zone, is_end=True)
+        if last < first:
+            raise InvalidInputError("end", "the end is before the start.")
+        resumes_at = first if self.enabled else self.paused_until
+        if self.retired_at or not resumes_at:
+            return []
+        return list(self.timing.times(max(first, resumes_at), last))
+
     @property
     def timing(self) -> Timing:
         return Timing.of(self)
 
     @property
     def next_due(self) -> datetime | None:
-        """`next_run_at` without its jitter."""
+        """`next_run_at` before its calendar and its jitter moved it."""
         return self.timing.due_for(self.next_run_at, self.jittered_from)
 
     @property

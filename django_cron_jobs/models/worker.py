@@ -6,6 +6,7 @@ from typing import Self
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from ..cron import calendars
 from ..db.fields import ExactJSONField, NameField, UTCDateTimeField
 from ..db.transactions import PrimaryQuerySet
 from ..handlers.limits import Limit
@@ -60,6 +61,7 @@ class Worker(models.Model):
     # {job name: max_attempts}. Whoever rescues this worker's jobs may not have their handlers.
     handlers = ExactJSONField(default=dict)
     limits = ExactJSONField(null=True)  # {job name: Limit's arguments}
+    calendars = ExactJSONField(null=True)  # See `available` in cron/calendars.py.
     declarations = ExactJSONField(default=dict)  # {schedule name: its fields' digests}
     # While it and another worker declare schedules differently: `since`, and `fields` by schedule.
     disputed = ExactJSONField(null=True)
@@ -91,6 +93,9 @@ class Worker(models.Model):
 
     def has_handler(self, name: str) -> bool:
         return isinstance(self.handlers, dict) and name in self.handlers
+
+    def has_calendar(self, name: str) -> bool:
+        return calendars.is_among(name, self.calendars if isinstance(self.calendars, list) else ())
 
     def can_run(self, name: str, queue: str) -> bool:
         return self.has_handler(name) and self.serves(queue)

@@ -17,7 +17,7 @@ from ..models import DeadLetter, Job, JobSchedule, QueuePause, Worker
 from ..models.job import IS_EXPIRED, jobs_db
 from ..models.schedule import IS_ACTIVE
 from ..util import clock, conf
-from . import alert_rules, backlogs, late_schedules, schedule_states, stats, stuck
+from . import alert_rules, backlogs, late_schedules, schedule_states, stats, stuck, trends
 from .alert_rules import AlertRule
 
 # What a check has found: the rows, queues or job names that are affected, or just whether it fails.
@@ -49,6 +49,7 @@ class Kind(StrEnum):
     HELD_JOBS = "held_jobs"
     DISPUTED_SCHEDULES = "disputed_schedules"
     THROTTLED_WORKERS = "throttled_workers"
+    MISSING_CALENDARS = "missing_calendars"
 
 
 class Fleet:
@@ -133,6 +134,14 @@ def _unknown_job_names(fleet: Fleet) -> Found:
     paused = pending.PausedQueues.read(dialect) if unrunnable else pending.PausedQueues()
     waiting = {name for queue, name in unrunnable if not paused.covers(queue)}
     return sorted({*scheduled.values_list("job_name", flat=True), *waiting})
+
+
+def _missing_calendars(fleet: Fleet) -> Found:
+    if not (workers := fleet.running):
+        return False
+    in_use = JobSchedule.objects.filter(calendar__gt="", retired_at=None).exclude(enabled=False)
+    names = in_use.order_by("calendar").values_list("calendar", flat=True).distinct()
+    return [name for name in names if not all(each.has_calendar(name) for each in workers)]
 
 
 def _lagging_queues(fleet: Fleet) -> Found:
@@ -249,6 +258,17 @@ CHECKS = (
         detail=lambda schedule: _("%d in a row") % schedule.consecutive_failures,
     ),
     Check(
+        "near_timeout",
+        lambda fleet: trends.near_timeout(),
+        _counted(
+            "%(count)s schedule is near its timeout", "%(count)s schedules are near their timeouts"
+        ),
+        _("Raise the timeout, or make the job quicker, before a run is stopped."),
+        health=Health.OK,
+        model=JobSchedule,
+        detail=trends.share_of_timeout,
+    ),
+    Check(
         Kind.DRAINING,
         lambda fleet: bool(fleet.workers) and not fleet.running,
         _("Every worker is stopping"),
@@ -285,6 +305,17 @@ CHECKS = (
         ),
         _("Restart the workers if it is new, or correct the name if it has changed."),
         model=Job,
+        alert=alert_rules.IF_IT_LASTS,
+    ),
+    Check(
+        Kind.MISSING_CALENDARS,
+        _missing_calendars,
+        _counted("A worker lacks %(count)s calendar", "Workers lack %(count)s calendars"),
+        _(
+            "Only a worker that has a calendar fires its schedules. Install the `holidays` "
+            "package or call `register_calendar`, and restart the workers."
+        ),
+        model=JobSchedule,
         alert=alert_rules.IF_IT_LASTS,
     ),
     Check(

@@ -10,7 +10,7 @@ from ..handlers.registry import masked_payload
 from ..models import Job, JobAttempt, JobSchedule, QueuePause, Worker
 from ..states import AFTER_ITS_CHILDREN
 from ..util import clock
-from . import backlogs, health, late_schedules, masked, saved_work, stats, wait_reasons
+from . import agenda, backlogs, health, late_schedules, masked, saved_work, stats, wait_reasons
 
 Document = dict[str, Any]
 
@@ -21,7 +21,7 @@ _SCHEDULE = (
 )
 _SCHEDULE_OPTIONS = (
     *("allow_overlap", "unique_key", "missed_run_policy", "succeed_within"),
-    *("starts_at", "ends_at", "jitter", *STORED),
+    *("starts_at", "ends_at", "jitter", "calendar", "on_day_off", *STORED),
 )
 _JOB = (
     *("id", "name", "status", "queue", "priority", "attempts", "unique_key", "scheduled_for"),
@@ -30,7 +30,7 @@ _JOB = (
 )
 _ATTEMPT = (
     *("number", "worker", "due_at", "started_at", "finished_at", "duration"),
-    *("outcome", "error", "output"),
+    *("outcome", "error", "output", "cpu_time", "peak_memory"),
 )
 _WORKER = ("name", "hostname", "pid", "state", "concurrency", "queues", "heartbeat_at")
 
@@ -48,6 +48,10 @@ def schedule_in_full(row: JobSchedule) -> Document:
     payload = masked_payload(row.job_name, row.payload)
     more = {"payload": payload, "waiting_times": len(regular), "backfill": progress}
     return schedule(row) | why | _pick(row, *_SCHEDULE_OPTIONS) | more
+
+
+def upcoming(firings: Iterable[agenda.Firing]) -> list[Document]:
+    return [{"schedule": name, "at": _plain(at)} for at, name in firings]
 
 
 def job(row: Job) -> Document:

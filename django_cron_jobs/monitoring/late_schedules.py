@@ -15,7 +15,7 @@ from ..engine.schedules.runs import guard_of
 from ..handlers.attempts import EXPIRED
 from ..models import Job, JobSchedule
 from ..models.schedule import IS_ACTIVE
-from ..states import ACTIVE, Status
+from ..states import ACTIVE, OnDayOff, Status
 from ..util import clock, conf
 from . import masked, stats, wait_reasons
 
@@ -65,7 +65,9 @@ class LateSchedule(NamedTuple):
 
 
 def late_since(schedule: JobSchedule) -> datetime | None:
-    return Lateness.of(schedule).late_since(clock.now()) if schedule.can_be_late else None
+    """The earliest time that has had no success, as its calendar has moved it."""
+    due = Lateness.of(schedule).late_since(clock.now()) if schedule.can_be_late else None
+    return due and schedule.timing.moved(due)
 
 
 def late() -> list[Late]:
@@ -78,12 +80,14 @@ def late() -> list[Late]:
 
     expected = JobSchedule.objects.exclude(enabled=False, last_error="").filter(retired_at=None)
     fired = expected.filter(old_enough("unmet_since")).values_list("pk", *COLUMNS, COVERED_UNTIL)
+    early = expected.filter(unmet_since__gte=now - default, on_day_off=OnDayOff.PREVIOUS)
+    fired_early = early.values_list("pk", *COLUMNS, COVERED_UNTIL)
     unfired = JobSchedule.objects.filter(IS_ACTIVE, old_enough("next_run_at")).values_list(
         "pk", *COLUMNS, COVERED_UNTIL
     )
     return sorted(
-        Late(since, pk, lateness.timing.name)
-        for pk, *columns in set(fired.union(unfired, all=True))
+        Late(lateness.timing.moved(since), pk, lateness.timing.name)
+        for pk, *columns in set(fired.union(fired_early, unfired, all=True))
         if (since := (lateness := Lateness.from_row(columns)).late_since(now))
     )
 

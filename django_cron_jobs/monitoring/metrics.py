@@ -71,20 +71,34 @@ def _of_queues(workers: Sequence[Worker]) -> Iterator[Metric]:
 
 def _of_schedules() -> Iterator[Metric]:
     late = {each.name for each in late_schedules.late()}
-    columns = "stats__last_success_at", "stats__run_count", "stats__fail_count"
+    columns = (
+        "stats__last_success_at",
+        "stats__run_count",
+        "stats__fail_count",
+        "stats__last_duration",
+    )
     current = JobSchedule.objects.filter(retired_at=None).order_by("name")
     rows = [
-        ({"schedule": name}, due if enabled else None, name in late, success, runs or 0, fails or 0)
-        for name, enabled, due, success, runs, fails in current.values_list(
+        (
+            {"schedule": name},
+            due if enabled else None,
+            name in late,
+            success,
+            runs or 0,
+            fails or 0,
+            took,
+        )
+        for name, enabled, due, success, runs, fails, took in current.values_list(
             "name", "enabled", "next_run_at", *columns
         )
     ]
     meanings = {
         "next_run_timestamp_seconds": "When it fires next. Absent while it is paused.",
         "late": "1 while a due time has gone too long without a success.",
-        "last_success_timestamp_seconds": "When a run last completed. Absent before the first.",
-        "runs_total": "Runs that completed or finally failed.",
+        "last_success_timestamp_seconds": "When a run last succeeded. Absent before the first.",
+        "runs_total": "Runs that succeeded or finally failed.",
         "failures_total": "Runs that finally failed.",
+        "last_duration_seconds": "How long its last run took. Absent before the first.",
     }
     for place, (name, meaning) in enumerate(meanings.items(), 1):
         yield _metric(f"schedule_{name}", meaning, [(row[0], row[place]) for row in rows])

@@ -24,7 +24,7 @@ MOST_NAMED = 10
 _RUN_COLUMNS = (
     "id, name, schedule_id, status, scheduled_for, created_at, started_at, finished_at, "
     "resolved_at, cancel_requested, attempts, attempts_before_replay, last_error, "
-    "run_at, never_expires, awaited_guard, worker"
+    "run_at, never_expires, awaited_guard, worker, first_started_at, longest_stretch"
 )
 
 

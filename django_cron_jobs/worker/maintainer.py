@@ -89,7 +89,7 @@ class Maintainer:
         newest = max((pk for pk, _, _ in rows), default=None)
         if (fleet, newest) != self._fleet_as_reconciled:
             running = Worker.objects.filter(state=Worker.State.RUNNING, expires_at__gt=started_at)
-            self._reconciliation = deploy.plan(running)
+            self._reconciliation = deploy.plan(running, self._lease.worker)
             workers.note_disputes(self._lease.worker, self._reconciliation.disputed)
             self._fleet_as_reconciled, self.fleet_size = (fleet, newest), max(len(fleet), 1)
         self._reconciliation.go_on()

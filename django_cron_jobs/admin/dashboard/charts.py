@@ -9,13 +9,19 @@ from django.db.models import Sum
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from ...models import HourlyTally, Job
+from ...models import HourlyTally, Job, JobSchedule
+from ...monitoring import trends
+from ...states import FINISHED
 from ...util import clock
+from .. import display
 from ..schedules.rows import describe_run
 
 HOURS = 24
 OUTCOMES = ("failed", "retried", "completed")  # Stacked in this order, from the bottom.
 _MIN_HEIGHT = 3  # In percent, so that one failure among thousands is still visible.
+_INSTANT = 1e-6  # Seconds, which give a run that never started a bar of that height.
+_FURTHEST_LINE = 4  # Times the longest run. A higher line would flatten the bars.
+_STEADY, _NOISE = 1.2, 0.05  # A change is a trend if it exceeds this factor, plus these seconds.
 
 
 def outcomes() -> dict[str, Any]:
@@ -38,16 +44,49 @@ def outcomes() -> dict[str, Any]:
     return {"bars": bars, "peak": peak, "totals": totals, "zone": zone}
 
 
-def durations(runs: Sequence[Job]) -> dict[str, Any] | None:
-    timed = [(job, job.duration) for job in runs if job.duration and job.duration > 0]
-    if not timed:
+def durations(schedule: JobSchedule, runs: Sequence[Job]) -> dict[str, Any] | None:
+    """A bar for each run that has ended, and lines at the schedule's timeout and interval."""
+    ended = [job for job in runs if job.status in FINISHED]
+    if not (seconds := [job.duration for job in ended if job.duration and job.duration > 0]):
         return None
-    seconds = [took for _job, took in timed]
+    limits = {"timeout": trends.timeout_of(schedule), "interval": trends.interval_of(schedule)}
+    near = {name: at for name, at in limits.items() if at and at <= _FURTHEST_LINE * max(seconds)}
+    peak, places = max([*seconds, *near.values()]), max(len(ended), HOURS)
     bars = [
-        _bar(place, max(len(timed), HOURS), {job.status: took}, max(seconds), describe_run(job))
-        for place, (job, took) in enumerate(timed)
+        _bar(place, places, _parts(job), peak, describe_run(job)) for place, job in enumerate(ended)
     ]
-    return {"bars": bars, "median": median(seconds), "longest": max(seconds)}
+    bars[0]["label"] = f"{timezone.localtime(ended[0].first_due):%Y-%m-%d %H:%M}"
+    return {
+        "bars": bars,
+        "lines": [(name, f"{100 - 100 * at / peak:.2f}%") for name, at in near.items()],
+        "drawn": near,
+        **limits,
+        "median": median(seconds),
+        "longest": max(seconds),
+        "trend": _in_words(trends.Trend.of(ended)),
+        "has_saves": any(len(each["segments"]) > 1 for each in bars),
+    }
+
+
+def _parts(job: Job) -> dict[str, float]:
+    """Only a durable run's longest stretch counts against the timeout, so it is drawn apart."""
+    took = max(job.duration or 0, _INSTANT)
+    stretch = job.longest_stretch or took
+    if stretch > took * (1 - _MIN_HEIGHT / 100):
+        return {job.status: took}
+    return {job.status: stretch, "rest": took - stretch}
+
+
+def _in_words(trend: trends.Trend | None) -> str:
+    if not trend:
+        return ""
+    wording = _("Steady: the last %(runs)d runs took about %(now)s.")
+    if trend.now > _STEADY * trend.before + _NOISE:
+        wording = _("Slower: the last %(runs)d runs took about %(now)s, up from %(before)s.")
+    elif trend.before > _STEADY * trend.now + _NOISE:
+        wording = _("Faster: the last %(runs)d runs took about %(now)s, down from %(before)s.")
+    times = {"before": display.duration(trend.before), "now": display.duration(trend.now)}
+    return wording % {"runs": trend.runs, **times}
 
 
 def _bar(

@@ -70,7 +70,8 @@ def dashboard(access: Access) -> dict[str, Any]:
 
 def _schedules(access: Access, problems: list[health.Problem]) -> dict[str, Any]:
     """Schedules with a problem are always shown. Late ones come first, and the rest by name."""
-    affected = [row for each in problems if each.check.model is JobSchedule for row in each.first]
+    named = [row for each in problems if each.check.model is JobSchedule for row in each.first]
+    affected = [row for row in named if hasattr(row, "pk")]  # A calendar or a dispute has none.
     current = JobSchedule.objects.filter(retired_at=None)
     others = current.order_by("name").values_list("pk", flat=True)[:MAX_SCHEDULES]
     ids = list(dict.fromkeys([*(each.pk for each in affected), *others]))[:MAX_SCHEDULES]
@@ -130,7 +131,8 @@ def _notices(problem: Problem, access: Access) -> Iterator[Notice]:
         parts = str(problem.check.advice).split("`")  # Backticks mark code.
         advice = [display.code(each) if place % 2 else each for place, each in enumerate(parts)]
         text = display.join([display.join(named, ", "), ". " if named else "", *advice], "")
-        is_urgent = problem.status == Health.DOWN or problem.check.model is JobSchedule
+        is_about_schedules = problem.check.model is JobSchedule and problem.kind != "near_timeout"
+        is_urgent = problem.status == Health.DOWN or is_about_schedules
         yield Notice(problem.kind, problem.headline + (":" if named else "."), text, is_urgent)
 
 

@@ -132,6 +132,8 @@ def _attempt_summary(job: Job, wait: Wait | None) -> str:
         wording = _("It completed before the cancel reached it.")
     elif job.status == Job.Status.COMPLETED:
         wording = _("It completed on attempt {latest} of {most}.")
+    elif job.has_succeeded:
+        wording = _("It ran, and found nothing to do.")
     else:
         return ""
     return format_html(wording, **words)
@@ -148,7 +150,8 @@ def _begun_by(job: Job) -> str:
 def _backfill_form(job: Job, schedule: JobSchedule, access: Access) -> dict[str, str] | None:
     """For a skipped job, the values of a form that backfills the times it skipped."""
     timetable, first = schedule.timetable, job.scheduled_for
-    if not (job.status == Status.SKIPPED and first and timetable and access.schedules.can_change):
+    is_unserved = job.status == Status.SKIPPED and not job.has_succeeded
+    if not (is_unserved and first and timetable and access.schedules.can_change):
         return None
     return {
         "url": access.schedules.url("backfill", schedule.pk),

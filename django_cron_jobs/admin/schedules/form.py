@@ -9,7 +9,7 @@ from django.utils.text import format_lazy
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ...cron import Timetable, instants
+from ...cron import Timetable, calendars, instants
 from ...cron.zones import read_zone
 from ...engine.schedules import definitions
 from ...engine.schedules.define import validate_and_schedule
@@ -70,6 +70,7 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
             "description": forms.Textarea({"class": "vLargeTextField", "rows": 2}),
             "cron": forms.TextInput(CODE | {"placeholder": "0 3 * * *"}),
             "timezone": forms.TextInput({"class": "vTextField", "list": "cron-zones"}),
+            "calendar": forms.TextInput({"class": "vTextField", "list": "cron-calendars"}),
             "unique_key": forms.TextInput({"class": "vTextField"}),
         }
         help_texts = {
@@ -78,6 +79,10 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
                 "seconds. Or an interval, such as “every 90 minutes”, or one date and time."
             ),
             "timezone": _("Type a city to search."),
+            "calendar": _(
+                "For business days: weekdays, a country such as DE or DE-BY, or a market such as "
+                "NYSE. Leave empty to run on any day."
+            ),
             "jitter": _(
                 "Such as 5m. Every run starts later by a fixed part of this, to spread the load."
             ),
@@ -112,6 +117,8 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
         for field in self.fields.values():
             # Otherwise the browser's Back button restores old values, which would count as edits.
             field.widget.attrs["autocomplete"] = "off"
+        if policy := self.fields.get("on_day_off"):
+            policy.required = False
         if isinstance(payload := self.fields.get("payload"), PayloadField):
             payload.handler = registry.handlers.get(self.data.get("job_name", ""))
         if isinstance(jobs := self.fields.get("job_name"), forms.ChoiceField):
@@ -140,6 +147,13 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
     def clean_timezone(self) -> str:
         with as_validation_error():
             return Timetable.parse("* * * * *", self.cleaned_data["timezone"]).timezone
+
+    def clean_calendar(self) -> str | None:
+        with as_validation_error():
+            return calendars.clean(self.cleaned_data["calendar"])
+
+    def clean_on_day_off(self) -> str:
+        return str(self.cleaned_data["on_day_off"] or self.instance.on_day_off)
 
     def clean_starts_at(self) -> datetime | None:
         return self._clean_bound("starts_at")

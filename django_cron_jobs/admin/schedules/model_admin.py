@@ -12,7 +12,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ...cron import Timetable, zone_names
+from ...cron import Timetable, calendars, zone_names
 from ...cron.text import tidy
 from ...db.transactions import write_transaction
 from ...engine.schedules.definitions import Definition
@@ -21,21 +21,22 @@ from ...handlers import registry
 from ...handlers.options import STORED
 from ...models import JobSchedule
 from ...models.schedule import IS_ACTIVE
-from ...monitoring import masked, schedule_states
+from ...monitoring import masked, schedule_states, trends
 from ...monitoring.schedule_states import State
+from ...util import clock
 from .. import confirmation, display
 from ..access import Access
 from ..dashboard import charts
 from ..jobs import explanations, search
 from ..paging import UncountedList
 from ..snapshot import Snapshot
-from . import preview
+from . import preview, upcoming
 from .actions import ScheduleActions
 from .differences import differences, edits, is_declared
 from .form import ScheduleForm
 from .rows import LARGE_COLUMNS, ScheduleRow
 
-RUNS_ON_PAGE = 24
+RUNS_CHARTED = 50
 
 
 class StateFilter(admin.SimpleListFilter):
@@ -87,18 +88,18 @@ def _folded(*fields: str) -> Any:
 
 class JobScheduleAdmin(ScheduleActions):
     form = ScheduleForm
-    views = {"preview": "preview/", **ScheduleActions.views}
+    views = {"preview": "preview/", "upcoming": "upcoming/", **ScheduleActions.views}
     list_display = ["name", "timing", "next_run", "results", "controls"]
     list_filter = [StateFilter]
     list_per_page = 25
     list_max_show_all = 100
     ordering = ["name"]
-    search_fields = ["name", "job_name", "description", "cron", "timezone"]
+    search_fields = ["name", "job_name", "description", "cron", "timezone", "calendar"]
     readonly_fields = ["handler", "next_runs"]
     fieldsets = [
         (None, {"fields": ["name", "description", "enabled"]}),
         (_("What"), {"fields": ["job_name", "handler", "payload"]}),
-        (_("When"), {"fields": ["cron", "timezone", "next_runs"]}),
+        (_("When"), {"fields": ["cron", "timezone", "calendar", "on_day_off", "next_runs"]}),
         (_("Start, end and jitter"), _folded("starts_at", "ends_at", "jitter")),
         (
             _("Overlaps, missed runs and lateness"),
@@ -171,10 +172,20 @@ class JobScheduleAdmin(ScheduleActions):
             raise PermissionDenied
         return HttpResponse(preview.next_runs(request.GET))
 
+    def upcoming_view(self, request: HttpRequest) -> HttpResponse:
+        if not self.has_view_or_change_permission(request):
+            raise PermissionDenied
+        schedules = self.get_queryset(request)
+        if words := request.GET.get("q", "").strip():
+            schedules, _has_duplicates = self.get_search_results(request, schedules, words)
+        context = upcoming.context(request.GET, schedules, self.section(request))
+        return self.form_page(request, gettext("Upcoming"), None, "", "upcoming", **context)
+
     def render_change_form(
         self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any
     ) -> Any:
         context["zone_names"] = zone_names()
+        context["calendar_names"] = calendars.names()
         if context["original"]:
             # Read again: a form with errors has written what was typed into the original.
             context |= self._overview(request, context["original"].pk)
@@ -183,10 +194,10 @@ class JobScheduleAdmin(ScheduleActions):
     def _overview(self, request: HttpRequest, pk: int) -> dict[str, Any]:
         schedule = JobSchedule.objects.select_related("stats").get(pk=pk)
         access = self.access(request)
-        [row] = ScheduleRow.of([schedule], access, RUNS_ON_PAGE)
+        [row] = ScheduleRow.of([schedule], access, RUNS_CHARTED)
         explanations.mark_states(masked.jobs(row.runs))
         try:
-            Definition.of(schedule)
+            Definition.of(schedule).timetable.next_after(clock.now())  # This reads its calendar.
         except InvalidScheduleError as error:
             fault = str(error)
         else:
@@ -201,7 +212,9 @@ class JobScheduleAdmin(ScheduleActions):
             "obstacle": schedule.is_active
             and not fault
             and explanations.obstacle_to_runs(schedule),
-            "durations": charts.durations(row.runs),
+            "durations": charts.durations(schedule, row.runs),
+            "near_timeout": trends.near_timeout().filter(pk=pk).exists()
+            and trends.share_of_timeout(schedule),
             "all_runs_url": access.jobs.list_url(schedule=pk),
         }
 

@@ -9,17 +9,23 @@ from typing import Any
 from django.template.loader import render_to_string
 from django.utils.text import capfirst
 
-from ...cron import Timetable, instants
+from ...cron import Timetable, calendars, instants
 from ...cron.rules import Every, Once
 from ...cron.timetable import TICK
 from ...cron.timing import Timing
 from ...exceptions import InvalidInputError
 from ...handlers import registry
+from ...states import OnDayOff
 from ...util import clock, durations
 from ...util.text import tidy
 
 PREVIEWED_RUNS = 5
 
+_ON_DAYS_OFF: dict[str, str] = {
+    OnDayOff.SKIP: "on working days only (%s)",
+    OnDayOff.NEXT: "or on the next working day (%s)",
+    OnDayOff.PREVIOUS: "or on the previous working day (%s)",
+}
 _CYCLES = (60, 60, 24, 31, 12, 7)  # The number of values in each cron field, seconds first.
 
 
@@ -30,11 +36,17 @@ def next_runs(typed: Mapping[str, Any]) -> str:
         if timing := _read_timing(typed):
             timetable = timing.timetable
             timing.check_jitter()
+            if timetable.calendar:
+                calendars.check(timetable.calendar, clock.now().date())
             is_paused, until = not typed.get("enabled", True), typed.get("paused_until")
             until = instants.clean("until", until, timetable.zone) if is_paused and until else None
             after = max(clock.now(), until - TICK) if until else clock.now()
             context = {
-                "runs": timetable.upcoming(after, PREVIEWED_RUNS),
+                "runs": [
+                    (timetable.moved(due), due, timetable.why_off(due))
+                    for due in timetable.upcoming(after, PREVIEWED_RUNS)
+                ],
+                "calendar": timetable.calendar,
                 "is_paused": is_paused,
                 "until": until,
                 "zone": timetable.zone,
@@ -55,7 +67,10 @@ def _read_timing(typed: Mapping[str, Any]) -> Timing | None:
     if isinstance(jitter, str):
         jitter = durations.parse("jitter", jitter)
     tidied = timing._replace(
-        name=timing.name or "", timezone=timing.timezone or "UTC", jitter=jitter
+        name=timing.name or "",
+        timezone=timing.timezone or "UTC",
+        jitter=jitter,
+        on_day_off=timing.on_day_off or OnDayOff.SKIP,
     )
     return tidied if timing.cron else None
 
@@ -68,7 +83,8 @@ def _describe(timetable: Timetable) -> str:
             words = "Once"
         case _:
             words = in_words(timetable.expression)
-    return capfirst(", ".join(filter(None, [words, timetable.window_in_words()])))
+    days_off = timetable.calendar and _ON_DAYS_OFF[timetable.on_day_off] % timetable.calendar
+    return capfirst(", ".join(filter(None, [words, timetable.window_in_words(), days_off])))
 
 
 def in_words(expression: str) -> str:

@@ -64,7 +64,8 @@ class ScheduleRow:
         return self.access.schedules.link(self.schedule)
 
     def timing(self) -> str:
-        return display.two_lines(display.code(self.schedule.cron), self.schedule.timezone)
+        where = filter(None, [self.schedule.timezone, self.schedule.calendar])
+        return display.two_lines(display.code(self.schedule.cron), ", ".join(where))
 
     def next_run(self) -> str:
         schedule = self.schedule

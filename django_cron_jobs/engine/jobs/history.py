@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from statistics import median
 
 from django.db.models import F
 
@@ -14,6 +15,7 @@ from ...util import clock
 from .verdicts import Verdict
 
 KEPT_SNOOZES = 10  # A job may snooze for ever, so its older snoozes are deleted.
+NEAR_TIMEOUT = 0.8  # A run that takes this share of its timeout gets its schedule a notice.
 _STATS_COLUMNS = [each.name for each in ScheduleStats._meta.concrete_fields if not each.primary_key]
 
 
@@ -80,7 +82,16 @@ def _count_run(stats: ScheduleStats, verdict: Verdict) -> None:
     report = verdict.report
     stats.last_run_at = report.started_at or report.finished_at
     stats.last_result, stats.last_job_id = verdict.status, report.claim.job_id
-    stats.last_duration = None if report.outcome == Outcome.LOST else report.duration
+    began = report.first_started_at or report.started_at
+    took = (report.finished_at - began).total_seconds() if began else None
+    if verdict.status == Status.COMPLETED and took is not None:
+        # The middle one of three follows a trend, and ignores a single odd run.
+        earlier = stats.usual_duration, stats.last_duration
+        stats.usual_duration = median([took, *(took if each is None else each for each in earlier)])
+        stretch, timeout = report.longest_stretch, report.claim.options.timeout
+        stretch = took if stretch is None else stretch
+        stats.near_timeout = stretch if timeout and stretch >= NEAR_TIMEOUT * timeout else None
+    stats.last_duration = None if report.outcome == Outcome.LOST else took
     stats.run_count += 1
     if verdict.is_success:
         covers = report.claim.scheduled_for or stats.last_run_at

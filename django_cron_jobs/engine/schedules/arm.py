@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 
 from django.db.models import QuerySet
 
 from ...cron import Timetable
 from ...cron.timetable import TICK
+from ...cron.timing import Timing
 from ...db import bulk
 from ...db.bulk import BATCH_SIZE, Row, id_in
 from ...db.transactions import write_transaction
-from ...exceptions import InvalidScheduleError
+from ...exceptions import CalendarError, InvalidScheduleError
 from ...models import JobSchedule
 from ...models.schedule import IS_ACTIVE, IS_BROKEN, IS_UNARMED
 from ...util import logs
@@ -27,14 +28,26 @@ UNREADABLE = "Not a time: "
 _UNARMED = {"next_run_at": None, "finished": False}
 
 
-def armed(due: datetime | None, offset: timedelta) -> Row:
+def armed(due: datetime | None, timing: Timing) -> Row:
     """The columns of a valid schedule that is next due at this time, or never again."""
+    run_at = due and timing.moved(due) + timing.offset
     return {
-        "next_run_at": due and due + offset,
-        "jittered_from": due if offset else None,
+        "next_run_at": run_at,
+        "jittered_from": None if run_at == due else due,
         "finished": due is None,
         "last_error": "",
     }
+
+
+def armed_after(after: datetime, timing: Timing) -> Row:
+    """The same for its first due time after this, which a calendar needs to have on record."""
+    columns = armed(timing.timetable.next_after(after), timing)
+    return columns | {"armed_after": after} if timing.calendar else columns
+
+
+def _armed_from(schedule: JobSchedule, instant: datetime) -> Row:
+    after = schedule.timing.timetable.reached_by(instant)
+    return armed_after(max(after, schedule.armed_after or after), schedule.timing)
 
 
 def arm_batch(schedules: QuerySet[JobSchedule], now: datetime) -> int:
@@ -44,10 +57,12 @@ def arm_batch(schedules: QuerySet[JobSchedule], now: datetime) -> int:
 
 
 def _arm(unarmed: QuerySet[JobSchedule], now: datetime, batch: list[JobSchedule]) -> int:
-    changes = {
-        schedule.pk: armed(timetable.next_after(now), schedule.timing.offset)
-        for schedule, timetable in valid_only(unarmed.db, batch)
-    }
+    changes = {}
+    for schedule, _ in valid_only(unarmed.db, batch):
+        with suppress(CalendarError):  # A worker that has the calendar will arm it.
+            changes[schedule.pk] = _armed_from(schedule, now)
+    if not changes:
+        return 0
     with write_transaction(unarmed.db):
         valid = unarmed.filter(id_in(changes)).select_for_update(skip_locked=True)
         locked = {pk: changes[pk] for pk in valid.values_list("pk", flat=True)}
@@ -69,12 +84,18 @@ def end_pauses(schedules: QuerySet[JobSchedule], now: datetime) -> int:
 
 
 def _resumed(schedule: JobSchedule) -> Row:
-    if not (timetable := schedule.timetable):
-        return {"enabled": True, **_UNARMED}  # Arming will disable it again, with the reason.
-    due = schedule.next_due
-    if not (due and schedule.next_run_at >= schedule.paused_until):
-        due = timetable.next_after(schedule.paused_until - TICK)
-    return {"enabled": True, "unmet_since": None, **armed(due, schedule.timing.offset)}
+    timing, due, end = schedule.timing, schedule.next_due, schedule.paused_until
+    try:
+        if timing.timetable.calendar:
+            columns = _armed_from(schedule, end - timing.offset - TICK)
+        elif due and schedule.next_run_at >= end:
+            columns = armed(due, timing)
+        else:
+            columns = _armed_from(schedule, end - TICK)
+    except InvalidScheduleError:
+        # Arming will disable it again, with the reason, or leave it to a worker with its calendar.
+        return {"enabled": True, **_UNARMED}
+    return {"enabled": True, "unmet_since": None, **columns}
 
 
 def corrections(schedules: QuerySet[JobSchedule]) -> list[Callable[[], None]]:

@@ -14,7 +14,8 @@ from ...db.transactions import write_transaction
 from ...exceptions import InvalidInputError
 from ...handlers import placeholders
 from ...models import Job, JobSchedule
-from ...states import ACTIVE, Status
+from ...models.job import IS_SUCCESS
+from ...states import ACTIVE
 from ...util import clock, conf, logs, values
 from .. import events
 from . import catch_up, fire
@@ -62,11 +63,14 @@ def plan(
         problem = f"its command is not told which time to run for. {placeholders.REMEDY}"
         raise InvalidInputError("schedule", problem)
     first, last, times = _times_between(schedule, start, end, values.boolean("again", again))
-    runs = Job.objects.using(schedules.db).filter(
-        # Also the runs of a deleted row of this name, since a declared schedule comes back.
-        Q(schedule=schedule) | Q(name=schedule.job_name, schedule_name=schedule.name),
-        scheduled_for__range=(first, last),
-        status__in=[*ACTIVE, Status.COMPLETED],
+    runs = (
+        Job.objects.using(schedules.db)
+        .filter(
+            # Also the runs of a deleted row of this name, since a declared schedule comes back.
+            Q(schedule=schedule) | Q(name=schedule.job_name, schedule_name=schedule.name),
+            scheduled_for__range=(first, last),
+        )
+        .filter(Q(status__in=ACTIVE) | IS_SUCCESS)
     )
     statuses, waiting = dict(runs.values_list("scheduled_for", "status")), WaitingTimes.of(schedule)
     others = statuses.keys() - set(times)
@@ -81,7 +85,7 @@ def plan(
             f"with the {len(waiting.backfill):,} times of the backfill that is under way, "
             f"these would be over {MOST_WAITING:,}.",
         )
-    other_runs = sum(statuses[due] == Status.COMPLETED for due in others)
+    other_runs = sum(statuses[due] not in ACTIVE for due in others)
     return Plan(schedule, times, other_runs, about_to_fire)
 
 
@@ -117,14 +121,15 @@ def _times_between(
     timetable, now = Definition.of(schedule).timetable.without_window(), clock.now()
     first = instants.clean("start", start, timetable.zone)
     last = instants.clean("end", end, timetable.zone, is_end=True)
+    reached = timetable.reached_by(now)
     # Check the start of an end date, so that today is allowed and means "up to now".
-    if (earliest := instants.clean("end", end, timetable.zone)) > now:
+    if (earliest := instants.clean("end", end, timetable.zone)) > max(now, reached):
         raise InvalidInputError(
             "end", f"{span_in_words(schedule, earliest, earliest)} is in the future."
         )
     if last < first:
         raise InvalidInputError("end", "the end is before the start.")
-    times = list(islice(timetable.between(first, min(last, now)), MOST_WAITING + 1))
+    times = list(islice(timetable.between(first, min(last, reached)), MOST_WAITING + 1))
     if len(times) > MOST_WAITING:
         raise InvalidInputError(
             "end",

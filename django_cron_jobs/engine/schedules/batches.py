@@ -17,7 +17,15 @@ SLICE = 0.2  # Seconds. Between slices a worker claims, records and answers sign
 Heartbeat = Callable[[], None]  # Called between transactions, so that a worker keeps its lease.
 
 COLUMNS = (
-    *("id", "next_run_at", "jittered_from", "retimed_at", "handler_queue", "handler_priority"),
+    *(
+        "id",
+        "next_run_at",
+        "jittered_from",
+        "armed_after",
+        "retimed_at",
+        "handler_queue",
+        "handler_priority",
+    ),
     *(name for name in FIELDS if name != "payload"),
 )
 

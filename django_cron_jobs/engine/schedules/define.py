@@ -8,6 +8,7 @@ from django.apps import apps
 from django.db import IntegrityError
 from django.db.models import OuterRef, QuerySet, Subquery, prefetch_related_objects
 
+from ...cron import calendars
 from ...cron.timetable import TICK
 from ...cron.timing import Timing
 from ...db import bulk
@@ -16,10 +17,10 @@ from ...db.transactions import write_transaction
 from ...exceptions import InvalidInputError, InvalidScheduleError
 from ...handlers import placeholders, registry
 from ...models import Job, JobSchedule
-from ...states import MissedRunPolicy
+from ...states import MissedRunPolicy, OnDayOff
 from ...util import clock, values
 from . import definitions
-from .arm import armed
+from .arm import armed, armed_after
 from .definitions import Definition
 from .lateness import Lateness
 from .merge import edited_fields
@@ -28,6 +29,7 @@ from .runs import guard_of
 LastFired = Mapping[int, datetime | None]  # By the schedule's id.
 
 _TIMETABLE = ("cron", "timezone", "starts_at", "ends_at")
+_CALENDAR = ("calendar", "on_day_off")
 _WORST_CLOCK_LAG = timedelta(minutes=15)
 # An upsert at run time takes over a retired schedule, which code no longer declares.
 _TAKEN_OVER = {"retired_at": None, "declared": None}
@@ -140,6 +142,7 @@ def validate_and_schedule(
     vars(schedule).update(Definition.of(schedule).stored_values())
     if not stored:  # It may be a copy of another schedule, whose state it must not inherit.
         schedule.waiting_times = schedule.backfill_total = schedule.catch_up_guard = None
+        schedule.armed_after = None
         if schedule.declared and schedule.declared["name"] != schedule.name:
             schedule.declared = schedule.retired_at = None
 
@@ -183,40 +186,68 @@ def _set_next_run(
     timing = schedule.timing
     if not (stored and stored.timing == timing) and _differs_from_code(schedule, Timing._fields):
         timing.check_jitter()
-    is_retimed = not stored or any(
-        getattr(stored, name) != getattr(schedule, name) for name in _TIMETABLE
-    )
+    is_retimed = _has_changed(schedule, stored, _TIMETABLE)
+    has_new_calendar = _has_changed(schedule, stored, _CALENDAR)
+    if has_new_calendar and schedule.calendar:
+        calendars.check(schedule.calendar, clock.now().date())
     if is_retimed and stored:
         # A late schedule stays late. Any other time of the old timetable is forgotten.
         before = Lateness.of(stored)
         unmet = before.first_unmet_fired() or before.late_since(clock.now())
         schedule.unmet_since = unmet if stored.can_be_late and schedule.can_be_late else None
         schedule.retimed_at = clock.now()
-    if not stored or is_retimed or (schedule.is_active and not stored.is_active):
-        vars(schedule).update(armed(_first_due(schedule, stored, last_fired), timing.offset))
-    elif stored.timing.offset != timing.offset and stored.next_run_at:
-        vars(schedule).update(armed(stored.next_due, timing.offset))
+    is_resumed = stored and schedule.is_active and not stored.is_active
+    if is_retimed or has_new_calendar or is_resumed:
+        after = _served_until(schedule, stored, last_fired)
+        vars(schedule).update(armed_after(after, timing))
+        schedule.armed_after = schedule.armed_after and after  # It outlasts the calendar.
+    elif stored and stored.timing.offset != timing.offset and stored.next_run_at:
+        vars(schedule).update(armed(stored.next_due, timing))
 
     # This depends on the date, so it spares what code declares, or it could stop a deploy.
-    has_new_cron = not (stored and stored.cron == schedule.cron)
-    if schedule.finished and has_new_cron and _differs_from_code(schedule, ["cron"]):
-        if timing.timetable.without_window().next_after(clock.now()):
+    chosen = "cron", *_CALENDAR
+    if not (
+        schedule.finished
+        and _has_changed(schedule, stored, chosen)
+        and _differs_from_code(schedule, chosen)
+    ):
+        return
+    any_day = timing.timetable.with_calendar(None, OnDayOff.SKIP)
+    if any_day.next_after(clock.now()):
+        raise InvalidScheduleError("calendar", f"it leaves {schedule.cron!r} no time to run.")
+    if _has_changed(schedule, stored, ["cron"]) and _differs_from_code(schedule, ["cron"]):
+        if any_day.without_window().next_after(clock.now()):
             raise InvalidScheduleError("ends_at", "every time up to this end has already passed.")
         raise InvalidScheduleError("cron", f"every time in {schedule.cron!r} has already passed.")
 
 
-def _first_due(
+def _has_changed(schedule: JobSchedule, stored: JobSchedule | None, names: Iterable[str]) -> bool:
+    return not stored or any(getattr(stored, name) != getattr(schedule, name) for name in names)
+
+
+def _served_until(
     schedule: JobSchedule, stored: JobSchedule | None, last_fired: LastFired | None
-) -> datetime | None:
+) -> datetime:
+    """The schedule is to be armed for its first due time after this."""
     timetable, now = schedule.timing.timetable, clock.now()
+    after = timetable.reached_by(now)
     if not stored:
-        return timetable.next_after(now)
-    due = stored.next_due if stored.next_run_at and stored.next_run_at > now else None
-    if due and due <= now and timetable.next_after(due - TICK) == due:
-        return due  # This time has come, but is still waiting out its jitter.
-    # If this host's clock is slow, a later time may have fired already. Do not arm that again.
-    fired = (last_fired or _read_last_fired(stored._state.db, [stored])).get(stored.pk)
-    return timetable.next_after(max(now, fired or now))
+        return after
+    due, served = stored.next_due, stored.armed_after
+    if not stored.calendar:  # Its times until now have fired, unmoved.
+        after = max(after, now)
+    if due and stored.is_active and not _has_changed(schedule, stored, _TIMETABLE):
+        after = min(
+            after, due - TICK
+        )  # A time that the new calendar moves into the past is missed.
+    elif due and due <= now < stored.next_run_at and timetable.next_after(due - TICK) == due:
+        after = min(after, due - TICK)  # This time has come, but its jitter or calendar delays it.
+    elif fired := (last_fired or _read_last_fired(stored._state.db, [stored])).get(stored.pk):
+        after = max(after, fired)  # If this host's clock is slow, a later time may have fired.
+    # A time that has fired early must not hold back the earlier times of another expression.
+    if served and served > now and _has_changed(schedule, stored, ("cron", "timezone")):
+        served = served if timetable.next_after(after) == served else now
+    return max(after, served or after)
 
 
 def _read_last_fired(db: str | None, schedules: Iterable[JobSchedule]) -> LastFired:

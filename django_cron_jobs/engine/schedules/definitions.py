@@ -17,7 +17,7 @@ from ...cron.timing import Timing, as_cron
 from ...exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
 from ...handlers import options, payloads
 from ...handlers.options import STORED
-from ...states import MissedRunPolicy
+from ...states import MissedRunPolicy, OnDayOff
 from ...util import values
 from ...util.text import abridged
 
@@ -43,6 +43,8 @@ class Definition:
     starts_at: datetime | None
     ends_at: datetime | None
     jitter: float | None
+    calendar: str | None
+    on_day_off: str
     options: Fields  # Only those that were given.
 
     @classmethod
@@ -78,7 +80,7 @@ class Definition:
     def _clean(cls, given: Mapping[str, Any]) -> Definition:
         timetable = Timetable.parse(
             given["cron"], given["timezone"], given["starts_at"], given["ends_at"]
-        )
+        ).with_calendar(given["calendar"], given["on_day_off"])
         enabled, within, jitter = given["enabled"], given["succeed_within"], given["jitter"]
         definition = cls(
             name=values.name("name", given["name"]),
@@ -99,6 +101,8 @@ class Definition:
             starts_at=timetable.starts_at,
             ends_at=timetable.ends_at,
             jitter=None if jitter is None else values.seconds("jitter", jitter),
+            calendar=timetable.calendar,
+            on_day_off=timetable.on_day_off,
             options=options.clean({key: given[key] for key in STORED}),
         )
         if definition.allow_overlap and definition.unique_key is not None:
@@ -194,7 +198,8 @@ def read_declared(stored: Any) -> Fields:
     """The fields in a row's `declared`, or none if code has never declared that schedule."""
     if not isinstance(stored, dict) or not stored:
         return {}
-    return dict.fromkeys(FIELDS) | stored  # A field that was added since then was left empty.
+    # A field that was added since then had its default.
+    return dict.fromkeys(FIELDS) | {"on_day_off": OnDayOff.SKIP.value} | stored
 
 
 def field_digests(declared: Fields) -> str:

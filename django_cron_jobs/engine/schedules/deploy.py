@@ -14,15 +14,16 @@ from django.db import DatabaseError, connections, router
 from django.db.migrations.executor import MigrationExecutor
 from django.db.models import QuerySet
 
+from ...cron import calendars
 from ...db.bulk import batches
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
-from ...exceptions import InvalidScheduleError
+from ...exceptions import CalendarError, InvalidScheduleError
 from ...handlers import registry
 from ...models import JobSchedule, Worker
 from ...models.job import jobs_db
 from ...util import clock, logs
-from . import arm, catch_up, definitions
+from . import arm, catch_up, definitions, rearm
 from .batches import for_one_slice
 from .define import validate_and_schedule
 from .definitions import Definition, Fields, differing_fields, digest, fields_of, read_declared
@@ -45,6 +46,8 @@ class Reconciliation:
         for step in for_one_slice(list(self.steps)):
             try:
                 step()
+            except CalendarError as error:  # An operator has chosen one that this worker lacks.
+                logger.warning("A change in the code is left to another worker. %s", error)
             except DatabaseError as error:
                 if not dialect_of(jobs_db()).is_lock_timeout(error):
                     raise
@@ -53,7 +56,7 @@ class Reconciliation:
             self.steps.popleft()
 
 
-def plan(fleet: QuerySet[Worker]) -> Reconciliation:
+def plan(fleet: QuerySet[Worker], worker: Worker | None = None) -> Reconciliation:
     """Write this worker's declarations where `fleet` agrees, and retire what nobody declares."""
     # Read the schedules before the workers. Otherwise a schedule that a new worker adds in between
     # would seem to be declared by nobody.
@@ -65,6 +68,7 @@ def plan(fleet: QuerySet[Worker]) -> Reconciliation:
 
     disputed = {name: differing_fields(seen) for name, seen in digests.items() if len(seen) > 1}
     gone = [name for name, declared in stored.items() if declared and name not in digests]
+    newer = list(fleet.filter(started_at__gt=worker.started_at).only("calendars")) if worker else []
     steps: list[Step] = [
         *_additions(stored),
         *_changes({name: stored[name] for name in stored.keys() & digests}, disputed),
@@ -72,6 +76,7 @@ def plan(fleet: QuerySet[Worker]) -> Reconciliation:
         *(partial(retire, name) for name in gone if name not in retired),
         _store_handler_defaults,
         *arm.corrections(JobSchedule.objects.all()),
+        *rearm.steps(JobSchedule.objects.all(), newer),
     ]
     return Reconciliation(steps, disputed)
 
@@ -155,9 +160,20 @@ def _retired_names() -> set[str]:
     return set(JobSchedule.objects.exclude(retired_at=None).values_list("name", flat=True))
 
 
+def _has_its_calendar(definition: Definition) -> bool:
+    """If not, a system check says so, and the writing is left to a worker that has it."""
+    try:
+        if definition.calendar:
+            calendars.check(definition.calendar, clock.now().date())
+    except CalendarError as error:
+        logger.warning("Schedule %s is not written. %s", definition.name, error)
+        return False
+    return True
+
+
 def _additions(stored: Mapping[str, Fields]) -> list[Step]:
     missing = [each for name, each in sorted(definitions.declared.items()) if name not in stored]
-    return [partial(add, batch) for batch in batches(missing)]
+    return [partial(add, batch) for batch in batches(list(filter(_has_its_calendar, missing)))]
 
 
 def _changes(stored: Mapping[str, Fields], disputed: Mapping[str, list[str]]) -> list[Step]:
@@ -171,6 +187,6 @@ def _changes(stored: Mapping[str, Fields], disputed: Mapping[str, list[str]]) ->
                 )
             except (KeyError, InvalidScheduleError):
                 continue  # It has no previous values, or they do not fit the others. Wait.
-        if digest(before) != digest(wanted.fields):
+        if digest(before) != digest(wanted.fields) and _has_its_calendar(wanted):
             steps.append(partial(redeclare, wanted))
     return steps

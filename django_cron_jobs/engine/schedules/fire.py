@@ -21,6 +21,7 @@ from ...db import bulk
 from ...db.bulk import Row, id_in
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
+from ...exceptions import CalendarError
 from ...models import Job, JobSchedule
 from ...models.schedule import IS_ACTIVE
 from ...states import MissedRunPolicy
@@ -76,7 +77,10 @@ def plan(batch: Iterable[tuple[JobSchedule, Timetable]], now: datetime) -> list[
         timing, skips = schedule.timing, schedule.missed_run_policy == MissedRunPolicy.SKIP
         grace = conf.settings().missed_run_grace if skips else None
         first, most = schedule.next_due, _most_waiting(schedule)
-        planned = compute(timetable, first, now - timing.offset, grace, most)
+        try:
+            planned = compute(timetable, first, now - timing.offset, grace, most)
+        except CalendarError:
+            continue  # It stays due, for a worker that has the calendar.
         firings.append(Firing(schedule, planned))
         if (times := times + len(planned.to_run)) > _MOST_TIMES_PER_BATCH:
             break
@@ -105,18 +109,29 @@ def _swap(db: str, firings: Sequence[Firing]) -> list[Firing]:
     """Compare and swap `next_run_at`. Returns the firings for which this call won."""
     table = JobSchedule.objects.using(db)
     batch = table.filter(id_in([each.schedule.pk for each in firings]))
-    columns = "pk", "enabled", "retired_at", "next_run_at", "unmet_since", *catch_up.COLUMNS
+    columns = (
+        "pk",
+        "enabled",
+        "retired_at",
+        "next_run_at",
+        "armed_after",
+        "unmet_since",
+        *catch_up.COLUMNS,
+    )
     rows = batch.select_for_update(skip_locked=True).values_list(*columns)
     locked = {pk: rest for pk, enabled, retired_at, *rest in rows if enabled and not retired_at}
     won, changes, times = [], {}, 0
     for schedule, planned, _ in firings:
-        next_run_at, unmet_since, *stored = locked.get(schedule.pk, (None, None))
-        if next_run_at == schedule.next_run_at and times <= _MOST_TIMES_PER_BATCH:
+        next_run_at, after, unmet_since, *stored = locked.get(schedule.pk, (None, None, None))
+        is_as_read = next_run_at == schedule.next_run_at and after == schedule.armed_after
+        if is_as_read and times <= _MOST_TIMES_PER_BATCH:
             won.append(Firing(schedule, planned, waiting := WaitingTimes.from_columns(*stored)))
             times += len(waiting.regular) + len(waiting.backfill)
-            changes[schedule.pk] = arm.armed(planned.next_due, schedule.timing.offset) | {
+            changes[schedule.pk] = arm.armed(planned.next_due, schedule.timing) | {
                 "unmet_since": unmet_since or _first_fired(schedule, planned)
             }
+            if schedule.calendar and (served := planned.to_run or planned.missed):
+                changes[schedule.pk]["armed_after"] = max(served[-1], after or served[-1])
     bulk.update(table, changes)
     return won
 
@@ -159,7 +174,8 @@ def _rows_for(
         if times and obstacle:
             rows.append(skip_row(schedule, now, times[0], times[0], f"{OVERLAP}: {obstacle}."))
         elif times:
-            run_at = now if runs_all else times[0] + schedule.timing.offset
+            timing = schedule.timing
+            run_at = now if runs_all else timing.moved(times[0]) + timing.offset
             rows.append(run_row(schedule, guard, now, times[0], run_at))
             if guard:
                 obstacles[guard] = f"schedule {schedule.name} had just fired with the same key"

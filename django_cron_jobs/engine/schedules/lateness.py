@@ -7,13 +7,14 @@ depends on old jobs, which may have been pruned.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Self
 
 from django.db.models import F, QuerySet, Value
 from django.db.models.functions import Coalesce
 
+from ...cron.timetable import TICK
 from ...cron.timing import Timing
 from ...db import bulk
 from ...db.bulk import BATCH_SIZE, id_in
@@ -59,6 +60,9 @@ class Lateness(NamedTuple):
     def first_unmet(self) -> datetime | None:
         """The earliest due time that no success has covered. It may still be in the future."""
         covered, retimed_at = self.covered_until, self.retimed_at
+        if self.timing.moves:
+            with suppress(InvalidScheduleError):
+                covered, retimed_at = self._among_unmoved_times()
         if self.unmet_since and not (covered and covered >= self.unmet_since):
             return self.unmet_since
         first = self.unmet_since or self.timing.due_for(self.next_run_at, self.jittered_from)
@@ -69,6 +73,13 @@ class Lateness(NamedTuple):
             return self.timing.timetable.next_after(clear_until)
         except InvalidScheduleError:
             return None
+
+    def _among_unmoved_times(self) -> tuple[datetime | None, datetime | None]:
+        """`covered_until` and `retimed_at`, in a form that due times can be compared with."""
+        timetable, covered = self.timing.timetable, self.covered_until
+        if covered and timetable.next_after(covered - TICK) != covered:  # It was a run by hand.
+            covered = max(covered, timetable.reached_by(covered))
+        return covered, self.retimed_at and timetable.reached_by(self.retimed_at)
 
     def first_unmet_fired(self) -> datetime | None:
         """`first_unmet`, if that time has fired. This is the correct value of `unmet_since`."""
@@ -84,7 +95,8 @@ class Lateness(NamedTuple):
 
     def late_since(self, now: datetime) -> datetime | None:
         first = self.first_unmet() if self.allowance else None
-        return first if first and now - first > self.allowance + self.timing.offset else None
+        waited = first and now - self.timing.moved(first) - self.timing.offset
+        return first if waited and waited > self.allowance else None
 
 
 def unless_already_unmet(due: datetime | None) -> Coalesce:

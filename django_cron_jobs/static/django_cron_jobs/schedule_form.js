@@ -4,7 +4,8 @@
     const TYPING_PAUSE = 200;
     const previewUrl = document.currentScript.dataset.previewUrl;
     const [job, preview] = ["id_job_name", "cron-preview"].map((id) => document.getElementById(id));
-    const timing = ["name", "enabled", "cron", "timezone", "starts_at", "ends_at", "jitter"]
+    const timing = "name enabled cron timezone calendar on_day_off starts_at ends_at jitter"
+        .split(" ")
         .map((name) => document.getElementById(`id_${name}`))
         .filter(Boolean);
     const read = (field) => (field.type === "checkbox" && !field.checked ? "" : field.value);
