@@ -12,6 +12,7 @@ from django.contrib.auth.models import Permission, User
 from django.db import connections, transaction
 from django.test import TransactionTestCase
 
+from django_cron_jobs.cron import calendars
 from django_cron_jobs.engine.schedules import definitions
 from django_cron_jobs.handlers import discovery, registry
 from tests import rows
@@ -48,6 +49,7 @@ TransactionTestCase._fixture_teardown = _empty_the_tables
 def _isolated_registry(monkeypatch):
     """Whatever a test registers or declares goes when it ends."""
     monkeypatch.setattr(registry, "handlers", dict(registry.handlers))
+    monkeypatch.setattr(calendars, "registered", {})
     monkeypatch.setattr(definitions, "declared", dict(definitions.declared))
     monkeypatch.setattr(definitions, "declared_twice", set())
 

@@ -41,7 +41,7 @@ def read_span(start: str | None, end: str | None, zone: tzinfo | None) -> tuple[
     return first, last
 
 
-def rows(schedules: QuerySet[JobSchedule], *more_columns: str) -> QuerySet[Any]:
+def rows(schedules: QuerySet[JobSchedule], *more_columns: Any) -> QuerySet[Any]:
     """For each that will fire: its Timing's fields, the time before which it will not, and more."""
     not_before = Case(
         When(enabled=False, then="paused_until"),

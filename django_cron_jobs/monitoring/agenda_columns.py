@@ -122,8 +122,9 @@ class Plan:
 
     def _count(self, times: list[Time], offset: float, duration: float, count: int) -> None:
         free = 0  # The first column in which these schedules have not been counted.
-        for second, _, _ in times:
+        for second, _, is_crowded in times:
+            length = max(duration, self.width * is_crowded)
             first = max(free, self._column(second + offset))
-            free = max(free, self._column(second + offset + duration) + 1)
+            free = max(free, self._column(second + offset + length) + 1)
             self._changes[first] += count
             self._changes[free] -= count

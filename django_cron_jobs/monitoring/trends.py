@@ -69,7 +69,7 @@ def near_timeout() -> QuerySet[JobSchedule]:
     slow = JobSchedule.objects.filter(stats__near_timeout__gt=0, retired_at=None)
     found: QuerySet[JobSchedule] = (
         slow.exclude(enabled=False)
-        .alias(allowed=Coalesce("timeout", usual))
+        .annotate(allowed=Coalesce("timeout", usual))
         .filter(allowed__gt=0, stats__near_timeout__gte=F("allowed") * NEAR_TIMEOUT)
     )
     light = found.select_related("stats").defer("payload", "declared")

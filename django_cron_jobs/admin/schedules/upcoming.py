@@ -85,7 +85,9 @@ def _ticks(plan: Plan) -> Iterator[tuple[float, str]]:
 def _row(plan: Plan, row: Row, section: Section) -> dict[str, Any]:
     runs: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
     for each in row.times:
-        length = max(row.usual_duration or 0, plan.width if each.is_crowded else 0)
+        length = max(
+            row.usual_duration or 0, plan.width + (each.gap or 0) if each.is_crowded else 0
+        )
         runs[row.overlaps_next(each)].append((each.second + row.offset, length))
     times = [_short(plan, max(each.second + row.offset, 0)) for each in row.times[:_TIMES_LISTED]]
     if row.is_crowded:
