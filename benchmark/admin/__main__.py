@@ -20,6 +20,8 @@ PAGES = [
     "jobschedule/?p=200",
     "jobschedule/?q=99",
     "jobschedule/?o=-4",
+    "jobschedule/upcoming/",
+    "jobschedule/upcoming/?to=7d&p=100",
     "jobschedule/add/",
     "jobschedule/1/change/",
     "jobschedule/1/delete/",

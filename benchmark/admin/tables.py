@@ -17,7 +17,13 @@ def build():
     )
     JobSchedule.objects.fire_due()  # Gives each its next time.
     ScheduleStats.objects.bulk_create(
-        ScheduleStats(pk=pk, run_count=40, last_result="completed", last_run_at=clock.now())
+        ScheduleStats(
+            pk=pk,
+            run_count=40,
+            last_result="completed",
+            last_run_at=clock.now(),
+            usual_duration=pk % 900,
+        )
         for pk in range(1, SCHEDULES + 1)
     )
     # Oldest first. What is looked for most lies behind the most rows, which is the hard case.

@@ -44,4 +44,30 @@ class BookshopConfig(AppConfig):
             payload={"top": 3},
             missed_run_policy="run-all",
         )
+        JobSchedule.objects.upsert(
+            "import-catalogue",
+            job_name="catalogue.import",
+            cron="30 2 * * *",
+            timezone="Europe/Lisbon",
+            description="Gets slower every night, and is nearing its timeout.",
+        )
+        JobSchedule.objects.upsert(
+            "back-up", job_name="database.back_up", cron="0 3 * * *", timezone="Europe/Lisbon"
+        )
+        JobSchedule.objects.upsert(
+            "pay-suppliers",
+            job_name="suppliers.pay",
+            cron="0 10 * * *",
+            timezone="Europe/Lisbon",
+            calendar="weekdays",
+        )
+        JobSchedule.objects.upsert(
+            "close-the-month",
+            job_name="accounts.close",
+            cron="0 18 L * *",
+            timezone="Europe/Lisbon",
+            calendar="weekdays",
+            on_day_off="previous",
+            description="Runs on the last working day of the month.",
+        )
         JobSchedule.objects.upsert("clear-sessions", job_name="clearsessions", cron="@daily")

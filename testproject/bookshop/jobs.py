@@ -11,7 +11,9 @@ from typing import Literal
 from django_cron_jobs import (
     Limit,
     PermanentError,
+    Skip,
     Snooze,
+    current_job,
     each,
     gather,
     job,
@@ -19,6 +21,8 @@ from django_cron_jobs import (
     register_command,
     step,
 )
+
+from .history import take_minutes
 
 logger = logging.getLogger(__name__)
 
@@ -60,10 +64,36 @@ def export_accounts() -> None:
 @job("sales.report", queue="reports", timeout=600)
 def sales_report(top: int = 10) -> None:
     """Print yesterday's best sellers."""
-    pretend_to_work()
+    take_minutes(6)
     takings = {title: price * random.randint(1, 30) for title, price in PRICES.items()}
     for title in sorted(takings, key=takings.__getitem__, reverse=True)[:top]:
         print(f"{title:<20} {takings[title]:>4} EUR")
+
+
+@job("catalogue.import", timeout=3600)
+def import_catalogue() -> None:
+    """Read the wholesaler's whole catalogue, which grows every day."""
+    take_minutes(53, more_each_day=0.9)
+
+
+@job("database.back_up")
+def back_up() -> None:
+    take_minutes(18)
+
+
+@job("suppliers.pay")
+def pay_suppliers() -> None:
+    """Pay the invoices that have come due."""
+    if random.random() < 0.25:
+        raise Skip("No invoice is due today.")
+    take_minutes(2)
+
+
+@job("accounts.close")
+def close_the_month() -> str:
+    run = current_job()
+    take_minutes(25)
+    return f"Closed {(run and run.scheduled_for) or date.today():%B %Y}"
 
 
 @job("search.reindex")

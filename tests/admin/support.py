@@ -132,7 +132,7 @@ def fresh(row):
 def every_page():
     """The lists, and the pages of the first row of each kind."""
     pages = ["", "?refresh", "jobschedule/", "jobschedule/add/", "job/", "deadletter/"]
-    pages += ["job/run/", "job/run/form/?name=add"]
+    pages += ["jobschedule/upcoming/", "job/run/", "job/run/form/?name=add"]
     if first := JobSchedule.objects.order_by("pk").first():
         pages += [f"jobschedule/{first.pk}/{view}/" for view in ("change", "delete", "history")]
     if first := Job.objects.order_by("pk").first():

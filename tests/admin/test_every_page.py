@@ -54,7 +54,7 @@ def test_every_page_links_to_the_dashboard(operator):
 
     for path in every_page():
         page = operator.open(path)
-        assert "Dashboard Schedules Jobs Dead letters 1" in page.text, path
+        assert "Dashboard Schedules Upcoming Jobs Dead letters 1" in page.text, path
         assert ROOT in page.links
 
 

@@ -1,11 +1,11 @@
 import sys
 from dataclasses import replace
-from datetime import timedelta
+from datetime import date, timedelta
 
 import pytest
 from django.contrib.admin.models import LogEntry
 
-from django_cron_jobs import testing
+from django_cron_jobs import register_calendar, testing
 from django_cron_jobs.admin.schedules.preview import in_words
 from django_cron_jobs.engine.schedules import definitions, deploy
 from django_cron_jobs.models import Job, JobSchedule
@@ -30,6 +30,25 @@ def test_adding_a_schedule_tidies_what_was_typed_and_arms_it(operator):
     assert added.next_run_at > clock.now()
 
 
+def test_the_form_offers_calendars_and_its_preview_names_the_holiday(operator, time_machine):
+    time_machine.move_to("2027-01-01 12:00Z")
+    register_calendar('<b>"plant', {date(2027, 1, 4): "<i>Stocktaking"})
+    typed = NEW | {"calendar": "de-by", "on_day_off": "previous", "cron": "0 18 6 * *"}
+
+    page = operator.open("jobschedule/add/")
+    assert all(
+        ("option", {"value": name}) in page.elements for name in ("DE-BY", "NYSE", '<b>"plant')
+    )
+    page.press("Save", **typed)
+
+    added = JobSchedule.objects.get()
+    assert (added.calendar, added.next_run_at.day) == ("DE-BY", 5)
+    moved = "Moved from Wed 2027-01-06 18:00:00 UTC: Epiphany"
+    assert moved in operator.open(f"jobschedule/{added.pk}/change/").text
+    preview = 'jobschedule/preview/?cron=0 9 * * MON&calendar=<B>"PLANT&on_day_off=next'
+    assert "09:00:00 UTC: <i>Stocktaking" in operator.open(preview).text
+
+
 def test_the_form_describes_the_jobs_and_offers_the_zones(operator):
     page = operator.open("jobschedule/add/")
 
@@ -45,6 +64,8 @@ def test_the_form_describes_the_jobs_and_offers_the_zones(operator):
             {"cron": "hour", "timezone": "Europe/Berlin", "payload": "single quotes"},
         ),
         ({"cron": "0 0 0 1 1 * 2001"}, {"cron": "has already passed"}),
+        ({"calendar": "Narnia"}, {"calendar": "not a calendar"}),
+        ({"on_day_off": "next"}, {"on_day_off": "needs a calendar"}),
         ({"payload": '{"c": 1}'}, {"payload": "does not fit add("}),
         ({"payload": "[1]"}, {"payload": "not a dict"}),
         ({"payload": "[" * 100_000}, {"payload": "not JSON"}),

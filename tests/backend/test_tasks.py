@@ -17,7 +17,7 @@ from django.tasks import default_task_backend, signals, task, task_backends
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskResultMismatch
 from django.utils import timezone
 
-from django_cron_jobs import InvalidInputError, Limit, Snooze, current_job, step
+from django_cron_jobs import InvalidInputError, Limit, Skip, Snooze, current_job, step
 from django_cron_jobs.backend import CronJobsBackend, errors
 from django_cron_jobs.engine.jobs import claim as claiming
 from django_cron_jobs.engine.jobs.claim import Claimable
@@ -412,3 +412,15 @@ def test_a_task_that_has_made_progress_does_not_finish_twice(db, settings, heard
     drain()
 
     assert [str(each[2]) for each in heard if each[0] == "finished"] == ["SUCCESSFUL"]
+
+
+def find_nothing():
+    raise Skip("No orders")
+
+
+def test_a_task_that_skips_is_successful(tasks, listen):
+    finished, result = listen(signals.task_finished), task(find_nothing).enqueue()
+    tick()
+    result.refresh()
+    assert (result.status, result.errors, result.return_value) == ("SUCCESSFUL", [], None)
+    assert [each["task_result"].status for each in finished] == ["SUCCESSFUL"]

@@ -10,7 +10,7 @@ import pytest
 import time_machine
 from django.core.management import CommandError, call_command
 
-from django_cron_jobs import Limit, job, queues, testing
+from django_cron_jobs import Limit, Skip, job, queues, testing
 from django_cron_jobs.cli import console
 from django_cron_jobs.cli import jobs as jobs_subcommands
 from django_cron_jobs.engine.jobs import claim as claiming
@@ -126,6 +126,16 @@ def test_wait_follows_the_retries_and_exits_with_the_outcome():
     assert (recovered.status, recovered.err.count("ValueError: boom")) == (0, 1)
     assert (failed.status, failed.json["status"]) == (1, "failed")
     assert "no such customer" in failed.err
+
+
+@pytest.mark.usefixtures("working_while_waiting")
+def test_wait_takes_a_skip_for_a_success():
+    @job("idle")
+    def idle():
+        raise Skip("No orders")
+
+    ended = jobs("enqueue", "idle", "--wait")
+    assert (ended.status, "was skipped: No orders" in ended.err) == (0, True)
 
 
 def test_wait_gives_up_at_its_timeout_and_leaves_the_job():

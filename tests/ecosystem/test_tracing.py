@@ -42,7 +42,7 @@ CRON_JOBS |= {"RETRY_DELAY": 0, "WORKER_TIMEOUT": 2, "POLL_INTERVAL": 0.1, "MIDD
 """
 JOBS = """
 import ctypes, os, time, sentry_sdk
-from django_cron_jobs import signals, sleep, step
+from django_cron_jobs import Skip, signals, sleep, step
 
 signals.child_started.connect(lambda **_: os.environ.update(SET_UP="yes"), weak=False)
 
@@ -57,6 +57,10 @@ def steps():
 @job("twice", max_attempts=2)
 def twice(api_key):
     call(api_key)
+
+@job("idle")
+def idle():
+    raise Skip
 
 @job("once")
 def once(api_key):
@@ -85,7 +89,7 @@ import sentry_sdk
 from opentelemetry import trace
 from django_cron_jobs.models import Job
 with trace.get_tracer("site").start_as_current_span("request"):
-    for name in "orphan steps twice once slow stuck crashes".split():
+    for name in "orphan idle steps twice once slow stuck crashes".split():
         payload = {{"api_key": {secret!r}}} if name in ("once", "twice") else {{}}
         Job.objects.enqueue(name, payload, meta={{"tenant": "acme"}})
 print(sentry_sdk.get_traceparent())

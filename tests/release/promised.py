@@ -6,7 +6,7 @@ Names are relative to `django_cron_jobs`, and a string of words stands for the s
 EXPORTS = {
     "": "job register_command current_job PermanentError RetryableError JobConflict "
     "InvalidInputError InvalidScheduleError JobStopped progress Limit Snooze queues "
-    "step astep each checkpoint sleep gather ChildJobsFailed",
+    "step astep each checkpoint sleep gather ChildJobsFailed Skip register_calendar",
     "queues": "pause resume",
     "testing": "tick drain as_job load_schedules TickReport",
     "admin": "JobScheduleAdmin JobAdmin DeadLetterAdmin",
@@ -26,6 +26,9 @@ SIGNATURES = {
     "RetryableError": "(message='', delay=None)",
     "Limit": "(name, *, running=None, rate=None, per=None)",
     "Snooze": "(delay)",
+    "Skip": "(reason='')",
+    "register_calendar": "(name, days_off, *, weekend=(5, 6))",
+    "models.JobSchedule.times": "(self, start, end)",
     "queues.pause": "(*names, all=False, until=None)",
     "queues.resume": "(*names, all=False)",
     "cron.next_run": "(expression, timezone, after, *, starts_at=None)",
@@ -33,7 +36,8 @@ SIGNATURES = {
     "models.JobSchedule.objects.upsert": "(name, *, job_name, cron=None, every=None, at=None, "
     "payload=None, timezone='UTC', "
     "enabled=None, unique_key=None, allow_overlap=False, missed_run_policy='run-once', "
-    "description='', succeed_within=None, starts_at=None, ends_at=None, jitter=None, **options)",
+    "description='', succeed_within=None, starts_at=None, ends_at=None, jitter=None, "
+    "calendar=None, on_day_off='skip', **options)",
     "models.JobSchedule.objects.upsert_many": "(schedules)",
     "models.JobSchedule.objects.backfill": "(name, start, end, *, again=False)",
     "models.JobSchedule.objects.stop_catching_up": "(name)",
@@ -63,7 +67,7 @@ SIGNATURES = {
     "created_at=None, payload=None, meta=None, state=None)",
     "testing.load_schedules": "(*names, now=None)",
     "testing.TickReport": "(scheduled=0, claimed=0, completed=0, retried=0, failed=0, "
-    "snoozed=0, expired=0)",
+    "snoozed=0, expired=0, skipped=0)",
 }
 # Checked in tests/ecosystem, where Celery is installed.
 CELERY_SIGNATURES = {"celery.register_task": "(name, **options)"}
@@ -91,6 +95,7 @@ BASE_CLASSES = {
     "ChildJobsFailed": "PermanentError",
     "RetryableError": "Exception",
     "Snooze": "Exception",
+    "Skip": "Exception",
     "JobConflict": "Exception",
     "JobStopped": "BaseException",
     "InvalidInputError": "ValueError",
@@ -113,13 +118,13 @@ ATTRIBUTES = {
     "missed_run_policy description queue priority max_attempts retry_delay timeout next_run_at "
     "finished last_error retired_at last_run_at last_result last_duration last_success_at "
     "run_count fail_count consecutive_failures jobs succeed_within start_within starts_at "
-    "ends_at jitter paused_until",
+    "ends_at jitter paused_until calendar on_day_off times",
     "Job": "id name payload queue priority unique_key max_attempts retry_delay timeout status "
     "attempts run_at created_at started_at finished_at resolved_at duration schedule "
     "schedule_name scheduled_for skipped_until worker cancel_requested result last_error history "
     "created Status progress start_within meta steps parent children",
     "JobAttempt": "job number worker due_at started_at finished_at duration outcome error output "
-    "Outcome",
+    "Outcome cpu_time peak_memory",
     "current_job()": "id name attempt schedule_name scheduled_for created_at meta payload state",
     "health.check()": "status",
     "JobConflict": "job",
@@ -129,16 +134,17 @@ ATTRIBUTES = {
 
 VALUES = {
     "status": "scheduled pending processing completed failed cancelled skipped",
-    "outcome": "completed failed timeout crashed lost interrupted cancelled snoozed",
+    "outcome": "completed failed timeout crashed lost interrupted cancelled snoozed skipped",
+    "on_day_off": "skip next previous",
     "missed_run_policy": "run-once skip run-all",
     "worker state": "running draining stopped lost",
     "health": "ok degraded down",
     "health reason": "database_unreachable no_worker overdue_schedules dead_letters "
     "broken_schedules unserved_queues stalled_workers late_schedules unknown_jobs "
-    "lagging_queues draining held_jobs disputed_schedules throttled_workers",
+    "lagging_queues draining held_jobs disputed_schedules throttled_workers missing_calendars",
     "alert kind": "dead_letters broken_schedules lost_workers late_schedules stalled_workers "
     "overdue_schedules unserved_queues unknown_jobs lagging_queues held_jobs disputed_schedules "
-    "throttled_workers",
+    "throttled_workers missing_calendars",
 }
 
 SETTINGS = {
@@ -177,7 +183,15 @@ SUBCOMMANDS = {
     "enable": {"--json": False},
     "disable": {"--json": False, "--until": None},
     "backfill": {"--json": False, "--again": False, "--dry-run": False, "--stop": False},
-    "next": {"--json": False, "--timezone": "UTC", "--count": 5, "--starts-at": None},
+    "next": {
+        "--json": False,
+        "--timezone": "UTC",
+        "--count": 5,
+        "--starts-at": None,
+        "--calendar": None,
+        "--on-day-off": "skip",
+    },
+    "upcoming": {"--json": False, "--from": None, "--to": None, "--limit": 10_000},
     "dlq": {"--json": False, "--limit": 50},
     "replay": {"--json": False, "--restart": False, "--job": None, "--all": False},
     "resolve": {"--json": False, "--job": None, "--all": False},
@@ -207,6 +221,7 @@ ROUTES = {
     "schedule": ("GET, PATCH", "schedules/<name>/"),
     "trigger": ("POST", "schedules/<name>/trigger/"),
     "backfill": ("POST, DELETE", "backfills/<name>/"),
+    "upcoming": ("GET", "upcoming/"),
     "jobs": ("GET, POST", "jobs/"),
     "job": ("GET", "jobs/<id>/"),
     "cancel": ("POST", "jobs/<id>/cancel/"),
@@ -221,6 +236,7 @@ ROUTES = {
 PARAMETERS = {
     "schedules/": "cursor limit",
     "jobs/": "cursor limit status name queue schedule",
+    "upcoming/": "cursor limit from to",
     "dlq/": "cursor limit",
 }
 
@@ -232,7 +248,7 @@ _SCHEDULE = (
 _ONE_SCHEDULE = (
     f"{_SCHEDULE} payload allow_overlap unique_key missed_run_policy queue priority max_attempts "
     "retry_delay timeout succeed_within start_within late_cause late_job starts_at ends_at "
-    "jitter waiting_times backfill"
+    "jitter calendar on_day_off waiting_times backfill"
 )
 _JOB = (
     "id name status queue priority attempts unique_key schedule scheduled_for created_at run_at "
@@ -260,11 +276,14 @@ DOCUMENTS = {
     "GET schedules/unknown/": "error",
     "POST schedules/nightly/trigger/": _JOB,
     "POST schedules/slow/trigger/": "error holder",
+    "GET upcoming/": "results next left_out",
+    "GET upcoming/ > results": "schedule at",
+    "jobs upcoming": "schedule at",
     "GET jobs/": "results next",
     "GET jobs/ > results": _JOB,
     "GET jobs/{dead}/": _ONE_JOB,
     "GET jobs/{dead}/ > history": "number worker due_at started_at finished_at duration outcome "
-    "error output",
+    "error output cpu_time peak_memory",
     "POST jobs/{pending}/cancel/": _JOB,
     "POST jobs/{dead}/cancel/": "error job",
     "GET queues/": "queues pauses limits",
@@ -322,4 +341,4 @@ LOGGERS = {
 }
 
 CHECK_TAG = "cron_jobs"
-CHECKS = "E001 E002 E003 E004 E005 E006 E007 E008 E009 E010 W001 W002 W003 W004 W005 W007"
+CHECKS = "E001 E002 E003 E004 E005 E006 E007 E008 E009 E010 E011 W001 W002 W003 W004 W005 W007"

@@ -16,7 +16,7 @@ from django.conf import settings
 from django.contrib.auth.models import Group
 from django.db import connection, transaction
 
-from django_cron_jobs import current_job, job, progress
+from django_cron_jobs import Skip, current_job, job, progress
 from django_cron_jobs.models import Job
 from tests.fleet import is_running
 from tests.sandbox import ledger
@@ -224,3 +224,13 @@ def query_then_wait():
     connection.ensure_connection()
     ledger.write("started")
     ledger.wait_at_gate()
+
+
+@job("burn")
+def burn(seconds, megabytes=0, then=""):
+    ballast, until = b"x" * (megabytes * 2**20), time.process_time() + seconds
+    while time.process_time() < until:
+        pass
+    if then == "skip":
+        raise Skip(f"Nothing in {len(ballast)} bytes")
+    time.sleep(60 * (then == "hang"))

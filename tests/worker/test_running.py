@@ -207,3 +207,17 @@ def test_a_bad_option_or_setting_stops_the_worker_with_the_cause(fleet, options,
     assert worker.finish() == 1
     assert message in worker.output
     assert "Traceback" not in worker.output
+
+
+def test_each_attempt_records_its_own_cpu_time_and_its_processs_memory(fleet):
+    Job.objects.enqueue("burn", {"seconds": 0.2})
+    Job.objects.enqueue("burn", {"seconds": 0, "megabytes": 40, "then": "skip"})
+    Job.objects.enqueue("burn", {"seconds": 0, "then": "hang"}, timeout=1, max_attempts=1)
+
+    fleet.run_once("--concurrency=1")
+
+    busy, large, stopped = JobAttempt.objects.order_by("job_id")
+    assert (busy.outcome, large.outcome, stopped.outcome) == ("completed", "skipped", "timeout")
+    assert large.job.last_error == "Nothing in 41943040 bytes"
+    assert busy.cpu_time >= 0.2 > stopped.cpu_time > 0
+    assert stopped.peak_memory >= large.peak_memory > busy.peak_memory + 30 * 2**20

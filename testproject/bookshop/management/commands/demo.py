@@ -19,9 +19,17 @@ from django.utils import timezone
 from django_cron_jobs import testing
 from django_cron_jobs.models import Job, JobSchedule
 
+from ...history import run_last_month
 from ...jobs import charge, reprice_catalogue, send_newsletter
 
-SLOW_SCHEDULES = ["sync-stock", "export-accounts", "nightly-sales-report", "clear-sessions"]
+SLOW_SCHEDULES = ["sync-stock", "export-accounts", "clear-sessions"]
+RARE_SCHEDULES = [
+    "nightly-sales-report",
+    "import-catalogue",
+    "back-up",
+    "pay-suppliers",
+    "close-the-month",
+]
 READERS = [{"address": f"reader{n}@example.{'com' if n % 4 else 'invalid'}"} for n in range(12)]
 INVOICES = [{"account_id": 7 if n % 6 else n, "amount": Decimal("9.90") * n} for n in range(1, 31)]
 
@@ -50,7 +58,7 @@ class Command(BaseCommand):
             with self.listen(port) as server:
                 call_command("migrate", verbosity=0)
                 if not Job.objects.exists():
-                    self.replay_yesterday()
+                    self.replay_the_past()
                     charge.enqueue_many(INVOICES)
                 self.welcome(f"http://127.0.0.1:{server.server_port}")
                 site = serve_in_a_process(server)
@@ -70,13 +78,14 @@ class Command(BaseCommand):
         server.set_app(StaticFilesHandler(WSGIHandler()))
         return server
 
-    def replay_yesterday(self) -> None:
-        """Really run the last 24 hours' jobs, so that the dashboard has a history to show."""
+    def replay_the_past(self) -> None:
+        """Really run a month of the rare jobs and a day of others, so that there is a history."""
         now = timezone.now()
         latest = now.replace(minute=now.minute // 30 * 30, second=0, microsecond=0)
         times = [latest - timedelta(minutes=30 * steps) for steps in range(48, -1, -1)]
-        testing.load_schedules(*SLOW_SCHEDULES, now=times[0])
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            run_last_month(RARE_SCHEDULES)
+            testing.load_schedules(*SLOW_SCHEDULES, now=times[0])
             for instant in times:
                 if instant == times[30]:
                     send_newsletter.using(run_at=instant).enqueue_many(READERS)
