@@ -39,7 +39,7 @@ class BookshopConfig(AppConfig):
         JobSchedule.objects.upsert(
             "nightly-sales-report",
             job_name="sales.report",
-            cron="0 3 * * *",
+            cron="0 0 * * *",
             timezone="America/Sao_Paulo",
             payload={"top": 3},
             missed_run_policy="run-all",

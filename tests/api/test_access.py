@@ -18,6 +18,7 @@ ROUTES = [
     ("GET", "schedules/nightly/", "view_jobschedule", 200),
     ("PATCH", "schedules/nightly/", "change_jobschedule", 200),
     ("POST", "schedules/nightly/trigger/", "change_jobschedule", 202),
+    ("GET", "upcoming/", "view_jobschedule", 200),
     ("GET", "metrics/", "view_job", 200),
     ("GET", "jobs/", "view_job", 200),
     ("GET", "jobs/{job}/", "view_job", 200),

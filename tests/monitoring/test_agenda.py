@@ -141,8 +141,7 @@ def test_the_page_explains_a_bad_span(query, words, admin_client):
     assert words in admin_client.get(PAGE, query).text
 
 
-@pytest.mark.parametrize("url", [PAGE, "/cron/upcoming/"])
-def test_it_takes_the_right_to_view_schedules(url, client, staff):
+def test_the_page_takes_the_right_to_view_schedules(client, staff):
     for codename, status in ("view_job", 403), ("view_jobschedule", 200):
         client.force_login(staff(codename))
-        assert client.get(url).status_code == status
+        assert client.get(PAGE).status_code == status

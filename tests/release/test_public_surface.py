@@ -132,6 +132,7 @@ def test_statuses_and_other_values_are_as_promised():
         "status": set(Job.Status.values),
         "outcome": set(JobAttempt.Outcome.values),
         "missed_run_policy": set(JobSchedule.MissedRunPolicy.values),
+        "on_day_off": set(JobSchedule.OnDayOff.values),
         "worker state": set(Worker.State.values),
         "health": set(health.Health),
         "health reason": set(health.Kind),
@@ -185,9 +186,10 @@ def test_routes_have_the_promised_names_paths_and_methods(client):
 
 
 def test_lists_take_the_promised_parameters(admin_client):
+    examples = {"status": "failed", "from": "1h", "to": "2h"}
     for path, names in as_sets(promised.PARAMETERS).items():
         for name in names:
-            answer = admin_client.get(f"/cron/{path}", {name: "failed" if name == "status" else 1})
+            answer = admin_client.get(f"/cron/{path}", {name: examples.get(name, 1)})
             assert answer.status_code == 200, answer.json()
 
 

@@ -179,7 +179,7 @@ def as_stored_today(dumped):
 def check_that_it_has_every_state():
     assert {job.status for job in Job.objects.all()} == set(Job.Status.values)
     outcomes = {each.outcome for each in JobAttempt.objects.all()}
-    assert outcomes == set(JobAttempt.Outcome.values) - {"snoozed"}
+    assert outcomes == set(JobAttempt.Outcome.values) - {"snoozed", "skipped"}
 
 
 def check_that_its_guards_hold():

@@ -7,7 +7,7 @@ from django_cron_jobs.models import DeadLetter, Job, JobAttempt, JobSchedule, Wo
 from tests.fleet import database_settings, is_running, wait_for_status, wait_until
 from tests.sandbox import ledger
 
-from .support import EVERY_SECOND, both_start_methods, with_psycopg3
+from .support import EVERY_SECOND, HANDLERS, both_start_methods, with_psycopg3
 
 NEVER_POLLING = {"POLL_INTERVAL": 900, "WORKER_TIMEOUT": 9000}
 
@@ -214,7 +214,7 @@ def test_each_attempt_records_its_own_cpu_time_and_its_processs_memory(fleet):
     Job.objects.enqueue("burn", {"seconds": 0, "megabytes": 40, "then": "skip"})
     Job.objects.enqueue("burn", {"seconds": 0, "then": "hang"}, timeout=1, max_attempts=1)
 
-    fleet.run_once("--concurrency=1")
+    fleet.run_once(SANDBOX_IMPORTS=HANDLERS)
 
     busy, large, stopped = JobAttempt.objects.order_by("job_id")
     assert (busy.outcome, large.outcome, stopped.outcome) == ("completed", "skipped", "timeout")

@@ -123,7 +123,7 @@ def _load(plan: Plan) -> dict[str, Any]:
     load = plan.load
     peak = max(load)
     steps = (
-        f"V{100 - 100 * count // (peak or 1)}H{_x(plan, (column + 1) * plan.width - plan.lead)}"
+        f"V{100 - 90 * count // (peak or 1)}H{_x(plan, (column + 1) * plan.width - plan.lead)}"
         for column, count in enumerate(load)
     )
     return {
