@@ -61,7 +61,7 @@ class Timing(NamedTuple):
         """The schedule's fixed delay within its jitter."""
         if not (self.jitter and values.is_seconds(self.jitter)):
             return timedelta(0)
-        return _offset(self.name, self.jitter)
+        return offset_of(self.name, self.jitter)
 
     def due_for(self, run_at: datetime | None, stored: datetime | None) -> datetime | None:
         """The due time that a stored `next_run_at` stands for: unmoved, and before its jitter."""
@@ -97,7 +97,7 @@ _columns = attrgetter(*Timing._fields)
 
 
 @lru_cache(maxsize=1024)
-def _offset(name: str, jitter: float) -> timedelta:
+def offset_of(name: str, jitter: float) -> timedelta:
     """Stored times rely on this exact formula."""
     share = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
     return timedelta(milliseconds=share * int(jitter * 1000) >> 64)

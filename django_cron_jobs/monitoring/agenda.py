@@ -1,6 +1,7 @@
 """When all the schedules are going to fire."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
 from itertools import islice
@@ -55,15 +56,17 @@ def upcoming(start: datetime, end: datetime, limit: int, skip: int = 0) -> Agend
     """Up to `limit` firings in this span, by time and then by name."""
     unreadable: list[str] = []
 
-    def firings(timing: Timing, first: datetime) -> Iterator[Firing]:
+    def firings(timing: Timing, first: datetime, names: list[str]) -> Iterator[Firing]:
         try:
-            yield from (Firing(at, timing.name) for at in timing.times(first, end))
+            yield from (Firing(at, name) for at in timing.times(first, end) for name in names)
         except InvalidScheduleError:
-            unreadable.append(timing.name)
+            unreadable.extend(names)
 
-    by_schedule = [
-        firings(Timing._make(columns), max(start, not_before or start))
-        for *columns, not_before in rows(JobSchedule.objects.all())
-    ]
-    found = list(islice(heapq.merge(*by_schedule), skip, skip + limit + 1))
+    alike = defaultdict(list)  # A name matters only to the jitter.
+    for name, *columns, not_before in rows(JobSchedule.objects.all()):
+        timing = Timing("", *columns)
+        timing = timing._replace(name=name) if timing.jitter else timing
+        alike[timing, max(start, not_before or start)].append(name)
+    merged = heapq.merge(*(firings(*key, sorted(names)) for key, names in alike.items()))
+    found = list(islice(merged, skip, skip + limit + 1))
     return Agenda(found[:limit], found[limit] if len(found) > limit else None, sorted(unreadable))

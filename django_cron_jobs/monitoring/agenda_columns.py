@@ -1,18 +1,17 @@
 """A span of the agenda in columns, for drawing. Its cost is bounded, whatever the schedules."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import accumulate
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 from django.db.models.functions import Coalesce
 
 from ..cron.timetable import TICK
-from ..cron.timing import Timing
+from ..cron.timing import Timing, offset_of
 from ..exceptions import InvalidScheduleError
 from ..models import JobSchedule
 from ..util import values
@@ -23,7 +22,8 @@ _MOST_COLUMNS = 336
 LONGEST_SPAN = timedelta(seconds=_MOST_COLUMNS * _COLUMN_WIDTHS[-1])
 # Work is counted in searches for a next time, each of which takes about ten microseconds.
 MOST_WORK = 20_000
-_WORK_TO_PARSE, _WORK_TO_COUNT = 12, 0.05
+_WORK_TO_PARSE, _WORK_TO_COUNT = 12, 0.1
+_LARGE_GROUP = 50
 
 
 class Time(NamedTuple):
@@ -35,15 +35,13 @@ class Time(NamedTuple):
 
 
 class Row(NamedTuple):
+    first_second: float
+    name: str
     pk: int
-    timing: Timing
     usual_duration: float | None
-    times: list[Time]
     offset: float
-
-    @property
-    def is_crowded(self) -> bool:
-        return any(each.is_crowded for each in self.times)
+    timing: Timing  # This and `times` are shared with others that differ only in their names.
+    times: list[Time]
 
     def overlaps_next(self, time: Time) -> bool:
         return bool(time.gap and self.usual_duration and self.usual_duration > time.gap)
@@ -57,7 +55,7 @@ class Plan:
         self.rows: list[Row] = []  # Of the schedules that fire, by their first time.
         self.unreadable = self.left_out = 0
         self._end, self._work = end, 0.0
-        self._changes = [0] * (self._column(self.seconds) + 2)
+        self._changes = [0] * (int((self.seconds + self.lead) // self.width) + 2)
 
         usual = Coalesce("stats__usual_duration", "stats__last_duration")
         alike = defaultdict(list)
@@ -69,23 +67,21 @@ class Plan:
                 if self._work > MOST_WORK:
                     self.left_out += len(group)
                 else:
-                    self._add(list(self._times(Timing("", *columns), not_before)), group)
+                    timing = Timing("", *columns)
+                    self._add(timing, list(self._times(timing, not_before)), group)
             except InvalidScheduleError:
                 self.unreadable += len(group)
-        self.rows.sort(key=lambda row: row.times[0].second + row.offset)
+        self.rows.sort()
 
     @property
     def load(self) -> list[int]:
         """How many schedules have a run under way in each column."""
         return list(accumulate(self._changes[:-1]))
 
-    def _column(self, second: float) -> int:
-        return int((min(max(second, 0), self.seconds) + self.lead) // self.width)
-
     def _times(self, timing: Timing, not_before: datetime | None) -> Iterator[Time]:
         self._work += _WORK_TO_PARSE
         timetable, width = timing.timetable, timedelta(seconds=self.width)
-        jitter = timedelta(seconds=timing.jitter or 0 if values.is_seconds(timing.jitter) else 0)
+        jitter = timedelta(seconds=_jitter(timing))
         first = max(self.start - jitter, not_before or self.start - jitter)
         due = timetable.next_after(timetable.reached_by(first - TICK))
         at = due and timetable.moved(due)
@@ -102,29 +98,43 @@ class Plan:
                 following = due and timetable.moved(due)
             at = following
 
-    def _add(self, times: list[Time], group: list[Any]) -> None:
-        """Schedules that differ only in their name and duration share their times."""
-        shapes, grain = Counter[tuple[float, float]](), self.width / 5
-        for *columns, _, pk, usual in group if times else ():
-            timing = Timing._make(columns)
-            offset = timing.offset.total_seconds() if timing.jitter else 0
-            if own := self._within_span(times, offset) if timing.jitter else times:
-                self.rows.append(Row(pk, timing, usual, own, offset))
-                shapes[offset // grain * grain, (usual or 0) // grain * grain] += 1
+    def _add(self, timing: Timing, times: list[Time], group: list[Any]) -> None:
+        # Runs are counted by rounded shapes, and more coarsely in a large group.
+        shapes = Counter[tuple[int, int]]()
+        grain = self.width / (1 if len(group) > _LARGE_GROUP else 10)
+        jitter, seconds = _jitter(timing), [each.second for each in times]
+        for row in group if times else ():
+            name, pk, usual = row[0], row[-2], row[-1]
+            offset = offset_of(name, jitter).total_seconds() if jitter else 0
+            first = bisect_left(seconds, -offset)
+            if first and times[first - 1].is_crowded and seconds[first - 1] + offset >= -self.width:
+                first -= 1
+            if first < len(times) and (second := seconds[first] + offset) <= self.seconds:
+                self.rows.append(Row(second, name, pk, usual, offset, timing, times))
+                shapes[round(offset / grain), round((usual or 0) / grain)] += 1
         for (offset, duration), count in shapes.items():
             self._work += len(times) * _WORK_TO_COUNT
-            self._count(self._within_span(times, offset), offset, duration, count)
+            self._count(self.within_span(times, offset * grain), duration * grain, count)
 
-    def _within_span(self, times: list[Time], offset: float) -> list[Time]:
-        first = bisect_left(times, -offset, key=itemgetter(0))
-        first -= bool(first and times[first - 1].is_crowded)
-        return times[first : bisect_right(times, self.seconds - offset, key=itemgetter(0))]
+    def within_span(self, times: list[Time], offset: float) -> list[Time]:
+        """A schedule's own times, given its share of the jitter."""
+        own = [Time(at + offset, gap, crowded) for at, gap, crowded in times] if offset else times
+        return [
+            each for each in own if -self.width * each.is_crowded <= each.second <= self.seconds
+        ]
 
-    def _count(self, times: list[Time], offset: float, duration: float, count: int) -> None:
-        free = 0  # The first column in which these schedules have not been counted.
+    def _count(self, times: list[Time], duration: float, count: int) -> None:
+        free, last = (
+            0,
+            len(self._changes) - 1,
+        )  # They have been counted in the columns before `free`.
         for second, _, is_crowded in times:
-            length = max(duration, self.width * is_crowded)
-            first = max(free, self._column(second + offset))
-            free = max(free, self._column(second + offset + length) + 1)
+            first = max(free, int((second + self.lead) // self.width))
+            end = second + self.lead + max(duration, self.width * is_crowded)
+            free = min(last, max(free, int(end // self.width) + 1))
             self._changes[first] += count
             self._changes[free] -= count
+
+
+def _jitter(timing: Timing) -> float:
+    return timing.jitter or 0 if values.is_seconds(timing.jitter) else 0

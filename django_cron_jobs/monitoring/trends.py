@@ -7,7 +7,7 @@ from statistics import median
 from typing import NamedTuple
 
 from django.db.models import Case, F, FloatField, QuerySet, When
-from django.db.models.functions import Coalesce
+from django.db.models.functions import Coalesce, NullIf
 from django.utils.translation import gettext as _
 
 from ..engine.jobs.history import NEAR_TIMEOUT
@@ -66,13 +66,13 @@ def near_timeout() -> QuerySet[JobSchedule]:
     by_handler = (When(job_name__in=each, then=timeout) for timeout, each in names.items())
     # Without the handler its timeout is unknown, so trust the worker that ran it.
     usual = Case(*by_handler, default=F("stats__near_timeout"), output_field=FloatField())
-    slow = JobSchedule.objects.filter(stats__near_timeout__gt=0, retired_at=None)
-    found: QuerySet[JobSchedule] = (
-        slow.exclude(enabled=False)
-        .annotate(allowed=Coalesce("timeout", usual))
-        .filter(allowed__gt=0, stats__near_timeout__gte=F("allowed") * NEAR_TIMEOUT)
+    allowed = NullIf(Coalesce("timeout", usual), 0.0)
+    current = JobSchedule.objects.filter(retired_at=None).exclude(enabled=False)
+    # The first condition is for the index.
+    slow = current.filter(
+        stats__near_timeout__gt=0, stats__near_timeout__gte=allowed * NEAR_TIMEOUT
     )
-    light = found.select_related("stats").defer("payload", "declared")
+    light = slow.select_related("stats").defer("payload", "declared")
     return light.order_by("-stats__near_timeout")
 
 

@@ -82,7 +82,7 @@ def test_the_page_shows_a_pile_up_and_a_run_that_overlaps_its_next(night, admin_
     response = admin_client.get(PAGE, {"from": "01:00", "to": "04:00"})
     rows = response.context["rows"]
 
-    assert [(row["timing"].name, row["words"], bool(row["overlaps"])) for row in rows] == [
+    assert [(row["name"], row["words"], bool(row["overlaps"])) for row in rows] == [
         ("backup", "Thu 02:30", False),
         ("import", "Thu 03:00", False),
         ("index", "Thu 03:00, Thu 03:30", True),
@@ -112,9 +112,10 @@ def test_the_columns_agree_with_each_schedules_own_times(clock):
     JobSchedule.objects.set_enabled("resumes", False, until=at("10:00", 16))
     start, end = at("09:00", 14), at("10:00", 18)
 
+    plan = Plan(JobSchedule.objects.all(), start, end)
     drawn = {
-        row.timing.name: [each.second + row.offset for each in row.times]
-        for row in Plan(JobSchedule.objects.all(), start, end).rows
+        row.name: [each.second for each in plan.within_span(row.times, row.offset)]
+        for row in plan.rows
     }
     assert drawn == {
         each.name: pytest.approx([(at - start).total_seconds() for at in each.times(start, end)])

@@ -84,21 +84,23 @@ def _ticks(plan: Plan) -> Iterator[tuple[float, str]]:
 
 def _row(plan: Plan, row: Row, section: Section) -> dict[str, Any]:
     runs: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
-    for each in row.times:
+    own = plan.within_span(row.times, row.offset)
+    for each in own:
         length = max(
             row.usual_duration or 0, plan.width + (each.gap or 0) if each.is_crowded else 0
         )
-        runs[row.overlaps_next(each)].append((each.second + row.offset, length))
-    times = [_short(plan, max(each.second + row.offset, 0)) for each in row.times[:_TIMES_LISTED]]
-    if row.is_crowded:
-        gap = display.duration(min(each.gap for each in row.times if each.gap))
+        runs[row.overlaps_next(each)].append((each.second, length))
+    times = [_short(plan, max(each.second, 0)) for each in own[:_TIMES_LISTED]]
+    if any(each.is_crowded for each in own):
+        gap = display.duration(min(each.gap for each in own if each.gap))
         words = _("From %(time)s, as often as every %(gap)s") % {"time": times[0], "gap": gap}
-    elif more := len(row.times) - len(times):
+    elif more := len(own) - len(times):
         words = _("%(times)s and %(more)d more") % {"times": ", ".join(times), "more": more}
     else:
         words = ", ".join(times)
     return {
-        "link": display.link(section.page_url(row.pk), row.timing.name),
+        "link": display.link(section.page_url(row.pk), row.name),
+        "name": row.name,
         "timing": row.timing,
         "runs": _path(plan, runs[False]),
         "overlaps": _path(plan, runs[True]),
