@@ -53,15 +53,13 @@ def parse_deadline(
     *,
     is_end: bool = False,
 ) -> datetime:
-    """Like `parse`, but also accepts a duration from now, or the next 18:00."""
+    """Like `parse`, but also accepts a duration from `now`, or the next 18:00 after it."""
     text, now = re.sub("^(until|at) ", "", _as_text(field, typed).lower()), now or clock.now()
     if _DATE.match(text):
         return parse(field, text, zone, is_end=is_end)
     if zone and (found := _TIME_OF_DAY.fullmatch(text)):
-        today, hour = (
-            (clock.now() if found["day"] else now).astimezone(zone).date(),
-            int(found["hour"]),
-        )
+        today = (clock.now() if found["day"] else now).astimezone(zone).date()
+        hour = int(found["hour"])
         if found["half"] and hour <= 12:
             hour = hour % 12 + 12 * (found["half"] == "p")
         wall = f"{hour}:{found['minute'] or '00'}"

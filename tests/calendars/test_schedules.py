@@ -247,3 +247,18 @@ def test_times_follow_the_window_the_jitter_and_a_pause(clock):
     assert JobSchedule.objects.set_enabled("nightly", False).times(at("00:00"), MONDAY) == []
     with pytest.raises(InvalidInputError, match="before the start"):
         schedule.times(MONDAY, FRIDAY)
+
+
+def test_a_real_worker_arms_by_its_own_dates_and_passes_over_a_calendar_that_it_lacks(fleet):
+    register_calendar("plant", set(), weekend=())
+    register_calendar("NYSE", set(), weekend=())  # The worker has the package's, with other dates.
+    upsert("christmas", cron="@at 2099-12-25 09:00", calendar="NYSE", on_day_off="next")
+    for name, calendar in ("lacking", "plant"), ("plain", None):
+        overdue = JobSchedule.objects.filter(pk=upsert(name, calendar=calendar).pk)
+        overdue.update(next_run_at=rows.ago(86_400))
+
+    fleet.run_once()
+
+    assert stored("christmas").next_run_at == datetime(2099, 12, 28, 9, tzinfo=UTC)
+    assert set(Job.objects.values_list("schedule_name", flat=True)) == {"plain"}
+    assert stored("lacking").enabled

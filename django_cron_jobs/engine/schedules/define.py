@@ -184,12 +184,12 @@ def _set_next_run(
     schedule: JobSchedule, stored: JobSchedule | None, last_fired: LastFired | None
 ) -> None:
     timing = schedule.timing
-    if not (stored and stored.timing == timing) and _differs_from_code(schedule, Timing._fields):
-        timing.check_jitter()
+    if not (stored and stored.timing == timing):
+        if timing.calendar:
+            calendars.check(timing.calendar, clock.now().date())
+        if _differs_from_code(schedule, Timing._fields):
+            timing.check_jitter()
     is_retimed = _has_changed(schedule, stored, _TIMETABLE)
-    has_new_calendar = _has_changed(schedule, stored, _CALENDAR)
-    if has_new_calendar and schedule.calendar:
-        calendars.check(schedule.calendar, clock.now().date())
     if is_retimed and stored:
         # A late schedule stays late. Any other time of the old timetable is forgotten.
         before = Lateness.of(stored)
@@ -197,25 +197,28 @@ def _set_next_run(
         schedule.unmet_since = unmet if stored.can_be_late and schedule.can_be_late else None
         schedule.retimed_at = clock.now()
     is_resumed = stored and schedule.is_active and not stored.is_active
-    if is_retimed or has_new_calendar or is_resumed:
+    if is_retimed or is_resumed or _has_changed(schedule, stored, _CALENDAR):
         after = _served_until(schedule, stored, last_fired)
         vars(schedule).update(armed_after(after, timing))
         schedule.armed_after = schedule.armed_after and after  # It outlasts the calendar.
     elif stored and stored.timing.offset != timing.offset and stored.next_run_at:
         vars(schedule).update(armed(stored.next_due, timing))
+    if schedule.finished:
+        _refuse_if_it_never_fires(schedule, stored)
 
-    # This depends on the date, so it spares what code declares, or it could stop a deploy.
-    chosen = "cron", *_CALENDAR
-    if not (
-        schedule.finished
-        and _has_changed(schedule, stored, chosen)
-        and _differs_from_code(schedule, chosen)
-    ):
+
+def _refuse_if_it_never_fires(schedule: JobSchedule, stored: JobSchedule | None) -> None:
+    """This depends on the date, so it spares what code declares, or it could stop a deploy."""
+
+    def is_entered(*names: str) -> bool:
+        return _has_changed(schedule, stored, names) and _differs_from_code(schedule, names)
+
+    if not is_entered("cron", *_CALENDAR):
         return
-    any_day = timing.timetable.with_calendar(None, OnDayOff.SKIP)
+    any_day = schedule.timing.timetable.with_calendar(None, OnDayOff.SKIP)
     if any_day.next_after(clock.now()):
         raise InvalidScheduleError("calendar", f"it leaves {schedule.cron!r} no time to run.")
-    if _has_changed(schedule, stored, ["cron"]) and _differs_from_code(schedule, ["cron"]):
+    if is_entered("cron"):
         if any_day.without_window().next_after(clock.now()):
             raise InvalidScheduleError("ends_at", "every time up to this end has already passed.")
         raise InvalidScheduleError("cron", f"every time in {schedule.cron!r} has already passed.")
@@ -237,9 +240,7 @@ def _served_until(
     if not stored.calendar:  # Its times until now have fired, unmoved.
         after = max(after, now)
     if due and stored.is_active and not _has_changed(schedule, stored, _TIMETABLE):
-        after = min(
-            after, due - TICK
-        )  # A time that the new calendar moves into the past is missed.
+        after = min(after, due - TICK)  # If the new calendar moves it into the past, it is missed.
     elif due and due <= now < stored.next_run_at and timetable.next_after(due - TICK) == due:
         after = min(after, due - TICK)  # This time has come, but its jitter or calendar delays it.
     elif fired := (last_fired or _read_last_fired(stored._state.db, [stored])).get(stored.pk):

@@ -109,16 +109,8 @@ def _swap(db: str, firings: Sequence[Firing]) -> list[Firing]:
     """Compare and swap `next_run_at`. Returns the firings for which this call won."""
     table = JobSchedule.objects.using(db)
     batch = table.filter(id_in([each.schedule.pk for each in firings]))
-    columns = (
-        "pk",
-        "enabled",
-        "retired_at",
-        "next_run_at",
-        "armed_after",
-        "unmet_since",
-        *catch_up.COLUMNS,
-    )
-    rows = batch.select_for_update(skip_locked=True).values_list(*columns)
+    columns = "pk", "enabled", "retired_at", "next_run_at", "armed_after", "unmet_since"
+    rows = batch.select_for_update(skip_locked=True).values_list(*columns, *catch_up.COLUMNS)
     locked = {pk: rest for pk, enabled, retired_at, *rest in rows if enabled and not retired_at}
     won, changes, times = [], {}, 0
     for schedule, planned, _ in firings:
