@@ -8,7 +8,7 @@ from __future__ import annotations
 import io
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import astuple, dataclass
 from datetime import datetime
@@ -33,7 +33,6 @@ from .handlers import discovery, execution, payloads, registry
 from .handlers.attempts import Claim, Failure, Report
 from .handlers.context import CurrentJob, JobContext, current
 from .handlers.output import Output
-from .handlers.usage import Usage
 from .models import Job, JobSchedule
 from .monitoring import wait_reasons
 from .states import Outcome, Status
@@ -212,12 +211,12 @@ class _Runner:
             return finish([Report(claim, clock.now())])
         output, context = Output(), JobContext(claim, execution.secrets_in(claim), Journal)
         output.secrets, context.interrupts_on_progress = context.secrets, self.interrupt
-        usage = Usage()
+        read_usage = _usage_from_now()
         with _with_a_childs_console(output):
             variables = discovery.context.copy()  # As under a worker, and not the test's.
             report, error = variables.run(execution.execute, context, _as_if_autocommitting())
         report.output = output.text()
-        report.cpu_time, report.peak_memory = usage.read()
+        report.cpu_time, report.peak_memory = read_usage()
         if isinstance(error, JobStopped) and error.reason in _OUTCOME_OF_A_STOP:  # From a mock.
             report.outcome = _OUTCOME_OF_A_STOP[error.reason]
             report.failure = Failure(report.outcome.capitalize(), f"JobStopped({error.reason!r})")
@@ -230,6 +229,14 @@ class _Runner:
         if error and self.raise_errors:
             raise error
         return verdicts
+
+
+def _usage_from_now() -> Callable[[], tuple[float | None, int | None]]:
+    try:
+        from .handlers.usage import Usage
+    except ImportError:  # Windows has no `resource` module.
+        return lambda: (None, None)
+    return Usage().read
 
 
 @contextmanager

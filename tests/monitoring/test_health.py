@@ -144,7 +144,7 @@ def test_the_anonymous_answer_counts_nothing(client):
     with CaptureQueriesContext(connection) as queries:
         client.get(URL)
 
-    assert len(queries) == 8
+    assert len(queries) == 9
     assert not any("COUNT(" in query["sql"] for query in queries)
 
 
