@@ -51,6 +51,8 @@ def test_every_figure_and_names_stay_text(clock, admin_client):
         ("queue_lag_seconds", "default"): 0,
         ("queue_lag_seconds", AWKWARD): 7200,
         ("schedule_last_success_timestamp_seconds", AWKWARD): at("09:00").timestamp(),
+        ("schedule_last_duration_seconds", AWKWARD): 0,
+        ("schedule_last_duration_seconds", "failing"): 0,
         ("schedule_next_run_timestamp_seconds", AWKWARD): tomorrow,
         ("schedule_next_run_timestamp_seconds", "failing"): tomorrow,
         **{
