@@ -16,7 +16,7 @@ from django.db import DatabaseError, DataError, IntegrityError
 from django.db.models import QuerySet
 
 from ...cron import Timetable
-from ...cron.timing import Occurrence, occurrence
+from ...cron.timing import Occurrence, Timing, occurrence
 from ...db import bulk
 from ...db.bulk import Row, id_in
 from ...db.dialects import dialect_of
@@ -76,7 +76,8 @@ def plan(batch: Iterable[tuple[JobSchedule, Timetable]], now: datetime) -> list[
     for schedule, timetable in for_one_slice(batch):
         timing, skips = schedule.timing, schedule.missed_run_policy == MissedRunPolicy.SKIP
         grace = conf.settings().missed_run_grace if skips else None
-        first, most = schedule.next_due, _most_waiting(schedule)
+        first = timing.due_for(schedule.next_run_at, schedule.jittered_from)
+        most = _most_waiting(schedule)
         try:
             planned = compute(timetable, first, now - timing.offset, grace, most)
         except CalendarError:
@@ -119,8 +120,9 @@ def _swap(db: str, firings: Sequence[Firing]) -> list[Firing]:
         if is_as_read and times <= _MOST_TIMES_PER_BATCH:
             won.append(Firing(schedule, planned, waiting := WaitingTimes.from_columns(*stored)))
             times += len(waiting.regular) + len(waiting.backfill)
-            changes[schedule.pk] = arm.armed(planned.next_due, schedule.timing) | {
-                "unmet_since": unmet_since or _first_fired(schedule, planned)
+            timing = schedule.timing
+            changes[schedule.pk] = arm.armed(planned.next_due, timing) | {
+                "unmet_since": unmet_since or _first_fired(schedule, timing, planned)
             }
             if schedule.calendar and (served := planned.to_run or planned.missed):
                 changes[schedule.pk]["armed_after"] = max(served[-1], after or served[-1])
@@ -128,10 +130,10 @@ def _swap(db: str, firings: Sequence[Firing]) -> list[Firing]:
     return won
 
 
-def _first_fired(schedule: JobSchedule, planned: Occurrence) -> datetime | None:
+def _first_fired(schedule: JobSchedule, timing: Timing, planned: Occurrence) -> datetime | None:
     """The first due time of this firing that needs a success, or None if there is none."""
     first = lateness.Lateness(
-        schedule.timing,
+        timing,
         next_run_at=schedule.next_run_at,
         jittered_from=schedule.jittered_from,
         retimed_at=schedule.retimed_at,
