@@ -10,7 +10,8 @@ from django.test import Client
 from django_cron_jobs import job, queues, testing, urls
 from django_cron_jobs.engine.jobs import by_hand
 from django_cron_jobs.handlers import registry
-from django_cron_jobs.models import DeadLetter, Job, JobSchedule, QueuePause
+from django_cron_jobs.models import DeadLetter, Job, JobSchedule, QueuePause, Worker
+from tests.rows import ago
 
 from .support import ROOT, dead_letters, live_worker, schedule
 
@@ -58,6 +59,7 @@ def users(staff):
 @pytest.fixture
 def ids(users):
     live_worker(MARK)
+    Worker.objects.update(expires_at=ago(-3600))  # However slowly the test runs.
     queues.pause(MARK)
     made = {
         "own": by_hand.run(registry.handlers["refund"], {}, user=users["owner"]),

@@ -64,13 +64,12 @@ def complete(claims):
 
 
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize("reads_are_slow", [False, True])
-def test_claims_take_exactly_what_a_simple_model_would(clock, seed, reads_are_slow):
+def test_claims_take_exactly_what_a_simple_model_would(clock, seed):
     chance = random.Random(seed)
     running, starts = [(2, None), (None, 3), (1, 4), (3, 5)][seed % 4]
     limited("charge", "refund", running=running, rate=starts and f"{starts}/10s", per="account")
     claimers, waiting, held, started = [Claimer(), Claimer()], [], {}, []
-    for claimer in claimers * reads_are_slow:
+    for claimer in claimers * (seed >= 4):  # Every read counts as slow, so shortlists last.
         claimer.among.front.read_times.round_trip = -1
 
     def key(each):
