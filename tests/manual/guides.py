@@ -5,15 +5,31 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import dedent
+
+from django.core.management import call_command
 
 from tests.fleet import ROOT
 
-_NAMED_BLOCK = re.compile(r"^```\w+\n# ([\w/.-]+\.\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+_BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+_FILE_NAME = re.compile(r"(?:# ([\w/.-]+\.\w+)\n)?(.*)", re.DOTALL)
+
+
+def blocks_in(page):
+    """Each code block's language, line, the file that its first line names if any, and source."""
+    text = (ROOT / page).read_text()
+    for block in _BLOCK.finditer(text):
+        line = text.count("\n", 0, block.start(3))
+        yield block[2], line, *_FILE_NAME.match(dedent(block[3])).groups()
 
 
 def files_in(page, folder=None):
-    """{path: source} for each code block whose first line names a file, perhaps in one folder."""
-    files = dict(_NAMED_BLOCK.findall((ROOT / page).read_text()))
+    """{path: source} for the blocks that name a file, perhaps in one folder. Later ones append."""
+    files = {}
+    for _, _, path, source in blocks_in(page):
+        if path:
+            files[path] = f"{files[path]}\n\n{source}" if path in files else source
     if folder:
         prefix = f"{folder}/"
         files = {p.removeprefix(prefix): text for p, text in files.items() if p.startswith(prefix)}
@@ -29,16 +45,17 @@ class Project:
         self.folder.mkdir(exist_ok=True)
         inherited = ("DJANGO_", "PYTEST_", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
         self.env = {key: text for key, text in os.environ.items() if not key.startswith(inherited)}
-        self.run("-m", "django", "startproject", "mysite", ".")
+        call_command("startproject", "mysite", str(self.folder))
 
     def add(self, files):
-        """Write these files, each in a package. "settings.py" extends the project's own."""
+        """Write these files, each in a package. "settings.py" and "urls.py" extend mysite's."""
         for path, source in files.items():
-            file = self.folder / ("mysite/settings.py" if path == "settings.py" else path)
+            extends = path in ("settings.py", "urls.py")
+            file = self.folder / (f"mysite/{path}" if extends else path)
             file.parent.mkdir(parents=True, exist_ok=True)
             if file.parent != self.folder:
                 (file.parent / "__init__.py").touch()
-            with file.open("a" if path == "settings.py" else "w") as opened:
+            with file.open("a" if extends else "w") as opened:
                 opened.write(f"\n{source}\n")
         return self
 
