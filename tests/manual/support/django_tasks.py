@@ -1,0 +1,1 @@
+NEEDS = ["django.tasks"]
