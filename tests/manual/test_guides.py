@@ -63,7 +63,7 @@ def project(tmp_path):
 def test_the_testing_guide_under_djangos_runner(project):
     output = project.manage("test", "reports.tests", "reports.test_failing", status=1)
 
-    assert "Ran 2 tests" in output
+    assert "Ran 3 tests" in output
     assert "FAILED (failures=1)" in output
     assert "FAIL: test_fails" in output
     assert TRACEBACK in output

@@ -1,0 +1,1 @@
+FAILS = ["report.build"]  # Outside the tests, nothing mocks fetch_sales.
