@@ -10,53 +10,36 @@ from django_cron_jobs.models import Job
 from django_cron_jobs.testing import drain
 
 from .guides import Project, files_in
+from .support import durable_jobs
 
-BANK = {
-    "bank/models.py": """
-from django.db import models
-class Account(models.Model):
-    balance = models.DecimalField(max_digits=9, decimal_places=2, default=0)
-    is_confirmed = models.BooleanField(default=False)
-""",
-    "bank/outside.py": """
-from decimal import Decimal
-sent, charges, reports = [], [], []
-def fetch_rate(): return Decimal("0.01")
-def send_mail(account_id, subject): sent.append((account_id, subject))
-def report(failed): reports.append(failed)
-def charge_card(account_id, amount, key):
-    charges.append(key)
-    if len(charges) == 1:
-        raise ConnectionError("the answer was lost")
-    return "receipt"
-""",
+BANK = durable_jobs.FILES | {
     "bank/test_the_rest.py": """
 from datetime import timedelta
 from django.test import TestCase
 from django.utils import timezone
 from django_cron_jobs.testing import drain
-from . import jobs, outside, payments, statements, welcome
+from . import jobs, outside
 from .models import Account
 
 class TheRest(TestCase):
     def test_a_payment(self):
         account = Account.objects.create()
-        payments.top_up.enqueue(account.pk, 5)
+        jobs.top_up.enqueue(account.pk, 5)
         jobs.credit.enqueue(account.pk, 1)
         drain(until=timezone.now() + timedelta(hours=1), interrupt=True)
         assert (len(outside.charges), len(set(outside.charges))) == (2, 1)
         assert Account.objects.get().balance == 6
 
     def test_a_confirmation(self):
-        account = welcome.open_account()
+        account = jobs.open_account()
         drain()
-        welcome.confirm(account.pk)
+        jobs.confirm(account.pk)
         drain()
         assert outside.sent[-1] == (account.pk, "Getting started")
 
     def test_statements(self):
         account = Account.objects.create()
-        statements.monthly.enqueue()
+        jobs.send_all_statements.enqueue()
         drain(interrupt=True)
         assert (outside.sent[-1], outside.reports) == ((account.pk, "Your statement"), [0])
 """,
