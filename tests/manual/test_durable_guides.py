@@ -10,7 +10,7 @@ from django_cron_jobs.models import Job
 from django_cron_jobs.testing import drain
 
 from .guides import Project, files_in
-from .support import durable_jobs
+from .support import durable_jobs, porting_celery_tasks
 
 BANK = durable_jobs.FILES | {
     "bank/test_the_rest.py": """
@@ -64,29 +64,31 @@ def test_the_context_guide(db, settings, make_app):
     assert Job.objects.get().result == "de"
 
 
-def test_the_celery_guide(clock, settings, make_app, request):
-    make_app("photos", files_in("docs/porting-celery-tasks.md", "photos"))
-    settings.CRON_JOBS = {"MIDDLEWARE": ["photos.hooks.Audit"]}
-    jobs, uploads, albums, hooks, waiting = (
+def test_the_celery_guide(clock, settings, make_app, request, caplog):
+    page = "docs/porting-celery-tasks.md"
+    storage = {"storage.py": porting_celery_tasks.FILES["photos/storage.py"]}
+    make_app("photos", files_in(page, "photos") | storage)
+    exec(files_in(page)["settings.py"], namespace := {})
+    settings.CRON_JOBS = namespace["CRON_JOBS"]
+    jobs, uploads, albums, hooks, waiting, storage = (
         import_module(f"photos.{name}")
-        for name in ("jobs", "uploads", "albums", "hooks", "waiting")
+        for name in ("jobs", "uploads", "albums", "hooks", "waiting", "storage")
     )
     request.addfinalizer(lambda: signals.job_failed.disconnect(hooks.on_failure))
-    made = [jobs.on_upload(), uploads.on_publish(), albums.album.enqueue([1, 2])]
-    empty = albums.album.enqueue([])
+    caplog.set_level("INFO", hooks.logger.name)
+    resized, upload = jobs.on_upload(7), uploads.on_publish([1, 2], "ana")
+    album, empty = albums.make_album.enqueue([1, 2]), albums.make_album.enqueue([])
 
-    clock.shift(1)
+    clock.shift(61)
     drain(interrupt=True)
 
-    assert [waiting.get(each) for each in made] == ["7 at 400", "ana", 50]
-    assert made[1].progress["done"] == 3
+    results = [waiting.wait_for(each) for each in (resized, upload, album)]
+    assert results == ["7-400.jpg", None, "cover-1-800.jpg"]
+    assert (storage.stored, upload.progress["done"]) == ([(1, "ana"), (2, "ana")], 2)
     with pytest.raises(RuntimeError, match="ChildJobsFailed"):
-        waiting.get(empty)
-    assert Job.objects.get(name="photos.apologise").result.startswith("Sorry: ZeroDivisionError")
-    assert {("began", "photos.resize", "nobody"), ("began", "photos.upload", "ana")} < {
-        *hooks.events
-    }
-    assert [each[1] for each in hooks.events if each[0] == "failed"] == [
-        "photos.count",
-        "photos.album",
-    ]
+        waiting.wait_for(empty)
+    assert Job.objects.get(name="photos.apologise").result.startswith("Sorry: IndexError")
+    logged = [each.getMessage() for each in caplog.records if each.name == hooks.logger.name]
+    assert {"photos.resize began for nobody", "photos.upload began for ana"} < {*logged}
+    failed = [line.split()[0] for line in logged if " failed: " in line]
+    assert failed == ["photos.make_cover", "photos.make_album"]
