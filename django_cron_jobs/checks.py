@@ -7,7 +7,7 @@ from django.conf import settings
 from django.core import checks
 from django.core.checks import CheckMessage, Error, Warning
 from django.core.management import get_commands, load_command_class
-from django.db import DEFAULT_DB_ALIAS, connections, router
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils.module_loading import import_string
 
 from .cron import calendars
@@ -18,7 +18,6 @@ from .exceptions import CalendarError, did_you_mean
 from .handlers import discovery, placeholders, registry
 from .handlers.commands import CommandHandler
 from .handlers.limits import Limit
-from .models import Job
 from .models.job import jobs_db
 from .states import MissedRunPolicy
 from .util import clock, conf
@@ -90,7 +89,7 @@ def _check_schedule(schedule: Definition) -> Messages:
         )
     try:
         if schedule.calendar:
-            calendars.check(schedule.calendar, clock.now().date())
+            calendars.check(schedule.calendar)
         has_time_left = schedule.timetable.upcoming(clock.now(), 1)
     except CalendarError as error:
         yield Error(
@@ -185,7 +184,7 @@ def check_tasks_backend() -> Messages:
 
 @_check
 def check_database() -> Messages:
-    connection = connections[router.db_for_write(Job)]
+    connection = connections[jobs_db()]
     if dialect_of(connection).is_in_memory:
         yield Warning(
             f"Jobs are kept in {connection.alias!r}, an in-memory SQLite database.",

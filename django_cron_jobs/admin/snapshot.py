@@ -17,7 +17,7 @@ from django.db.models import Max
 from django.utils.html import format_html
 
 from ..db.bulk import id_in
-from ..engine.schedules.definitions import digest
+from ..handlers.payloads import canonical
 from ..models import Job
 from ..monitoring import stats
 from ..util import clock
@@ -103,4 +103,4 @@ def _digest(value: Any) -> str:
     """Text is normalised, so that a field that the browser sends back unedited still matches."""
     if isinstance(value, str):
         value = value.replace("\r\n", "\n").strip() or None
-    return _signer().signature(digest(value))[:16]  # Keyed, so that no guess can be checked.
+    return _signer().signature(canonical(value))[:16]  # Keyed, so that no guess can be checked.

@@ -1,11 +1,12 @@
 """Cursor pagination. Unlike an offset, a cursor is as fast on the last page as on the first."""
 
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from django.db.models import QuerySet
 
+from ..cron.zones import TICK
 from ..db.dialects import dialect_of
 from ..monitoring.documents import Document
 from .routing import Call, whole_number
@@ -14,8 +15,7 @@ PARAMETERS = ("cursor", "limit")
 PAGE_SIZE, MAX_PAGE_SIZE = 50, 500
 
 _FIRST_INSTANT = datetime.min.replace(tzinfo=UTC)
-_TICK = timedelta.resolution
-_MOST_TICKS = (datetime.max - datetime.min) // _TICK
+_MOST_TICKS = (datetime.max - datetime.min) // TICK
 
 Describe = Callable[[list[Any]], Iterable[Document]]
 
@@ -32,14 +32,14 @@ def by_id(call: Call, rows: QuerySet[Any], describe: Describe, *index_prefix: st
 def by_due_time(call: Call, jobs: QuerySet[Any], describe: Describe) -> Document:
     if cursor := call.parameters.get("cursor"):
         job_id, _, ticks = cursor.partition(".")
-        elapsed = _TICK * whole_number("cursor", ticks, minimum=0, maximum=_MOST_TICKS)
+        elapsed = TICK * whole_number("cursor", ticks, minimum=0, maximum=_MOST_TICKS)
         due_at, last_id = _FIRST_INSTANT + elapsed, whole_number("cursor", job_id)
         jobs = jobs.filter(run_at__lte=due_at).exclude(run_at=due_at, pk__gte=last_id)
     return _page(
         call,
         jobs.order_by("-run_at", "-pk"),
         describe,
-        lambda job: f"{job.pk}.{(job.run_at - _FIRST_INSTANT) // _TICK}",
+        lambda job: f"{job.pk}.{(job.run_at - _FIRST_INSTANT) // TICK}",
     )
 
 

@@ -17,7 +17,7 @@ from ..engine.conflict import JobConflict
 from ..engine.jobs import by_hand
 from ..engine.jobs.replay import replay
 from ..exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
-from ..models import DeadLetter, Job, JobSchedule, QueuePause
+from ..models import DeadLetter, Job, JobSchedule
 from ..models.job import IS_EXPIRED
 from ..monitoring import agenda, documents, health, stats
 from ..monitoring.checks import Health
@@ -63,8 +63,7 @@ def show_metrics(call: Call) -> HttpResponse:
 
 
 def list_schedules(call: Call) -> JsonResponse:
-    schedules = JobSchedule.objects.select_related("stats").defer("payload", "declared")
-    return JsonResponse(paging.by_id(call, schedules, partial(map, documents.schedule)))
+    return JsonResponse(paging.by_id(call, stats.schedules(), partial(map, documents.schedule)))
 
 
 def list_upcoming(call: Call) -> JsonResponse:
@@ -202,14 +201,14 @@ def pause_queues(call: Call) -> JsonResponse:
     names, everything = _chosen_queues(call)
     for pause in pauses.pause(names, everything=everything, until=_instant(call, "until")):
         _add_to_history(call, pause, "Paused")
-    return _pauses_in_force()
+    return JsonResponse(documents.pauses())
 
 
 def resume_queues(call: Call) -> JsonResponse:
     names, everything = _chosen_queues(call)
     for pause in pauses.resume(names, everything=everything):
         _add_to_history(call, pause, "Resumed")
-    return _pauses_in_force()
+    return JsonResponse(documents.pauses())
 
 
 def _chosen_queues(call: Call) -> tuple[list[str], bool]:
@@ -217,12 +216,6 @@ def _chosen_queues(call: Call) -> tuple[list[str], bool]:
     if not isinstance(names, list):
         raise InvalidInputError("queues", 'it must be a list, such as ["mail"].')
     return names, call.body.get("all", False)
-
-
-def _pauses_in_force() -> JsonResponse:
-    return JsonResponse(
-        {"pauses": [documents.pause(each) for each in QueuePause.objects.in_force()]}
-    )
 
 
 def _instant(call: Call, field: str) -> datetime | None:

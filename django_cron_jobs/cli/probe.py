@@ -6,7 +6,7 @@ from argparse import Namespace
 from django import db
 
 from ..db.dialects import dialect_of
-from ..models import Worker
+from ..models.job import jobs_db
 from ..monitoring import documents, health, stats
 from ..monitoring.checks import NO_WORKER, Health
 from ..util import clock, durations
@@ -18,7 +18,7 @@ def check_health(console: Console, options: Namespace) -> None:
     with clock.running_from(None):
         try:
             # Leases are in the database's time, and this host's clock may be wrong.
-            clock.synchronize(dialect_of(db.router.db_for_write(Worker)).read_clock)
+            clock.synchronize(dialect_of(jobs_db()).read_clock)
             report = _on_this_host() if options.local else health.check()
         except db.Error as error:
             report = health.unreachable(error)

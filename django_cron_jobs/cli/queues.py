@@ -39,14 +39,14 @@ def pause(console: Console, options: Namespace) -> None:
         console.line(f"Paused {_with_its_end(each)}. Running jobs will finish.")
     for name in sorted(set(names) - known):
         console.note(f"Nothing is known to use the queue {name!r}.{did_you_mean(name, known)}")
-    console.document({"pauses": [documents.pause(each) for each in QueuePause.objects.in_force()]})
+    console.document(documents.pauses())
 
 
 def resume(console: Console, options: Namespace) -> None:
     names = _chosen(options)
     lifted = pauses.resume(names, everything=options.all)
-    in_force = {each.queue: each for each in QueuePause.objects.in_force()}
-    console.document({"pauses": [documents.pause(each) for each in in_force.values()]})
+    in_force = {each.queue for each in QueuePause.objects.in_force()}
+    console.document(documents.pauses())
     if EVERY_QUEUE in in_force:
         raise Exit.REFUSED.because("Every queue is still paused. Only resume --all lifts that.")
     for each in lifted:

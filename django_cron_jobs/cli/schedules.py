@@ -13,10 +13,10 @@ from ..cron import Timetable
 from ..db.transactions import write_transaction
 from ..engine.schedules import backfill as backfills
 from ..engine.schedules.catch_up import WaitingTimes
-from ..engine.schedules.runs import run_row
+from ..engine.schedules.runs import unsaved_run
 from ..exceptions import InvalidScheduleError
 from ..models import Job, JobSchedule
-from ..monitoring import agenda, documents, late_schedules, wait_reasons
+from ..monitoring import agenda, documents, late_schedules, stats, wait_reasons
 from ..monitoring.schedule_states import State, state_of
 from ..util import clock, durations
 from . import arguments, jobs
@@ -26,8 +26,7 @@ _RECENT_RUNS = 10
 
 
 def list_all(console: Console, options: Namespace) -> None:
-    light = JobSchedule.objects.select_related("stats").defer("payload", "declared")
-    schedules = list(light.order_by("name"))
+    schedules = list(stats.schedules().order_by("name"))
     console.document([documents.schedule(each) for each in schedules])
     if not schedules:
         console.line("There are no schedules. Those declared in code are written by migrate.")
@@ -136,7 +135,7 @@ def _begin_backfill(console: Console, name: str, asked: tuple[str, str, bool], d
         console.line(f"Workers will run these {len(times)} time(s). `jobs show` has the progress.")
     if plan.warning:
         console.note(plan.warning)
-    if times and (why := wait_reasons.why_waiting(Job(**run_row(schedule, None, clock.now())))):
+    if times and (why := wait_reasons.why_waiting(unsaved_run(schedule))):
         console.note(f"The first job has to wait: {why}.")
     return len(times)
 

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..exceptions import CalendarError, InvalidInputError, did_you_mean
-from ..util import values
+from ..util import clock, values
 from ..util.text import abridged
 from .fields import DAY_NAMES
 from .text import require_text, tidy
@@ -94,9 +94,9 @@ def clean(typed: object) -> str | None:
     return find(name).name if has(name) else values.name("calendar", name)
 
 
-def check(name: str, today: date) -> None:
+def check(name: str) -> None:
     """Raise CalendarError unless this process has the calendar, and that has a working day."""
-    if find(name).working_day(today) is None:
+    if find(name).working_day(clock.now().date()) is None:
         raise CalendarError("calendar", f"{name!r} has no working day in the next two years.")
 
 

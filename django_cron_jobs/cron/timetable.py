@@ -18,8 +18,7 @@ from .business_days import BusinessDays
 from .expression import MAX_EXPRESSION_LENGTH
 from .rules import EPOCH, Every, Rule, read_rule
 from .text import require_text
-from .zones import MAX_ZONE_LENGTH, SECOND, read_zone
-from .zones import TICK as TICK
+from .zones import MAX_ZONE_LENGTH, SECOND, TICK, read_zone
 
 
 @dataclass(frozen=True)

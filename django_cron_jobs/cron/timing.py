@@ -12,7 +12,8 @@ from ..exceptions import InvalidInputError, InvalidScheduleError
 from ..states import OnDayOff
 from ..util import durations, values
 from . import instants
-from .timetable import TICK, Timetable
+from .timetable import Timetable
+from .zones import TICK
 
 _GAPS_CHECKED = 100
 _CHECKED_FROM = datetime(2026, 1, 1, tzinfo=UTC)
@@ -57,11 +58,13 @@ class Timing(NamedTuple):
         return (timetable.moved(due) + offset for due in timetable.between(after + TICK, last))
 
     @property
+    def valid_jitter(self) -> float:
+        return self.jitter if values.is_seconds(self.jitter) else 0
+
+    @property
     def offset(self) -> timedelta:
         """The schedule's fixed delay within its jitter."""
-        if not (self.jitter and values.is_seconds(self.jitter)):
-            return timedelta(0)
-        return offset_of(self.name, self.jitter)
+        return offset_of(self.name, self.valid_jitter) if self.jitter else timedelta(0)
 
     def due_for(self, run_at: datetime | None, stored: datetime | None) -> datetime | None:
         """The due time that a stored `next_run_at` stands for: unmoved, and before its jitter."""
@@ -69,7 +72,7 @@ class Timing(NamedTuple):
             return run_at
         # Prefer the stored due time, since a new name changes the offset. Ignore it if SQL has
         # moved `run_at` away from it.
-        jitter = self.jitter if values.is_seconds(self.jitter) else 0
+        jitter = self.valid_jitter
         is_current = stored and (self.moves or 0 <= (run_at - stored).total_seconds() <= jitter)
         try:
             due = stored if stored and is_current else run_at - self.offset
@@ -84,7 +87,7 @@ class Timing(NamedTuple):
             return
         # Neither today's date nor a clock change may count, or code that is valid today could
         # stop the project from loading next month.
-        gap = _shortest_gap(Timetable.parse(self.cron, "UTC", self.starts_at, self.ends_at))
+        gap = _shortest_gap_of(Timetable.parse(self.cron, "UTC", self.starts_at, self.ends_at))
         if gap and self.jitter > gap:
             raise InvalidScheduleError(
                 "jitter",
@@ -104,11 +107,13 @@ def offset_of(name: str, jitter: float) -> timedelta:
 
 
 @lru_cache(maxsize=256)
-def _shortest_gap(timetable: Timetable) -> float | None:
-    times = timetable.upcoming(_CHECKED_FROM, _GAPS_CHECKED + 1)
-    return min(
-        ((later - earlier).total_seconds() for earlier, later in pairwise(times)), default=None
-    )
+def _shortest_gap_of(timetable: Timetable) -> float | None:
+    return shortest_gap(timetable.upcoming(_CHECKED_FROM, _GAPS_CHECKED + 1))
+
+
+def shortest_gap(times: Sequence[datetime]) -> float | None:
+    gaps = (later - earlier for earlier, later in pairwise(times))
+    return min(map(timedelta.total_seconds, gaps), default=None)
 
 
 def as_cron(cron: Any, every: object, at: object) -> Any:

@@ -22,7 +22,7 @@ from django.core.management import (
 
 from ..exceptions import PermanentError
 from ..util.masking import NO_SECRETS, mask
-from ..util.text import abridged
+from ..util.text import abridged, first_paragraph
 from . import registry
 from .attempts import Claim
 from .payloads import Payload
@@ -71,7 +71,7 @@ class CommandHandler(registry.Handler):
 
     def summary(self) -> str:
         with suppress(Exception):
-            return " ".join(str(load_command(self.name).help).strip().partition("\n\n")[0].split())
+            return first_paragraph(str(load_command(self.name).help))
         return ""
 
     def help(self) -> str:

@@ -23,7 +23,7 @@ from django.utils import dateparse, timezone
 from ..cron import instants
 from ..exceptions import InvalidInputError
 from ..util import durations
-from ..util.masking import mask
+from ..util.masking import mask_named
 from ..util.text import abridged, tidy
 from .attempts import Claim
 from .payloads import Payload, read_json
@@ -56,10 +56,8 @@ def _decimal(text: str, zone: tzinfo) -> Decimal | None:
 def _datetime(text: str, zone: tzinfo) -> datetime:
     local = instants.parse("datetime", text, zone).astimezone(zone)
     with suppress(InvalidInputError):
-        if (written := instants.read("datetime", text)).utcoffset() not in (
-            None,
-            local.utcoffset(),
-        ):
+        written = instants.read("datetime", text)
+        if written.utcoffset() not in (None, local.utcoffset()):  # Keep another zone's offset.
             return written
     return local
 
@@ -101,7 +99,7 @@ class Parameter(NamedTuple):
     @property
     def has_secret_default(self) -> bool:
         is_maskable = isinstance(self.default, str | bytes | dict | list) and bool(self.default)
-        return is_maskable and mask({self.name: self.default})[self.name] != self.default
+        return is_maskable and mask_named(self.name, self.default) != self.default
 
     def read(self, given: Any, zone: tzinfo) -> Any:
         """The value as this parameter's type, if that is in TYPES. Raises InvalidInputError."""
@@ -122,7 +120,7 @@ class Parameter(NamedTuple):
         if self.choices and given not in self.choices:
             raise self._refusal(given, f"one of {', '.join(map(json.dumps, self.choices))}")
         if self.type in (int, float, bool) and isinstance(given, str):
-            shown = mask({self.name: given})[self.name]
+            shown = mask_named(self.name, given)
             is_number = self.type is not bool and re.fullmatch(r"-?[0-9.]{1,20}", shown)
             example = shown if is_number else {bool: "true"}.get(self.type, "3")
             raise InvalidInputError(
@@ -132,7 +130,7 @@ class Parameter(NamedTuple):
             )
 
     def _refusal(self, given: Any, wanted: str) -> InvalidInputError:
-        shown = abridged(mask({self.name: given})[self.name], 60)
+        shown = abridged(mask_named(self.name, given), 60)
         return InvalidInputError("payload", f"{self.name} is {shown}, which is not {wanted}.")
 
 

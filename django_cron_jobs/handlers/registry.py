@@ -14,7 +14,8 @@ from asgiref.sync import iscoroutinefunction
 from django.core.exceptions import ImproperlyConfigured
 
 from ..exceptions import InvalidInputError, PermanentError, RetryableError
-from ..util.masking import NO_SECRETS, STARS, Masker, Secrets, mask, may_hold_secrets
+from ..util.masking import NO_SECRETS, STARS, Masker, Secrets, mask_named, may_hold_secrets
+from ..util.text import first_paragraph
 from . import options, parameters, wrappers
 from .attempts import Claim
 from .context import JobContext
@@ -49,13 +50,12 @@ class Handler:
         return parameters.describe(self.function, self.parameters)
 
     def summary(self) -> str:
-        """The first paragraph of its docstring."""
-        return " ".join((inspect.getdoc(self.function) or "").partition("\n\n")[0].split())
+        return first_paragraph(inspect.getdoc(self.function) or "")
 
     def usage(self) -> str:
         """The signature for people to read, with secret defaults masked."""
         shown = [
-            each.replace(default=mask({name: each.default})[name])
+            each.replace(default=mask_named(name, each.default))
             if isinstance(each.default, str | bytes | dict | list)
             else each
             for name, each in self.signature.parameters.items()
@@ -175,6 +175,11 @@ def resolve_options(job_name: str, given: Mapping[str, Any] | None = None) -> op
     """The options for a job: those `given`, then its handler's, then the settings."""
     handler = handlers.get(job_name)
     return options.resolve(handler.options if handler else {}, given or {})
+
+
+def options_of(job_name: str, row: object) -> options.Resolved:
+    """`resolve_options`, given those that are set on a job's or a schedule's row."""
+    return resolve_options(job_name, options.set_on(row))
 
 
 def limit_of(job_name: str) -> Limit | None:

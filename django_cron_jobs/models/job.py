@@ -6,7 +6,7 @@ The methods delegate to the engine. They import it when called, because the engi
 from __future__ import annotations
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, ClassVar, Self, Unpack
 
 from asgiref.sync import sync_to_async
@@ -46,6 +46,7 @@ IS_EXPIRED = models.Q(status=states.Status.SKIPPED, skipped_until=None, started_
 IS_SUCCESS = models.Q(status=states.Status.COMPLETED) | models.Q(
     status=states.Status.SKIPPED, started_at__isnull=False
 )
+IS_UNRESOLVED = models.Q(status=states.Status.FAILED, resolved_at=None)
 
 
 def jobs_db() -> str:
@@ -132,7 +133,7 @@ class JobQuerySet(PrimaryQuerySet["Job"]):
         return super().update(**changes)
 
     def unresolved(self) -> Self:
-        return self.filter(status=states.Status.FAILED, resolved_at=None)
+        return self.filter(IS_UNRESOLVED)
 
 
 JobManager = models.Manager.from_queryset(JobQuerySet)
@@ -269,10 +270,8 @@ class Job(OptionColumns, TracksEdits):
 
     def save(self, **kwargs: Any) -> None:
         """Writes only what was edited. A stale status would run a finished job again."""
-        is_same_row = self.pk == self._as_loaded.get("id", 0) and kwargs.get("using") in (
-            None,
-            self._state.db,
-        )
+        is_same_database = kwargs.get("using") in (None, self._state.db)
+        is_same_row = is_same_database and self.pk == self._as_loaded.get("id", 0)
         if is_same_row and not kwargs.get("force_insert") and kwargs.get("update_fields") is None:
             kwargs["update_fields"] = self.changed_fields()
         super().save(**kwargs)
@@ -289,14 +288,12 @@ class Job(OptionColumns, TracksEdits):
     @property
     def duration(self) -> float | None:
         """None if its worker was lost, since `finished_at` is then only when that was noticed."""
-        was_lost = self.status != states.Status.COMPLETED and self.last_error.startswith(
-            "WorkerLost:"
-        )
-        if self.started_at and self.finished_at and not was_lost:
-            return float(
-                (self.finished_at - (self.first_started_at or self.started_at)).total_seconds()
-            )
-        return None
+        if self.status != states.Status.COMPLETED and self.last_error.startswith("WorkerLost:"):
+            return None
+        if not (self.started_at and self.finished_at):
+            return None
+        took: timedelta = self.finished_at - (self.first_started_at or self.started_at)
+        return took.total_seconds()
 
     @property
     def has_expired(self) -> bool:

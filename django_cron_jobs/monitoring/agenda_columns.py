@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 from django.db.models import QuerySet
 from django.db.models.functions import Coalesce
 
-from ..cron.timetable import TICK
 from ..cron.timing import Timing, offset_of
+from ..cron.zones import TICK
 from ..exceptions import InvalidScheduleError
 from ..models import JobSchedule
-from ..util import values
 from . import agenda
 
 _COLUMN_WIDTHS = (60, 300, 600, 1800, 3600, 3 * 3600)
@@ -81,7 +80,7 @@ class Plan:
     def _times(self, timing: Timing, not_before: datetime | None) -> Iterator[Time]:
         self._work += _WORK_TO_PARSE
         timetable, width = timing.timetable, timedelta(seconds=self.width)
-        jitter = timedelta(seconds=_jitter(timing))
+        jitter = timedelta(seconds=timing.valid_jitter)
         first = max(self.start - jitter, not_before or self.start - jitter)
         due = timetable.next_after(timetable.reached_by(first - TICK))
         at = due and timetable.moved(due)
@@ -102,7 +101,7 @@ class Plan:
         # Runs are counted by rounded shapes, and more coarsely in a large group.
         shapes = Counter[tuple[int, int]]()
         grain = self.width / (1 if len(group) > _LARGE_GROUP else 10)
-        jitter, seconds = _jitter(timing), [each.second for each in times]
+        jitter, seconds = timing.valid_jitter, [each.second for each in times]
         for row in group if times else ():
             name, pk, usual = row[0], row[-2], row[-1]
             offset = offset_of(name, jitter).total_seconds() if jitter else 0
@@ -124,17 +123,11 @@ class Plan:
         ]
 
     def _count(self, times: list[Time], duration: float, count: int) -> None:
-        free, last = (
-            0,
-            len(self._changes) - 1,
-        )  # They have been counted in the columns before `free`.
+        free = 0  # The first column in which these schedules have not been counted yet.
+        last = len(self._changes) - 1
         for second, _, is_crowded in times:
             first = max(free, int((second + self.lead) // self.width))
             end = second + self.lead + max(duration, self.width * is_crowded)
             free = min(last, max(free, int(end // self.width) + 1))
             self._changes[first] += count
             self._changes[free] -= count
-
-
-def _jitter(timing: Timing) -> float:
-    return timing.jitter or 0 if values.is_seconds(timing.jitter) else 0

@@ -21,7 +21,7 @@ from ..models.job import jobs_db
 from ..states import Status
 from ..util import clock
 from . import wait_reasons
-from .stats import Count, count, live_workers
+from .stats import Count, count, live_workers, running_among
 
 MOST_COUNTED = 1000
 MOST_QUEUES = 50
@@ -88,7 +88,7 @@ def queues(workers: Sequence[Worker]) -> list[Queue]:
         return []
     pauses, limits = Pauses.read(), wait_reasons.limits_in_force(workers)
     lags = queue_lags(oldest_by_partition(), workers, pauses)
-    running = [worker for worker in workers if worker.state == Worker.State.RUNNING]
+    running = running_among(workers)
 
     def is_served(name: str) -> bool:
         if pauses.on(name) or any(worker.serves(name) for worker in running):

@@ -71,7 +71,7 @@ class Fleet:
 
     @property
     def running(self) -> list[Worker]:
-        return [worker for worker in self.workers if worker.state == Worker.State.RUNNING]
+        return stats.running_among(self.workers)
 
     @property
     def can_work(self) -> bool:

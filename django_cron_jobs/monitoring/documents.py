@@ -103,15 +103,20 @@ def queue(row: backlogs.Queue) -> Document:
     return _pick(row, "name", "lag", "served", "paused") | _count("depth", row.depth)
 
 
-def pause(row: QueuePause) -> Document:
-    return {"queue": row.queue or None, "all": not row.queue, "until": _plain(row.until)}
+def pauses() -> Document:
+    return {
+        "pauses": [
+            {"queue": row.queue or None, "all": not row.queue, "until": _plain(row.until)}
+            for row in QueuePause.objects.in_force()
+        ]
+    }
 
 
 def queues() -> Document:
     workers = stats.live_workers()
     return {
         "queues": [queue(each) for each in backlogs.queues(workers)],
-        "pauses": [pause(each) for each in QueuePause.objects.in_force()],
+        **pauses(),
         "limits": [
             {
                 **use.limit.as_json(),

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.db.models import Q, QuerySet, TextChoices
@@ -10,8 +10,8 @@ from django.utils.translation import gettext_lazy as _
 
 from ..db.bulk import id_in
 from ..engine.schedules.fire import OVERLAP
-from ..engine.schedules.lateness import COLUMNS, COVERED_UNTIL, Lateness
-from ..engine.schedules.runs import guard_of
+from ..engine.schedules.lateness import COLUMNS, COVERED_UNTIL, Lateness, schedule_ids_of
+from ..engine.schedules.runs import guard_of, time_in_words
 from ..handlers.attempts import EXPIRED
 from ..models import Job, JobSchedule
 from ..models.schedule import IS_ACTIVE
@@ -44,12 +44,11 @@ class LateSchedule(NamedTuple):
     job: Job | None  # The job that holds its guard, or else the one that shows what happened.
 
     def __str__(self) -> str:
-        zone = timetable.zone if (timetable := self.schedule.timetable) else UTC
         detail = self.job and (
             wait_reasons.why_waiting(self.job) or masked.job(self.job).last_error
         )
         job = f" ({self.job}{': ' + detail if detail else ''})" if self.job else ""
-        due = f"{self.since.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
+        due = time_in_words(self.schedule, self.since)
         return f"no success for the time due at {due}, as {self.cause.label}{job}"
 
     @property
@@ -97,13 +96,12 @@ def cleared_with(jobs: QuerySet[Job]) -> Iterator[dict[JobSchedule, datetime]]:
     """After the block, this has those of the jobs' schedules that it has stopped being late."""
 
     def late_among(ids: Collection[int]) -> dict[JobSchedule, datetime]:
-        rows = JobSchedule.objects.filter(id_in(ids)).select_related("stats")
-        return {row: due for row in rows.defer("payload", "declared") if (due := late_since(row))}
+        return {
+            row: due for row in stats.schedules().filter(id_in(ids)) if (due := late_since(row))
+        }
 
     cleared: dict[JobSchedule, datetime] = {}
-    before = late_among(
-        set(jobs.order_by().exclude(schedule=None).values_list("schedule", flat=True))
-    )
+    before = late_among(schedule_ids_of(jobs))
     yield cleared
     still = late_among([row.pk for row in before])
     cleared |= {row: due for row, due in before.items() if row not in still}
@@ -111,9 +109,7 @@ def cleared_with(jobs: QuerySet[Job]) -> Iterator[dict[JobSchedule, datetime]]:
 
 def first_few(found: Sequence[Late]) -> list[LateSchedule]:
     ids = [each.pk for each in found[: stats.MOST_NAMED]]
-    rows = (
-        JobSchedule.objects.filter(id_in(ids)).select_related("stats").defer("payload", "declared")
-    )
+    rows = stats.schedules().filter(id_in(ids))
     return sorted(explain(list(rows)), key=lambda each: (each.since, each.schedule.pk))
 
 

@@ -61,6 +61,11 @@ def live_workers() -> list[Worker]:
     return list(Worker.objects.alive().defer("declarations").order_by("id"))
 
 
+def running_among(workers: Sequence[Worker]) -> list[Worker]:
+    """Those that are not shutting down."""
+    return [worker for worker in workers if worker.state == Worker.State.RUNNING]
+
+
 def recent_runs(schedules: Sequence[JobSchedule], limit: int) -> dict[int | None, list[Job]]:
     """The newest runs of each schedule, by its id, oldest first."""
     runs: dict[int | None, list[Job]] = {schedule.pk: [] for schedule in schedules}
@@ -70,13 +75,18 @@ def recent_runs(schedules: Sequence[JobSchedule], limit: int) -> dict[int | None
     return runs
 
 
+def schedules() -> QuerySet[JobSchedule]:
+    """For lists and checks: with their counters, and without their large columns."""
+    return JobSchedule.objects.select_related("stats").defer("payload", "declared")
+
+
 def schedule_count() -> Count:
     return count(JobSchedule.objects.filter(retired_at=None).order_by("pk"))
 
 
 def next_schedule() -> JobSchedule | None:
     armed = JobSchedule.objects.filter(IS_ACTIVE, next_run_at__isnull=False)
-    return armed.defer("payload", "declared").order_by("next_run_at").first()
+    return armed.only("name", "next_run_at").order_by("next_run_at").first()
 
 
 def unresolved_dead_letters() -> QuerySet[Job]:

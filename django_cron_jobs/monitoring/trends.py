@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -10,12 +9,14 @@ from django.db.models import Case, F, FloatField, QuerySet, When
 from django.db.models.functions import Coalesce, NullIf
 from django.utils.translation import gettext as _
 
+from ..cron.timing import shortest_gap
 from ..engine.jobs.history import NEAR_TIMEOUT
 from ..exceptions import InvalidScheduleError
 from ..handlers import registry
 from ..models import Job, JobSchedule
 from ..states import Status
 from ..util import clock, durations, values
+from . import stats
 
 _FEWEST_COMPARED = 3
 _GAPS_READ = 10
@@ -38,12 +39,9 @@ class Trend(NamedTuple):
 
 
 def timeout_of(schedule: JobSchedule) -> float:
-    own: float = schedule.timeout or 0
-    return (
-        own
-        if values.is_seconds(schedule.timeout)
-        else registry.resolve_options(schedule.job_name).timeout
-    )
+    if values.is_seconds(schedule.timeout):
+        return schedule.timeout
+    return float(registry.resolve_options(schedule.job_name).timeout)
 
 
 def interval_of(schedule: JobSchedule) -> float | None:
@@ -53,9 +51,7 @@ def interval_of(schedule: JobSchedule) -> float | None:
         times = [*map(timetable.moved, timetable.upcoming(clock.now(), _GAPS_READ + 1))]
     except InvalidScheduleError:
         return None
-    return min(
-        ((later - earlier).total_seconds() for earlier, later in pairwise(times)), default=None
-    )
+    return shortest_gap(times)
 
 
 def near_timeout() -> QuerySet[JobSchedule]:
@@ -67,13 +63,12 @@ def near_timeout() -> QuerySet[JobSchedule]:
     # Without the handler its timeout is unknown, so trust the worker that ran it.
     usual = Case(*by_handler, default=F("stats__near_timeout"), output_field=FloatField())
     allowed = NullIf(Coalesce("timeout", usual), 0.0)
-    current = JobSchedule.objects.filter(retired_at=None).exclude(enabled=False)
+    current = stats.schedules().filter(retired_at=None).exclude(enabled=False)
     # The first condition is for the index.
     slow = current.filter(
         stats__near_timeout__gt=0, stats__near_timeout__gte=allowed * NEAR_TIMEOUT
     )
-    light = slow.select_related("stats").defer("payload", "declared")
-    return light.order_by("-stats__near_timeout")
+    return slow.order_by("-stats__near_timeout")
 
 
 def share_of_timeout(schedule: JobSchedule) -> str:

@@ -11,15 +11,15 @@ from django.utils.translation import gettext_lazy as _
 
 from ..engine.jobs.usage import Usage
 from ..engine.pauses import Pauses
-from ..handlers import options, registry
+from ..handlers import registry
 from ..handlers.limits import Limit
 from ..models import Job, JobAttempt, JobStep, QueuePause, Worker
 from ..states import WAITING, Outcome, Status, StepKind
 from ..util import clock
-from ..util.masking import mask
+from ..util.masking import mask_named
 from ..util.text import clip
 from ..util.values import is_seconds
-from .stats import live_workers
+from .stats import live_workers, running_among
 
 Limits = Mapping[str, Limit]  # By job name.
 
@@ -101,18 +101,17 @@ def why_held(job: Job, limits: Limits | None = None) -> Held | None:
 def wait_of(job: Job) -> Wait | None:
     """Why a job is waiting, or None if it is not. Every page and command asks this."""
     if job.status == Status.SCHEDULED:
-        reason = own_reasons([job])[job.pk]
-        holding = Job.objects.filter(active_guard=job.awaited_guard).defer(*Job.LARGE_COLUMNS)
-        if reason != Reason.PREDECESSOR:
+        if (reason := own_reasons([job])[job.pk]) != Reason.PREDECESSOR:
             return Wait(reason)
-        return (
-            Wait(reason, predecessor=holder) if (holder := holding.first()) else Wait(Reason.TIME)
+        holder = (
+            Job.objects.filter(active_guard=job.awaited_guard).defer(*Job.LARGE_COLUMNS).first()
         )
+        return Wait(reason, predecessor=holder) if holder else Wait(Reason.TIME)
     if job.status != Status.PENDING:
         return None
     if held := why_held(job):
         return Wait(Reason.LIMIT if held.limit else Reason.PAUSE, held)
-    running = [worker for worker in live_workers() if worker.state == Worker.State.RUNNING]
+    running = running_among(live_workers())
     if any(worker.can_run(job.name, job.queue) for worker in running):
         return Wait(Reason.SLOT)
     if any(worker.serves(job.queue) for worker in running):
@@ -147,7 +146,7 @@ def own_reasons(jobs: Iterable[Job]) -> dict[int, Reason]:
 
 def expires_at(job: Job) -> datetime | None:
     """When a waiting job is skipped, if it has not started by then."""
-    within = registry.resolve_options(job.name, options.set_on(job)).start_within
+    within = registry.options_of(job.name, job).start_within
     if job.status not in WAITING or job.attempts or job.never_expires or not is_seconds(within):
         return None
     with suppress(OverflowError):
@@ -180,7 +179,7 @@ def held_by_limits(jobs: Iterable[Job], limits: Limits) -> dict[int, Held]:
 
 
 def _masked_key(limit: Limit, key: str | None) -> str | None:
-    return key and clip(mask({limit.per: key})[limit.per], 100)
+    return key and clip(mask_named(limit.per or "", key), 100)
 
 
 def job_names_by_limit(limits: Limits) -> dict[Limit, list[str]]:

@@ -82,6 +82,11 @@ def mask(value: Any) -> Any:
     return Masker().mask(value)
 
 
+def mask_named(name: str, value: Any) -> Any:
+    """`mask`, for a value that goes by this name, such as an argument."""
+    return mask({name: value})[name]
+
+
 def may_hold_secrets(json_text: str) -> bool:
     """A quick test that saves parsing and masking most payloads."""
     chosen = get_default_exception_reporter_filter()

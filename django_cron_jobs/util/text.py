@@ -31,6 +31,10 @@ def tidy(typed: str) -> str:
     return INVISIBLE.sub("", typed).strip()
 
 
+def first_paragraph(text: str) -> str:
+    return " ".join(text.strip().partition("\n\n")[0].split())
+
+
 def without_colours(output: str) -> str:
     return _TERMINAL_CODE.sub("", output)
 

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from ...engine.schedules.runs import run_row
-from ...handlers import options, registry
-from ...handlers.options import Resolved
+from ...engine.schedules.runs import run_row, unsaved_run
+from ...handlers import options
+from ...handlers.registry import options_of
 from ...models import Job, JobSchedule, QueuePause, Worker
 from ...monitoring import wait_reasons
 from ...monitoring.wait_reasons import Reason, Wait
-from ...util import clock
 from .. import display
 from ..access import Access, Section
 
@@ -45,7 +44,7 @@ def obstacle(job: Job, wait: Wait | None, jobs: Section | None = None) -> str:
 
 def obstacle_to_runs(schedule: JobSchedule) -> str:
     """What would keep a run of this schedule from starting now, other than a passing limit."""
-    wait = wait_reasons.wait_of(job := Job(**run_row(schedule, None, clock.now())))
+    wait = wait_reasons.wait_of(job := unsaved_run(schedule))
     if wait and wait.held and wait.held.pause:
         return pause_in_words(wait.held.pause)
     return "" if wait and wait.held else obstacle(job, wait)
@@ -130,8 +129,3 @@ def outdated_replays(replayed: Sequence[Job], access: Access) -> list[str]:
                 schedule=access.schedules.link(job.schedule),
             )
     return list(warnings.values())
-
-
-def options_of(job_name: str, row: Job | JobSchedule) -> Resolved:
-    """The options set on the row, with the rest from the handler and the settings."""
-    return registry.resolve_options(job_name, options.set_on(row))

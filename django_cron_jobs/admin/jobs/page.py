@@ -12,7 +12,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
 from ...cron import instants
-from ...handlers.registry import masked_payload
+from ...handlers.registry import masked_payload, options_of
 from ...models import Job, JobAttempt, JobSchedule
 from ...monitoring import masked, saved_work, wait_reasons
 from ...monitoring.wait_reasons import Reason, Wait
@@ -22,7 +22,7 @@ from .. import confirmation, display
 from ..access import Access, Section
 from ..snapshot import Snapshot
 from .causes import CAUSE
-from .explanations import mark_states, obstacle, options_of, outdated
+from .explanations import mark_states, obstacle, outdated
 
 MAX_EVENTS = 50
 

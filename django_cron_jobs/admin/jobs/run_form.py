@@ -20,7 +20,7 @@ from ...handlers.parameters import EMPTY, TYPES, Parameter, read_stored, zone_in
 from ...handlers.registry import Handler, masked_payload
 from ...models import Job
 from ...util import durations
-from ...util.masking import STARS, mask
+from ...util.masking import STARS, mask_named
 from ..fields import (
     CODE,
     TEXT,
@@ -119,7 +119,7 @@ def _field(parameter: Parameter, initial: Any, *, is_hidden: bool) -> forms.Fiel
         # A number input would silently drop letters, and take "10m" for 10.
         return (forms.IntegerField if kind is int else forms.FloatField)(widget=TEXT, **given)
     if kind is str:
-        if mask({parameter.name: "any"})[parameter.name] == STARS:
+        if mask_named(parameter.name, "any") == STARS:
             secret = forms.PasswordInput(TEXT.attrs | {"autocomplete": "new-password"}, True)
             return forms.CharField(widget=secret, strip=False, **given)
         lines = "\n" in str(initial or "")

@@ -15,12 +15,11 @@ from ...db.transactions import write_transaction
 from ...engine.conflict import JobConflict
 from ...engine.schedules import backfill
 from ...engine.schedules.definitions import read_declared
-from ...engine.schedules.runs import run_row
+from ...engine.schedules.runs import unsaved_run
 from ...exceptions import InvalidInputError
 from ...models import Job, JobSchedule
 from ...models.schedule import JobScheduleQuerySet
 from ...states import ACTIVE
-from ...util import clock
 from .. import confirmation, display
 from ..base import BaseAdmin
 from ..fields import DeadlineField
@@ -220,7 +219,7 @@ class ScheduleActions(BaseAdmin):
         )
         self.record(request, [schedule], text)
         self.message_user(request, text, messages.SUCCESS)
-        if why := explanations.wait_reason(Job(**run_row(schedule, None, clock.now()))):
+        if why := explanations.wait_reason(unsaved_run(schedule)):
             self.message_user(request, why, messages.WARNING)
         return HttpResponseRedirect(self.section(request).page_url(schedule.pk))
 

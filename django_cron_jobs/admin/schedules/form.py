@@ -146,7 +146,7 @@ class ScheduleForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def clean_timezone(self) -> str:
         with as_validation_error():
-            return Timetable.parse("* * * * *", self.cleaned_data["timezone"]).timezone
+            return read_zone(self.cleaned_data["timezone"]).key
 
     def clean_calendar(self) -> str | None:
         with as_validation_error():

@@ -6,7 +6,6 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
-from django.db import router
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 from django.utils.translation import gettext
@@ -20,6 +19,7 @@ from ...exceptions import InvalidScheduleError
 from ...handlers import registry
 from ...handlers.options import STORED
 from ...models import JobSchedule
+from ...models.job import jobs_db
 from ...models.schedule import IS_ACTIVE
 from ...monitoring import masked, schedule_states, trends
 from ...monitoring.schedule_states import State
@@ -230,7 +230,7 @@ class JobScheduleAdmin(ScheduleActions):
         """Take the write lock first. On SQLite, a read and then a write fails beside a worker."""
         if request.method != "POST":
             return view(request, *args, **kwargs)
-        with write_transaction(router.db_for_write(JobSchedule)):
+        with write_transaction(jobs_db()):
             return view(request, *args, **kwargs)
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:

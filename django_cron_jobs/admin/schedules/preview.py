@@ -11,8 +11,8 @@ from django.utils.text import capfirst
 
 from ...cron import Timetable, calendars, instants
 from ...cron.rules import Every, Once
-from ...cron.timetable import TICK
 from ...cron.timing import Timing
+from ...cron.zones import TICK
 from ...exceptions import InvalidInputError
 from ...handlers import registry
 from ...states import OnDayOff
@@ -37,7 +37,7 @@ def next_runs(typed: Mapping[str, Any]) -> str:
             timetable = timing.timetable
             timing.check_jitter()
             if timetable.calendar:
-                calendars.check(timetable.calendar, clock.now().date())
+                calendars.check(timetable.calendar)
             is_paused, until = not typed.get("enabled", True), typed.get("paused_until")
             until = instants.clean("until", until, timetable.zone) if is_paused and until else None
             after = max(clock.now(), until - TICK) if until else clock.now()

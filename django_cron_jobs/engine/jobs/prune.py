@@ -10,6 +10,7 @@ from ...db.bulk import BATCH_SIZE, id_in
 from ...db.transactions import write_transaction
 from ...handlers import registry
 from ...models import HourlyTally, Job, JobSchedule, RateLimitEvent, ScheduleStats, Worker
+from ...models.job import IS_UNRESOLVED
 from ...states import FINISHED, Status
 from ...util import clock, conf
 from . import unblock
@@ -22,7 +23,7 @@ _KEEP_LOST_WORKERS = timedelta(days=1)
 _KEEP_SPENT_EVENTS = timedelta(minutes=1)
 _IDS_PER_PAGE = 20_000  # Bounds how far one statement scans for a page of prunable jobs.
 MOST_EMPTY_BATCHES = 10
-_PRUNABLE = Q(status__in=FINISHED) & ~Q(status=Status.FAILED, resolved_at=None)
+_PRUNABLE = Q(status__in=FINISHED) & ~IS_UNRESOLVED
 
 
 def prune(keep: float | None = None) -> Iterator[int]:

@@ -15,7 +15,7 @@ from ...db.dialects import dialect_of
 from ...db.transactions import retry_deadlocks, write_transaction
 from ...exceptions import InvalidInputError
 from ...models import Job, JobStep
-from ...models.job import IS_EXPIRED
+from ...models.job import IS_EXPIRED, IS_UNRESOLVED
 from ...states import ACTIVE, Status, StepKind
 from ...util import values
 from ..conflict import JobConflict
@@ -35,7 +35,7 @@ class Replayed(NamedTuple):
 
 
 # A replay in bulk leaves out what somebody has already dealt with, or was meant not to run late.
-IN_BULK = Q(status=Status.FAILED, resolved_at=None) | Q(status=Status.CANCELLED)
+IN_BULK = IS_UNRESOLVED | Q(status=Status.CANCELLED)
 ONE_BY_ONE = Q(status__in=[Status.FAILED, Status.CANCELLED]) | IS_EXPIRED
 _KEYS_GUARD = Coalesce("awaited_guard", "guard")  # A replayed successor is a job like any other.
 
@@ -134,7 +134,7 @@ def _disown(gather: JobStep, children: QuerySet[Job]) -> None:
 
 def resolve(jobs: QuerySet[Job], now: datetime) -> int:
     """Take dead letters out of the queue. They stay failed. An undo finds them by `now`."""
-    unresolved = jobs.filter(status=Status.FAILED, resolved_at=None)
+    unresolved = jobs.filter(IS_UNRESOLVED)
     with lateness.cleared_for_schedules_of(unresolved):
         return unresolved.update(resolved_at=now)
 

@@ -8,8 +8,8 @@ from functools import partial
 from django.db.models import QuerySet
 
 from ...cron import Timetable
-from ...cron.timetable import TICK
 from ...cron.timing import Timing
+from ...cron.zones import TICK
 from ...db import bulk
 from ...db.bulk import BATCH_SIZE, Row, id_in
 from ...db.transactions import write_transaction

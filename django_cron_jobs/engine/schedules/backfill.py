@@ -21,7 +21,7 @@ from .. import events
 from . import catch_up, fire
 from .catch_up import MOST_WAITING, WaitingTimes
 from .definitions import Definition
-from .runs import span_in_words
+from .runs import time_in_words
 
 logger = logs.get_logger("schedules")
 
@@ -124,9 +124,7 @@ def _times_between(
     reached = timetable.reached_by(now)
     # Check the start of an end date, so that today is allowed and means "up to now".
     if (earliest := instants.clean("end", end, timetable.zone)) > max(now, reached):
-        raise InvalidInputError(
-            "end", f"{span_in_words(schedule, earliest, earliest)} is in the future."
-        )
+        raise InvalidInputError("end", f"{time_in_words(schedule, earliest)} is in the future.")
     if last < first:
         raise InvalidInputError("end", "the end is before the start.")
     times = list(islice(timetable.between(first, min(last, reached)), MOST_WAITING + 1))

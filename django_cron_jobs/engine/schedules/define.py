@@ -9,8 +9,8 @@ from django.db import IntegrityError
 from django.db.models import OuterRef, QuerySet, Subquery, prefetch_related_objects
 
 from ...cron import calendars
-from ...cron.timetable import TICK
 from ...cron.timing import Timing
+from ...cron.zones import TICK
 from ...db import bulk
 from ...db.bulk import id_in
 from ...db.transactions import write_transaction
@@ -158,26 +158,24 @@ def validate_and_schedule(
 
 def _check_run_all(schedule: JobSchedule, stored: JobSchedule | None) -> None:
     """A command that is not told its time would do today's work once for each missed time."""
-    names = "missed_run_policy", "job_name", "payload"
-    is_unchanged = stored and all(getattr(stored, n) == getattr(schedule, n) for n in names)
     if (
         schedule.missed_run_policy == MissedRunPolicy.RUN_ALL
-        and not is_unchanged
         and placeholders.ignores_due_time(schedule.job_name, schedule.payload)
-        and _differs_from_code(schedule, names)  # For a declaration, a system check says it.
+        and _is_entered(schedule, stored, "missed_run_policy", "job_name", "payload")
     ):
         problem = f"run-all needs the command to be told each time. {placeholders.REMEDY}"
         raise InvalidScheduleError("missed_run_policy", problem)
 
 
 def _check_types(schedule: JobSchedule, stored: JobSchedule | None) -> None:
-    """Only a new payload is refused. For a declaration, a system check says it."""
-    handler, payload = registry.handlers.get(schedule.job_name), schedule.payload
-    is_unchanged = stored and (stored.job_name, stored.payload) == (schedule.job_name, payload)
-    if handler and payload and not is_unchanged:
-        problem = handler.mistyped(payload, schedule.timing.timetable.zone)
-        if problem and _differs_from_code(schedule, ["job_name", "payload"]):
-            raise InvalidScheduleError("payload", problem)
+    handler = registry.handlers.get(schedule.job_name)
+    if (
+        handler
+        and schedule.payload
+        and _is_entered(schedule, stored, "job_name", "payload")
+        and (problem := handler.mistyped(schedule.payload, schedule.timing.timetable.zone))
+    ):
+        raise InvalidScheduleError("payload", problem)
 
 
 def _set_next_run(
@@ -186,7 +184,7 @@ def _set_next_run(
     timing = schedule.timing
     if not (stored and stored.timing == timing):
         if timing.calendar:
-            calendars.check(timing.calendar, clock.now().date())
+            calendars.check(timing.calendar)
         if _differs_from_code(schedule, Timing._fields):
             timing.check_jitter()
     is_retimed = _has_changed(schedule, stored, _TIMETABLE)
@@ -208,20 +206,23 @@ def _set_next_run(
 
 
 def _refuse_if_it_never_fires(schedule: JobSchedule, stored: JobSchedule | None) -> None:
-    """This depends on the date, so it spares what code declares, or it could stop a deploy."""
-
-    def is_entered(*names: str) -> bool:
-        return _has_changed(schedule, stored, names) and _differs_from_code(schedule, names)
-
-    if not is_entered("cron", *_CALENDAR):
+    if not _is_entered(schedule, stored, "cron", *_CALENDAR):
         return
     any_day = schedule.timing.timetable.with_calendar(None, OnDayOff.SKIP)
     if any_day.next_after(clock.now()):
         raise InvalidScheduleError("calendar", f"it leaves {schedule.cron!r} no time to run.")
-    if is_entered("cron"):
+    if _is_entered(schedule, stored, "cron"):
         if any_day.without_window().next_after(clock.now()):
             raise InvalidScheduleError("ends_at", "every time up to this end has already passed.")
         raise InvalidScheduleError("cron", f"every time in {schedule.cron!r} has already passed.")
+
+
+def _is_entered(schedule: JobSchedule, stored: JobSchedule | None, *names: str) -> bool:
+    """Whether these fields have new values that no declaration gave. Only such values are refused.
+
+    To refuse a declared one could stop a deploy, so a system check reports it instead.
+    """
+    return _has_changed(schedule, stored, names) and _differs_from_code(schedule, names)
 
 
 def _has_changed(schedule: JobSchedule, stored: JobSchedule | None, names: Iterable[str]) -> bool:

@@ -219,7 +219,3 @@ def differing_fields(digests: Collection[str]) -> list[str]:
         for name, start in zip(FIELDS, count(step=_DIGEST_LENGTH))
         if len({each[start : start + _DIGEST_LENGTH] for each in digests}) > 1
     ]
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(payloads.canonical(value).encode()).hexdigest()[:16]

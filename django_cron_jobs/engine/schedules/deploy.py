@@ -20,13 +20,14 @@ from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
 from ...exceptions import CalendarError, InvalidScheduleError
 from ...handlers import registry
+from ...handlers.payloads import canonical
 from ...models import JobSchedule, Worker
 from ...models.job import jobs_db
 from ...util import clock, logs
 from . import arm, catch_up, definitions, rearm
 from .batches import for_one_slice
 from .define import validate_and_schedule
-from .definitions import Definition, Fields, differing_fields, digest, fields_of, read_declared
+from .definitions import Definition, Fields, differing_fields, fields_of, read_declared
 from .merge import merge
 
 logger = logs.get_logger("schedules")
@@ -83,7 +84,7 @@ def plan(fleet: QuerySet[Worker], worker: Worker | None = None) -> Reconciliatio
 
 def write_after_migrate(using: str, plan: object = None, **kwargs: Any) -> None:
     # `flush` sends this signal too, with no plan. Writing then would break serialized_rollback.
-    if plan is None or not definitions.declared or using != router.db_for_write(JobSchedule):
+    if plan is None or not definitions.declared or using != jobs_db():
         return
     if not router.allow_migrate_model(using, JobSchedule) or has_unapplied_migrations(using):
         return
@@ -164,7 +165,7 @@ def _has_its_calendar(definition: Definition) -> bool:
     """If not, a system check says so, and the writing is left to a worker that has it."""
     try:
         if definition.calendar:
-            calendars.check(definition.calendar, clock.now().date())
+            calendars.check(definition.calendar)
     except CalendarError as error:
         logger.warning("Schedule %s is not written. %s", definition.name, error)
         return False
@@ -187,6 +188,6 @@ def _changes(stored: Mapping[str, Fields], disputed: Mapping[str, list[str]]) ->
                 )
             except (KeyError, InvalidScheduleError):
                 continue  # It has no previous values, or they do not fit the others. Wait.
-        if digest(before) != digest(wanted.fields) and _has_its_calendar(wanted):
+        if canonical(before) != canonical(wanted.fields) and _has_its_calendar(wanted):
             steps.append(partial(redeclare, wanted))
     return steps

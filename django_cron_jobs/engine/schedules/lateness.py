@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Self
 from django.db.models import F, QuerySet, Value
 from django.db.models.functions import Coalesce
 
-from ...cron.timetable import TICK
 from ...cron.timing import Timing
+from ...cron.zones import TICK
 from ...db import bulk
 from ...db.bulk import BATCH_SIZE, id_in
 from ...db.fields import UTCDateTimeField
@@ -124,10 +124,14 @@ def clear_met_times(now: datetime) -> int:
     return len(changes)
 
 
+def schedule_ids_of(jobs: QuerySet[Job]) -> set[int]:
+    return set(jobs.order_by().exclude(schedule=None).values_list("schedule_id", flat=True))
+
+
 @contextmanager
 def cleared_for_schedules_of(jobs: QuerySet[Job]) -> Iterator[None]:
     """After the block, forget these jobs' schedules' unmet times: an operator has seen to them."""
-    ids = set(jobs.order_by().exclude(schedule=None).values_list("schedule_id", flat=True))
+    ids = schedule_ids_of(jobs)
     yield
     unmet = JobSchedule.objects.using(jobs.db).filter(unmet_since__isnull=False)
     for batch in bulk.batches(sorted(ids)):

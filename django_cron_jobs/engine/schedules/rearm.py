@@ -12,8 +12,8 @@ from functools import cache, partial
 from django.db.models import QuerySet
 
 from ...cron import Timetable, calendars
-from ...cron.timetable import TICK
 from ...cron.timing import Timing
+from ...cron.zones import TICK
 from ...db import bulk
 from ...db.bulk import Row, batches, id_in
 from ...db.transactions import write_transaction

@@ -55,6 +55,11 @@ def run_row(
     return row
 
 
+def unsaved_run(schedule: JobSchedule) -> Job:
+    """The job that it would make now, for asking what would hold that up."""
+    return Job(**run_row(schedule, None, clock.now()))
+
+
 def skip_row(
     schedule: JobSchedule, now: datetime, first: datetime, last: datetime, reason: str
 ) -> Row:
@@ -68,8 +73,12 @@ def skip_row(
     }
 
 
-def span_in_words(schedule: JobSchedule, first: datetime, last: datetime) -> str:
+def time_in_words(schedule: JobSchedule, instant: datetime) -> str:
     zone = timetable.zone if (timetable := schedule.timetable) else UTC
-    first, last = (each.astimezone(zone) for each in (first, last))
-    start, end = (f"{each:%Y-%m-%d %H:%M:%S %Z}" for each in (first, last))
-    return end if start == end else f"from {start.removesuffix(f' {last:%Z}')} to {end}"
+    return f"{instant.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
+
+
+def span_in_words(schedule: JobSchedule, first: datetime, last: datetime) -> str:
+    start, end = time_in_words(schedule, first), time_in_words(schedule, last)
+    zone = end[end.rindex(" ") :]
+    return end if start == end else f"from {start.removesuffix(zone)} to {end}"

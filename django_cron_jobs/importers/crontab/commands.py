@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from ...util import durations
-from ...util.masking import mask
+from ...util.masking import mask_named
 from ...util.text import abridged
 from ..plan import CannotMove
 from . import launchers
@@ -244,4 +244,4 @@ def _join(words: Iterable[str]) -> str:
 def _masked(word: str) -> str:
     """Mask the secret in a NAME=value word. After words are joined, its end could not be found."""
     name, _, value = unmark(word).partition("=")
-    return f"{name}={mask({name: value})[name]}" if ASSIGNMENT.match(word) else unmark(word)
+    return f"{name}={mask_named(name, value)}" if ASSIGNMENT.match(word) else unmark(word)

@@ -10,7 +10,7 @@ from ...cli.console import Console, Exit
 from ...db.transactions import autocommitting
 from ...engine.conflict import JobConflict
 from ...exceptions import InvalidInputError
-from ...models import Job
+from ...models.job import jobs_db
 
 
 class Command(BaseCommand):
@@ -39,7 +39,7 @@ class Command(BaseCommand):
             self.stdout, self.stderr, as_json=options["json"], verbosity=options["verbosity"]
         )
         try:
-            with autocommitting(db.router.db_for_write(Job)):
+            with autocommitting(jobs_db()):
                 options["action"](console, Namespace(**options))
         except (ImproperlyConfigured, InvalidInputError, ObjectDoesNotExist) as error:
             raise Exit.BAD_INPUT.because(error) from error
