@@ -5,19 +5,14 @@ Timeouts are not enforced here, because there is no process to kill. Pauses and 
 
 from __future__ import annotations
 
-import io
 import json
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import astuple, dataclass
 from datetime import datetime
 from types import SimpleNamespace
-from typing import Any, TextIO, cast
+from typing import Any, cast
 from unittest.mock import patch
-
-from django.db import DatabaseError, connections
-from django.db.backends.base.base import BaseDatabaseWrapper
 
 from .db.bulk import batches
 from .db.pending import ORDER
@@ -29,19 +24,17 @@ from .engine.jobs.journal import Journal
 from .engine.jobs.verdicts import Verdict
 from .engine.schedules import definitions, deploy
 from .exceptions import InvalidScheduleError, JobStopped, did_you_mean
-from .handlers import discovery, execution, payloads, registry
+from .handlers import discovery, execution, in_a_test, payloads, registry
 from .handlers.attempts import Claim, Failure, Report
 from .handlers.context import CurrentJob, JobContext, current
-from .handlers.output import Output
 from .models import Job, JobSchedule
 from .monitoring import wait_reasons
 from .states import Outcome, Status
-from .util import clock, logs
+from .util import clock
 from .util.masking import NO_SECRETS
 
 __all__ = ["TickReport", "as_job", "drain", "load_schedules", "tick"]
 
-logger = logs.get_logger("testing")
 
 MAX_ROUNDS = 1000  # Rounds in which a schedule catches up, or a parent wakes, are not counted.
 MOST_INTERRUPTIONS = 20_000
@@ -62,18 +55,6 @@ class TickReport:
     snoozed: int = 0
     expired: int = 0
     skipped: int = 0
-
-    @classmethod
-    def of(cls, claimed: int, verdicts: Sequence[Verdict]) -> TickReport:
-        return cls(
-            claimed=claimed,
-            completed=sum(verdict.status == Status.COMPLETED for verdict in verdicts),
-            retried=sum(verdict.is_retry for verdict in verdicts),
-            failed=sum(verdict.status == Status.FAILED for verdict in verdicts),
-            snoozed=sum(verdict.report.outcome == Outcome.SNOOZED for verdict in verdicts),
-            expired=sum(each.status == Status.SKIPPED and not each.is_success for each in verdicts),
-            skipped=sum(verdict.report.outcome == Outcome.SKIPPED for verdict in verdicts),
-        )
 
     def __add__(self, other: TickReport) -> TickReport:
         return TickReport(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -193,30 +174,23 @@ class _Runner:
     def _run_through_interruptions(self, worker: str, job: Job) -> TickReport:
         total = TickReport()
         for _ in range(MOST_INTERRUPTIONS):
-            if not discovery.find_handler(job.name) or wait_reasons.why_held(
-                job, registry.limits()
-            ):
+            is_known = discovery.find_handler(job.name)
+            if not is_known or wait_reasons.why_held(job, registry.limits()):
                 return total
             claims = claim_by_id(worker, [job.pk])
             verdicts = [verdict for claim in claims for verdict in self._run(claim)]
-            total += TickReport.of(sum(bool(each.report.outcome) for each in verdicts), verdicts)
-            if not any(
-                each.report.resume_at and each.status == Status.PENDING for each in verdicts
-            ):
+            total += _count(verdicts)
+            pending = [each for each in verdicts if each.status == Status.PENDING]
+            if not any(each.report.resume_at for each in pending):
                 return total
         raise RuntimeError(f"{job} has been resumed {total.claimed:,} times. Does it ever end?")
 
     def _run(self, claim: Claim) -> list[Verdict]:
         if claim.has_expired(clock.now()):
             return finish([Report(claim, clock.now())])
-        output, context = Output(), JobContext(claim, execution.secrets_in(claim), Journal)
-        output.secrets, context.interrupts_on_progress = context.secrets, self.interrupt
-        read_usage = _usage_from_now()
-        with _with_a_childs_console(output):
-            variables = discovery.context.copy()  # As under a worker, and not the test's.
-            report, error = variables.run(execution.execute, context, _as_if_autocommitting())
-        report.output = output.text()
-        report.cpu_time, report.peak_memory = read_usage()
+        context = JobContext(claim, execution.secrets_in(claim), Journal)
+        context.interrupts_on_progress = self.interrupt
+        report, error = in_a_test.execute(context)
         if isinstance(error, JobStopped) and error.reason in _OUTCOME_OF_A_STOP:  # From a mock.
             report.outcome = _OUTCOME_OF_A_STOP[error.reason]
             report.failure = Failure(report.outcome.capitalize(), f"JobStopped({error.reason!r})")
@@ -231,88 +205,13 @@ class _Runner:
         return verdicts
 
 
-def _usage_from_now() -> Callable[[], tuple[float | None, int | None]]:
-    try:
-        from .handlers.usage import Usage
-    except ImportError:  # Windows has no `resource` module.
-        return lambda: (None, None)
-    return Usage().read
-
-
-@contextmanager
-def _as_if_autocommitting() -> Iterator[None]:
-    """Under a worker a handler is in no transaction. Hide the test's from it, as far as we can."""
-    with ExitStack() as stack:
-        for connection in connections.all(initialized_only=True):
-            if connection.in_atomic_block:
-                stack.enter_context(_repairing(connection))
-                stack.enter_context(_running_commit_hooks(connection))
-        yield
-
-
-@contextmanager
-def _repairing(connection: BaseDatabaseWrapper) -> Iterator[None]:
-    """Roll back only if the job has broken the transaction. `atomic` would for any failure."""
-    savepoint = connection.savepoint()
-    assert savepoint, "Every supported database has savepoints."
-    depth = len(connection.atomic_blocks)
-    try:
-        yield
-    finally:
-        while len(connection.atomic_blocks) > depth:  # The job has left these open.
-            connection.atomic_blocks[-1].__exit__(DatabaseError, DatabaseError(), None)
-        try:
-            connection.savepoint_commit(savepoint)
-        except DatabaseError:
-            connection.set_rollback(False)
-            connection.savepoint_rollback(savepoint)
-            logger.warning(
-                "The job broke the test's transaction on %s, so its writes there are undone. "
-                "A worker would keep them. Put the statement that failed in atomic()",
-                connection.alias,
-            )
-
-
-@contextmanager
-def _running_commit_hooks(connection: BaseDatabaseWrapper) -> Iterator[None]:
-    the_tests_own = len(connection.run_on_commit)
-    try:
-        yield
-    finally:
-        while len(connection.run_on_commit) > the_tests_own:
-            _, hook, robust = connection.run_on_commit.pop(the_tests_own)
-            try:
-                hook()
-            except Exception:
-                if not robust:
-                    del connection.run_on_commit[the_tests_own:]
-                    raise
-                logger.exception("A robust on_commit() hook raised an exception")
-
-
-@contextmanager
-def _with_a_childs_console(output: Output) -> Iterator[None]:
-    """As in a worker's child, output is both kept and shown, and stdin is empty."""
-    stdout, stderr = (
-        io.TextIOWrapper(_Tee(stream, output), "utf-8", "backslashreplace", write_through=True)
-        for stream in (sys.stdout, sys.stderr)
+def _count(verdicts: Sequence[Verdict]) -> TickReport:
+    return TickReport(
+        claimed=sum(bool(each.report.outcome) for each in verdicts),
+        completed=sum(each.status == Status.COMPLETED for each in verdicts),
+        retried=sum(each.is_retry for each in verdicts),
+        failed=sum(each.status == Status.FAILED for each in verdicts),
+        snoozed=sum(each.report.outcome == Outcome.SNOOZED for each in verdicts),
+        expired=sum(each.status == Status.SKIPPED and not each.is_success for each in verdicts),
+        skipped=sum(each.report.outcome == Outcome.SKIPPED for each in verdicts),
     )
-    with (
-        patch.multiple(sys, stdin=io.StringIO(), stdout=stdout, stderr=stderr),
-        patch("getpass.getpass", lambda prompt="", stream=None: input(prompt)),
-        logs.job_console(),
-    ):
-        yield
-
-
-class _Tee(io.BytesIO):
-    def __init__(self, console: TextIO, output: Output) -> None:
-        self._console, self._output = console, output
-
-    def write(self, data: Any) -> int:
-        self._output.write(bytes(data))
-        self._console.write(bytes(data).decode(errors="replace"))
-        return len(data)
-
-    def fileno(self) -> int:
-        return self._console.fileno()

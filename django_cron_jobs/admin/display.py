@@ -15,8 +15,8 @@ from django.utils.translation import gettext as _
 
 from ..cron.zones import read_zone
 from ..exceptions import InvalidScheduleError
-from ..handlers.context import progress_in_words
 from ..models import Job, JobSchedule
+from ..monitoring.saved_work import progress_in_words
 from ..monitoring.wait_reasons import Reason
 from ..states import FINISHED, Status
 from ..util import clock, durations

@@ -19,11 +19,11 @@ from ..engine.jobs.replay import replay
 from ..exceptions import InvalidInputError, InvalidScheduleError, did_you_mean
 from ..models import DeadLetter, Job, JobSchedule
 from ..models.job import IS_EXPIRED
-from ..monitoring import agenda, documents, health, stats
+from ..monitoring import agenda, documents, health, lookups, stats
 from ..monitoring.checks import Health
 from ..states import Status
 from ..util import logs, values
-from . import access, lookups, paging
+from . import access, paging
 from .errors import Refusal
 from .routing import Call, endpoint, method_of, whole_number
 

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 
 from django.core.exceptions import ObjectDoesNotExist
 
-from ..api import lookups
 from ..db.bulk import batches
 from ..engine.jobs.replay import replay as replay_jobs
 from ..exceptions import did_you_mean
 from ..handlers import registry
 from ..models import Job
 from ..models.job import JobQuerySet
-from ..monitoring import documents, late_schedules, stats
+from ..monitoring import documents, late_schedules, lookups, stats
 from ..states import Status
 from ..util import values
 from . import jobs

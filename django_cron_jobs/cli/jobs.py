@@ -7,14 +7,12 @@ from time import monotonic, sleep
 
 from django import db
 
-from ..api import lookups
 from ..engine.jobs import by_hand
 from ..engine.jobs import prune as pruning
 from ..exceptions import InvalidScheduleError
-from ..handlers.context import progress_in_words
 from ..handlers.registry import masked_payload
 from ..models import Job, JobAttempt, JobSchedule
-from ..monitoring import documents, masked, saved_work, wait_reasons
+from ..monitoring import documents, lookups, masked, saved_work, wait_reasons
 from ..states import ACTIVE, Status
 from ..util.durations import rounded
 from ..util.text import clip
@@ -47,7 +45,7 @@ def show(console: Console, job: Job, *, as_json: bool) -> None:
             ("Due", None if job.awaits_children else job.run_at),
             ("Payload", _as_json(masked_payload(job.name, job.payload))),
             ("Result", _as_json(job.result)),
-            ("Progress", progress_in_words(job.progress) or None),
+            ("Progress", saved_work.progress_in_words(job.progress) or None),
             ("Last error", job.last_error or None),
             *((label, value) for label, value in if_any.items() if value),
         ]
@@ -140,7 +138,7 @@ def _follow(console: Console, job_id: int, timeout: float | None) -> Job:
             return job
         if job.progress and job.progress != shown:
             shown = job.progress
-            console.note(f"Progress: {progress_in_words(shown)}")
+            console.note(f"Progress: {saved_work.progress_in_words(shown)}")
         db.reset_queries()
         sleep(_POLL_INTERVAL)
 

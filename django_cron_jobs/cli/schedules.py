@@ -8,7 +8,6 @@ from functools import partial
 from django.core.exceptions import ObjectDoesNotExist
 from django.utils import timezone
 
-from ..api import lookups
 from ..cron import Timetable
 from ..db.transactions import write_transaction
 from ..engine.schedules import backfill as backfills
@@ -16,7 +15,7 @@ from ..engine.schedules.catch_up import WaitingTimes
 from ..engine.schedules.runs import unsaved_run
 from ..exceptions import InvalidScheduleError
 from ..models import Job, JobSchedule
-from ..monitoring import agenda, documents, late_schedules, stats, wait_reasons
+from ..monitoring import agenda, documents, late_schedules, lookups, stats, wait_reasons
 from ..monitoring.schedule_states import State, state_of
 from ..util import clock, durations
 from . import arguments, jobs

@@ -100,10 +100,15 @@ class JobContext:
     def journal(self) -> SavedWork:
         return self._open_journal(self)
 
-    def on_step(self, step: str, has_advanced: bool) -> None:
-        if has_advanced:
-            self.end_stretch(clock.now())
-        self.relay_step(step, has_advanced)
+    def show_step(self, step: str) -> None:
+        self.step = step
+        self.relay_step(step, False)
+
+    def advance(self) -> None:
+        """Begin the timeout afresh, because the job has made progress."""
+        self.has_advanced = True
+        self.end_stretch(clock.now())
+        self.relay_step(self.step, True)
 
     def end_stretch(self, now: datetime) -> None:
         seconds = (now - (self.advanced_at or now)).total_seconds()
@@ -176,15 +181,6 @@ class Skip(Exception):
     def __init__(self, reason: object = "") -> None:
         super().__init__(reason)
         self.reason = str(reason or "There was nothing to do.")
-
-
-def progress_in_words(stored: Any) -> str:
-    """A job's stored progress as text, such as "3 of 10 invoices". Empty if there is none."""
-    if not isinstance(stored, dict):
-        return ""
-    amounts = [stored.get(key) for key in ("done", "total")]
-    numbers = [f"{each:,.12g}" for each in amounts if isinstance(each, int | float)]
-    return f"{' of '.join(numbers)} {stored.get('message', '')}".strip()
 
 
 def _number(field: str, value: Any) -> float:

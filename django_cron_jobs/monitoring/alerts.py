@@ -18,7 +18,8 @@ from ..models import Alert
 from ..util import background, clock, conf, logs
 from ..util.text import clip, one_line
 from .alert_rules import AlertRule
-from .checks import CHECKS, Check, Fleet
+from .checks import CHECKS, Check
+from .fleet import Fleet
 
 logger = logs.get_logger("alerts")
 

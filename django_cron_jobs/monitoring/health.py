@@ -10,7 +10,8 @@ from django.db.models import QuerySet
 from ..handlers import registry
 from ..models import Job, JobSchedule, Worker
 from . import backlogs, checks, stats
-from .checks import CHECKS, Check, Fleet, Health, has_found
+from .checks import CHECKS, Check, Health
+from .fleet import Fleet, has_found
 
 _AFFECTING_HEALTH = [each for each in CHECKS if each.health != Health.OK]
 

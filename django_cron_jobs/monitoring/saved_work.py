@@ -1,4 +1,4 @@
-"""A job's steps and children, as every page, document and command shows them."""
+"""A job's steps, children and progress, as every page, document and command shows them."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -85,3 +85,12 @@ def children_by_status(ids: Collection[int]) -> dict[int, dict[str, int]]:
 
 def children_in_words(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
+
+
+def progress_in_words(stored: Any) -> str:
+    """A job's stored progress as text, such as "3 of 10 invoices". Empty if there is none."""
+    if not isinstance(stored, dict):
+        return ""
+    amounts = [stored.get(key) for key in ("done", "total")]
+    numbers = [f"{each:,.12g}" for each in amounts if isinstance(each, int | float)]
+    return f"{' of '.join(numbers)} {stored.get('message', '')}".strip()

@@ -24,9 +24,9 @@ CHANGE_LIST = "django.contrib.admin.views.main.ChangeList"
 FUNCTIONS = [
     (f"{CONNECTION}.copy", "self", "worker/database.py"),
     (f"{CONNECTION}.close_if_unusable_or_obsolete", "self", "worker/pool/"),
-    (f"{CONNECTION}.savepoint_commit", "self sid", "testing.py"),
-    (f"{CONNECTION}.savepoint_rollback", "self sid", "testing.py"),
-    (f"{CONNECTION}.set_rollback", "self rollback", "testing.py"),
+    (f"{CONNECTION}.savepoint_commit", "self sid", "handlers/in_a_test.py"),
+    (f"{CONNECTION}.savepoint_rollback", "self sid", "handlers/in_a_test.py"),
+    (f"{CONNECTION}.set_rollback", "self rollback", "handlers/in_a_test.py"),
     ("django.db.transaction.mark_for_rollback_on_error", "using", "db/bulk.py"),
     ("django.db.models.Field.db_parameters", "self connection", "models/fields.py"),
     ("django.db.models.lookups.IExact.get_rhs_op", "self connection rhs", "db/dialects/mysql.py"),
@@ -124,7 +124,9 @@ def test_a_query_keeps_its_order_and_its_slice():
 
 def test_run_on_commit_lists_each_hook_with_whether_it_is_robust(db):
     transaction.on_commit(print, robust=True)
-    assert connections["default"].run_on_commit[-1][1:] == (print, True), "testing.py runs them"
+    assert connections["default"].run_on_commit[-1][1:] == (print, True), (
+        "The test kit runs them"
+    )
 
 
 def test_an_admin_view_knows_its_site():

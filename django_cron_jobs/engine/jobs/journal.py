@@ -95,25 +95,16 @@ class Journal:
     def inside(self, name: str) -> Iterator[None]:
         """Show this step as the one that the job is in, or that it failed or was stopped in."""
         outer = self.context.step
-        self._show(name)
+        self.context.show_step(name)
         try:
             with middleware.around("_step", name):
                 yield
         except Exception as error:
             if vars(error).setdefault("failed_step", name) is name:
                 error.add_note(f"In the step {name!r}.")
-            self._show(outer)
+            self.context.show_step(outer)
             raise
-        self._show(outer)
-
-    def _show(self, step: str) -> None:
-        self.context.step = step
-        self.context.on_step(step, False)
-
-    def advance(self) -> None:
-        """Begin the timeout afresh, because the job has made progress."""
-        self.context.has_advanced = True
-        self.context.on_step(self.context.step, True)
+        self.context.show_step(outer)
 
     @contextmanager
     def transaction(self, name: str) -> Iterator[None]:
@@ -153,9 +144,8 @@ class Journal:
             is_saved = bulk.save_step(self._rows, row, claim.token, may_exist=may_exist)
         except OperationalError as error:
             ours = Job.objects.filter(pk=claim.job_id, token=claim.token, status=Status.PROCESSING)
-            if not dialect_of(self.db).is_stale_snapshot(error) or outside_the_snapshot(
-                ours.exists
-            ):
+            is_stale = dialect_of(self.db).is_stale_snapshot(error)
+            if not is_stale or outside_the_snapshot(ours.exists):
                 raise
             is_saved = False
         if not is_saved:
@@ -163,7 +153,7 @@ class Journal:
             self._leave(JobStopped("cancelled"))
         self._commit(name)
         if is_progress:
-            self.advance()
+            self.context.advance()
 
     def finish(self, name: str, kind: StepKind, result: object = None, **columns: Any) -> Any:
         """Save a step's result, and return it as a later attempt would read it."""
@@ -182,9 +172,8 @@ class Journal:
     def hand_back_if_stopping(self, *, has_advanced: bool = True) -> None:
         """Call it after each save, outside our own transaction."""
         context = self.context
-        is_stopping = context.is_worker_stopping() or (
-            has_advanced and context.interrupts_on_progress
-        )
+        is_interrupted = has_advanced and context.interrupts_on_progress
+        is_stopping = is_interrupted or context.is_worker_stopping()
         if is_stopping and not (self.calls_under_way or context.open_transactions()):
             self._leave(JobStopped("shutdown"))
 

@@ -44,7 +44,7 @@ class Loop:
                     raise
                 done, position = done + call[1], call[0]
                 if monotonic() >= report_at:
-                    report_at = self._pass(done, position)
+                    report_at = self._note_position(done, position)
         except BaseException:
             self._report(done)
             if position is not self._position:
@@ -53,10 +53,10 @@ class Loop:
             raise
         return done
 
-    def _pass(self, done: int, position: Any) -> float:
+    def _note_position(self, done: int, position: Any) -> float:
         """Report this place, and now and then save it. Returns when to be called next."""
         self._report(done)
-        self._journal.advance()
+        self._journal.context.advance()
         saves_each = self._journal.context.interrupts_on_progress
         if saves_each or monotonic() >= self._save_at:
             self._save(done, position)
