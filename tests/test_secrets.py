@@ -109,7 +109,8 @@ def test_nothing_gives_a_secret_away(fleet, admin_client, closed_port, tmp_path)
     assert found("refused") == 1
     for guess in *HALVES, "zebraf", "refused zebraf", f"api_key={SECRET}":
         assert found(guess) == found(guess, "deadletter") == 0
-    for column in "last_error", "live_output", "progress", "unique_key", "history__output":
+    texts = "last_error", "live_output", "progress", "unique_key", "current_step", "history__output"
+    for column in texts:
         assert admin_client.get(f"{site}/job/", {f"{column}__icontains": "z"}).status_code == 400
 
 

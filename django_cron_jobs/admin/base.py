@@ -22,6 +22,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
+from ..monitoring import masked
 from . import confirmation, display, snapshot
 from .access import Access, Section
 from .snapshot import Snapshot
@@ -37,9 +38,9 @@ View = Callable[..., HttpResponse]
 
 # Filtering on these columns, or on hashes of them, would let a user guess a secret.
 _MAY_HOLD_SECRETS = (
-    *("payload", "result", "declared", "last_error", "live_output", "progress", "unique_key"),
-    *("guard", "active_guard", "awaited_guard", "enqueued_by", "bucket", "jobs", "history"),
-    "meta",
+    *masked.COLUMNS,
+    *("payload", "declared", "jobs", "history"),
+    *("guard", "active_guard", "awaited_guard", "enqueued_by", "bucket"),
 )
 
 
@@ -158,9 +159,9 @@ class BaseAdmin(ModelAdmin):
         return row
 
     def lookup_allowed(self, lookup: str, value: Any, request: Any = None) -> bool:
-        masked = lookup.startswith(_MAY_HOLD_SECRETS)
+        is_masked = lookup.startswith(_MAY_HOLD_SECRETS)
         has_nul = "\x00" in "".join(value)  # PostgreSQL raises an error on NUL.
-        return not (masked or has_nul) and super().lookup_allowed(lookup, value, request)
+        return not (is_masked or has_nul) and super().lookup_allowed(lookup, value, request)
 
     def response_action(
         self, request: HttpRequest, queryset: Any, *args: Any, **kwargs: Any

@@ -15,17 +15,15 @@ from ..util.masking import NO_SECRETS, Secrets, secrets_of_json
 
 _TEXTS = ("last_error", "unique_key", "live_output", "current_step")
 _VALUES = ("progress", "result", "meta")
+COLUMNS = _TEXTS + _VALUES
 
 
 def jobs(rows: Iterable[Job]) -> list[Job]:
     """Mask the loaded columns of these jobs in place, except the payload, in at most one query."""
     rows = list(rows)
     # Only a job that has something to mask has its payload read.
-    fresh = [
-        job
-        for job in rows
-        if not vars(job).get("is_masked") and any(map(vars(job).get, _TEXTS + _VALUES))
-    ]
+    unmasked = [job for job in rows if not vars(job).get("is_masked")]
+    fresh = [job for job in unmasked if any(map(vars(job).get, COLUMNS))]
     secrets = secrets_by_id([job.pk for job in fresh])
     for job in fresh:
         own, loaded = secrets.get(job.pk, NO_SECRETS), vars(job)
@@ -34,7 +32,7 @@ def jobs(rows: Iterable[Job]) -> list[Job]:
         for name in filter(loaded.get, _VALUES):
             loaded[name] = own.mask(loaded[name])
         loaded["is_masked"] = True
-        job.mark_unchanged(_TEXTS + _VALUES)  # So that `save` never writes the stars.
+        job.mark_unchanged(COLUMNS)  # So that `save` never writes the stars.
     return rows
 
 

@@ -44,27 +44,15 @@ def of(job: Job) -> SavedWork:
     sizes = rows.order_by("-id").values_list("id", Length(Cast("result", TextField())))
     if not (latest := dict(sizes[:MOST_STEPS])):
         return SavedWork([], 0, None)
-    small = rows.filter(
-        id_in([pk for pk, size in latest.items() if (size or 0) <= _LONGEST_RESULT])
-    )
-    secrets, results = (
-        masked.secrets_by_id([job.pk])[job.pk],
-        dict(small.values_list("id", "result")),
-    )
-    steps = []
+    latest.update(sizes.filter(kind=StepKind.CHECKPOINT))  # Its row may be older than all those.
+    small = [pk for pk, size in latest.items() if (size or 0) <= _LONGEST_RESULT]
+    results = dict(rows.filter(id_in(small)).values_list("id", "result"))
+    secrets, steps = masked.secrets_by_id([job.pk])[job.pk], []
     for row in rows.filter(id_in(latest)).defer("result", "result_types").order_by("id"):
         result = results.get(row.pk, f"<{latest[row.pk] or 0:,} characters of JSON>")
         [shown] = secrets.mask(under_its_name(row.name, result)).values()
-        steps.append(
-            Step(
-                secrets.hide(row.name),
-                row.kind,
-                shown,
-                row.started_at,
-                row.finished_at,
-                row.ends_at,
-            )
-        )
+        times = row.started_at, row.finished_at, row.ends_at
+        steps.append(Step(secrets.hide(row.name), row.kind, shown, *times))
     state = next((each.result for each in steps if not each.name), None)
     return SavedWork([each for each in steps if each.name], job.steps.count(), state)
 
@@ -72,13 +60,9 @@ def of(job: Job) -> SavedWork:
 def children_by_status(ids: Collection[int]) -> dict[int, dict[str, int]]:
     """For each of these jobs that has children, how many have each status."""
     found: dict[int, dict[str, int]] = {}
-    parents = JobStep.objects.filter(job__in=ids, kind=StepKind.GATHER).values_list(
-        "job", flat=True
-    )
-    children = (
-        Job.objects.filter(parent__in=set(parents)).order_by().values_list("parent", "status")
-    )
-    for parent, status, count in children.annotate(count=Count("*")):
+    gathers = JobStep.objects.filter(job__in=ids, kind=StepKind.GATHER)
+    children = Job.objects.filter(parent__in=set(gathers.values_list("job", flat=True))).order_by()
+    for parent, status, count in children.values_list("parent", "status").annotate(n=Count("*")):
         found.setdefault(parent, dict.fromkeys(Status.values, 0))[status] = count
     return found
 

@@ -5,7 +5,7 @@ from django.urls import reverse
 
 from django_cron_jobs import checkpoint, gather, job, step
 from django_cron_jobs.models import Job
-from django_cron_jobs.monitoring import documents
+from django_cron_jobs.monitoring import documents, saved_work
 from django_cron_jobs.testing import drain
 from tests.cli.test_subcommands import jobs
 from tests.sandbox.jobs import echo, give_up
@@ -52,6 +52,23 @@ def test_every_view_has_the_same_steps_and_counts_and_no_secret(admin_client, pa
         assert not any(each in text for each in (SECRET, "another-secret", "third-secret"))
     assert "<b>rates" not in html
     assert "9999" not in printed
+
+
+def test_a_checkpoint_is_shown_however_many_steps_follow_it(monkeypatch):
+    monkeypatch.setattr(saved_work, "MOST_STEPS", 2)
+
+    @job("paged")
+    def paged():
+        checkpoint({"page": 7})
+        for name in "abc":
+            step(name, int)
+
+    row = paged.enqueue()
+    drain()
+
+    document = documents.job_in_full(fresh(row))
+    assert document["state"] == {"page": 7}
+    assert [each["name"] for each in document["steps"]] == ["b", "c"]
 
 
 def test_a_parent_and_its_children_link_to_each_other(admin_client, parent):
