@@ -122,7 +122,7 @@ def each(
     journal, walk = _journal(name), iteration.walk(name, items, size, atomic)
     function = _refusing_to_defer(name, function)
     if not journal:
-        return sum(_call_unsaved(walk, function, call, atomic) for call in walk.calls(None))
+        return _each_unsaved(walk, function, atomic)
     from .engine.jobs.loop import Loop
 
     saved = journal.begin(name, StepKind.EACH, is_atomic=atomic)
@@ -137,7 +137,8 @@ def each(
 def _refusing_to_defer(name: str, function: Callable[[Any], object]) -> Callable[[Any], None]:
     def call(item: object) -> None:
         if type(returned := function(item)) in _DEFERRED:
-            getattr(returned, "close", int)()
+            if isinstance(returned, CoroutineType):
+                returned.close()  # Or Python would warn that it was never awaited.
             raise InvalidStepError.of(
                 name, "its function is async or a generator, so it ran nothing."
             )
@@ -145,12 +146,16 @@ def _refusing_to_defer(name: str, function: Callable[[Any], object]) -> Callable
     return call
 
 
-def _call_unsaved(walk: Any, function: Callable[[Any], object], call: Any, atomic: bool) -> int:
-    with transaction.atomic(DEFAULT_DB_ALIAS) if atomic else nullcontext():
-        count, argument = walk.lock(*call[1:]) if atomic else call[1:]
-        if count:
-            function(argument)
-    return int(count)
+def _each_unsaved(walk: iteration.Walk, function: Callable[[Any], object], atomic: bool) -> int:
+    done = 0
+    for _, count, argument in walk.calls(None):
+        with transaction.atomic(DEFAULT_DB_ALIAS) if atomic else nullcontext():
+            if atomic:
+                count, argument = walk.lock(count, argument)
+            if count:
+                function(argument)
+        done += count
+    return done
 
 
 def checkpoint(state: object) -> None:

@@ -12,7 +12,7 @@ logger = logs.get_logger("signals")
 
 
 class Signal(dispatch.Signal):
-    def announce(self, sender: type, size: Callable[[], int] = int, **arguments: Any) -> None:
+    def announce(self, sender: type, size: Callable[[], int] = lambda: 0, **arguments: Any) -> None:
         """Send the signal, in a worker from another thread. `size` estimates the bytes queued."""
         if self.receivers:
             background.receivers.call(partial(self.send_robust, sender, **arguments), size())

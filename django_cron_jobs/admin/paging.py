@@ -12,16 +12,8 @@ from .jobs.explanations import mark_states
 
 _LISTED_COLUMNS = (
     *("name", "status", "queue", "schedule_name", "attempts", "last_error", "cancel_requested"),
-    *(
-        "run_at",
-        "started_at",
-        "first_started_at",
-        "finished_at",
-        "resolved_at",
-        "attempts_before_replay",
-    ),
-    *("never_expires", "awaited_guard"),
-    *("progress", "unique_key", "worker"),
+    *("run_at", "started_at", "first_started_at", "finished_at", "resolved_at", "worker"),
+    *("attempts_before_replay", "never_expires", "awaited_guard", "progress", "unique_key"),
 )
 WINDOW_VAR = "id__lte"
 

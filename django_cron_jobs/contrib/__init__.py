@@ -9,9 +9,8 @@ def _failure_type(error: BaseException) -> str | None:
     context = current.get()
     assert context, "Middleware runs inside a job."
     if context.stop_reason:  # An async handler sees any of these as CancelledError.
-        is_last = context.claim.options.max_attempts == 1
-        return {"timeout": "Timeout", "shutdown": "Interrupted" * is_last}.get(
-            context.stop_reason
-        ) or None
+        if context.stop_reason == "shutdown" and context.claim.options.max_attempts == 1:
+            return "Interrupted"
+        return "Timeout" if context.stop_reason == "timeout" else None
     is_intended = isinstance(error, Skip | Snooze | Suspended) or execution.is_handed_back(error)
     return None if is_intended else execution.error_type(error)

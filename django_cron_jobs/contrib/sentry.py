@@ -81,13 +81,12 @@ class SentryMiddleware:
         """Our own log records tell of failures that have an event already."""
         record = vars(hint["log_record"]) if "log_record" in hint else {"name": ""}
         is_repeat = (
-            record["name"] == "django_cron_jobs.jobs" and "outcome" in record
-        ) or record.get("alert") in ("dead_letters", "lost_workers")
-        is_captured = "job_id" in record and self._captured == (
-            record["job_id"],
-            record.get("attempt"),
+            record["name"] == "django.tasks"
+            or (record["name"] == "django_cron_jobs.jobs" and "outcome" in record)
+            or record.get("alert") in ("dead_letters", "lost_workers")
+            or (record.get("job_id"), record.get("attempt")) == self._captured
         )
-        return None if is_repeat or is_captured or record["name"] == "django.tasks" else event
+        return None if is_repeat else event
 
 
 def _headers(run: Run) -> dict[str, str]:

@@ -25,7 +25,7 @@ _KEY = "cron_jobs_pk"
 _ADDRESS = re.compile(" at 0x[0-9a-f]+")
 
 
-def walk(name: str, items: object, size: int | None, atomic: bool) -> "ByKey | ByPosition":
+def walk(name: str, items: object, size: int | None, atomic: bool) -> "Walk":
     try:
         size = None if size is None else values.integer("size", size, minimum=1)
     except InvalidInputError as error:
@@ -202,6 +202,9 @@ class ByPosition:
         if self._size:
             return f"items {position[0] - count + 1} to {position[0]}"
         return f"item {position[0]}, {abridged(mask(argument), 60)}"
+
+
+Walk = ByKey | ByPosition
 
 
 def _identity(item: object) -> object:

@@ -113,7 +113,7 @@ def _with_fingerprints(loaded: dict[str, Any]) -> dict[str, Any]:
 
 def _fingerprint(value: object) -> object:
     """A hash of the repr, because JSON can be edited in place, and 1 == True in Python."""
-    if value == {}:  # As which an empty `meta` is read.
+    if value == {}:  # A `meta` that is NULL reads as this, which is no edit.
         return None
     try:
         # Not hash(), which differs in each process that unpickles the instance.

@@ -5,7 +5,7 @@ The methods delegate to the engine. They import it when called, because the engi
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from typing import Any, ClassVar, Self, Unpack
 
@@ -314,9 +314,8 @@ class Job(OptionColumns, TracksEdits):
     @property
     def steps(self) -> models.QuerySet[JobStep]:
         """Those that have saved something, in the order in which they first did."""
-        return (
-            JobStep.objects.using(self._state.db).filter(job=self).exclude(name="").order_by("id")
-        )
+        named = JobStep.objects.using(self._state.db).filter(job=self).exclude(name="")
+        return named.order_by("id")
 
     @property
     def awaits_children(self) -> bool:
@@ -329,8 +328,9 @@ class Job(OptionColumns, TracksEdits):
         """
         from ..engine.jobs.replay import replay
 
-        options = {"chosen_one_by_one": True, "restart": restart}
-        return self._change(lambda jobs: replay(jobs, **options).count_or_raise())
+        return self._change(
+            lambda jobs: replay(jobs, chosen_one_by_one=True, restart=restart).count_or_raise()
+        )
 
     def resolve(self) -> bool:
         """Take a dead letter out of the queue without running it."""
@@ -344,7 +344,7 @@ class Job(OptionColumns, TracksEdits):
         """Move a waiting job to another time, or to now."""
         return self._change(lambda jobs: jobs.reschedule(run_at, delay=delay))
 
-    def _change(self, method: Any) -> bool:
+    def _change(self, method: Callable[[JobQuerySet], int]) -> bool:
         alias = router.db_for_write(Job, instance=self)
         changed = method(Job.objects.using(alias).filter(pk=self.pk))
         self.refresh_from_db(using=alias)

@@ -33,10 +33,8 @@ class AlertRule(NamedTuple):
 
 def _dead_letter_names(letters: QuerySet[Job]) -> list[str]:
     """A child goes by its first ancestor's name, so that a family's failures are one alert."""
-    names, jobs = (
-        set[str](),
-        set(letters.reverse().values_list("name", "parent")[: stats.MOST_COUNTED]),
-    )
+    names: set[str] = set()
+    jobs = set(letters.reverse().values_list("name", "parent")[: stats.MOST_COUNTED])
     while jobs:
         parents = Job.objects.filter(id_in({parent for _, parent in jobs if parent}))
         found = {

@@ -1,7 +1,7 @@
 """Prometheus metrics. They come from the database alone, so every web process gives the same."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -54,54 +54,48 @@ def _of_queues(workers: Sequence[Worker]) -> Iterator[Metric]:
             oldest[Partition(queue, name)] = run_at
     lags = backlogs.queue_lags(oldest, workers, pauses)
     names = {DEFAULT_QUEUE, *totals, *(pause.queue for pause in pauses)} - {EVERY_QUEUE}
-    rows = []
+    figures = {}
     for name in sorted(names.union(*(worker.named_queues for worker in workers))):
-        is_paused = bool(pauses.on(name))
-        depth = 0 if is_paused else unblocked[name]
-        rows.append(({"queue": name}, depth, lags.get(name, 0), totals[name] - depth, is_paused))
-    meanings = {
-        "depth": "Jobs that are due, and wait for a slot.",
-        "lag_seconds": "For how long the oldest of them has waited.",
-        "held": "Jobs that are due, and wait for a limit or a pause.",
-        "paused": "1 while it is paused.",
-    }
-    for place, (name, meaning) in enumerate(meanings.items(), 1):
-        yield _metric(f"queue_{name}", meaning, [(row[0], row[place]) for row in rows])
+        depth = 0 if pauses.on(name) else unblocked[name]
+        figures[name] = depth, lags.get(name, 0), totals[name] - depth, bool(pauses.on(name))
+    return _for_each(
+        "queue",
+        figures,
+        depth="Jobs that are due, and wait for a slot.",
+        lag_seconds="For how long the oldest of them has waited.",
+        held="Jobs that are due, and wait for a limit or a pause.",
+        paused="1 while it is paused.",
+    )
 
 
 def _of_schedules() -> Iterator[Metric]:
     late = {each.name for each in late_schedules.late()}
-    columns = (
-        "stats__last_success_at",
-        "stats__run_count",
-        "stats__fail_count",
-        "stats__last_duration",
-    )
+    counters = "last_success_at", "run_count", "fail_count", "last_duration"
     current = JobSchedule.objects.filter(retired_at=None).order_by("name")
-    rows = [
-        (
-            {"schedule": name},
-            due if enabled else None,
-            name in late,
-            success,
-            runs or 0,
-            fails or 0,
-            took,
-        )
-        for name, enabled, due, success, runs, fails, took in current.values_list(
-            "name", "enabled", "next_run_at", *columns
-        )
-    ]
-    meanings = {
-        "next_run_timestamp_seconds": "When it fires next. Absent while it is paused.",
-        "late": "1 while a due time has gone too long without a success.",
-        "last_success_timestamp_seconds": "When a run last succeeded. Absent before the first.",
-        "runs_total": "Runs that succeeded or finally failed.",
-        "failures_total": "Runs that finally failed.",
-        "last_duration_seconds": "How long its last run took. Absent before the first.",
+    rows = current.values_list("name", "enabled", "next_run_at", *(f"stats__{c}" for c in counters))
+    figures = {
+        name: (due if enabled else None, name in late, success, runs or 0, fails or 0, took)
+        for name, enabled, due, success, runs, fails, took in rows
     }
-    for place, (name, meaning) in enumerate(meanings.items(), 1):
-        yield _metric(f"schedule_{name}", meaning, [(row[0], row[place]) for row in rows])
+    return _for_each(
+        "schedule",
+        figures,
+        next_run_timestamp_seconds="When it fires next. Absent while it is paused.",
+        late="1 while a due time has gone too long without a success.",
+        last_success_timestamp_seconds="When a run last succeeded. Absent before the first.",
+        runs_total="Runs that succeeded or finally failed.",
+        failures_total="Runs that finally failed.",
+        last_duration_seconds="How long its last run took. Absent before the first.",
+    )
+
+
+def _for_each(
+    label: str, figures: Mapping[str, Sequence[Any]], **meanings: str
+) -> Iterator[Metric]:
+    """`figures` has the values of each queue or schedule, in the order of `meanings`."""
+    for place, (metric, meaning) in enumerate(meanings.items()):
+        samples = [({label: name}, values[place]) for name, values in figures.items()]
+        yield _metric(f"{label}_{metric}", meaning, samples)
 
 
 def _metric(name: str, meaning: str, samples: Iterable[tuple[Any, Any]]) -> Metric:

@@ -124,9 +124,7 @@ def test_a_query_keeps_its_order_and_its_slice():
 
 def test_run_on_commit_lists_each_hook_with_whether_it_is_robust(db):
     transaction.on_commit(print, robust=True)
-    assert connections["default"].run_on_commit[-1][1:] == (print, True), (
-        "The test kit runs them"
-    )
+    assert connections["default"].run_on_commit[-1][1:] == (print, True), "The test kit runs them"
 
 
 def test_an_admin_view_knows_its_site():

@@ -42,9 +42,9 @@ class BaseJobAdmin(BaseAdmin):
 
     def zone_for(self, request: HttpRequest, **captured: Any) -> tzinfo | None:
         schedules = JobSchedule.objects.all()
-        if pk := search.job_number(str(captured.get("object_id", ""))):
+        if pk := search.read_id(str(captured.get("object_id", ""))):
             return display.zone_among(schedules.filter(jobs=pk))
-        pk = search.job_number(request.GET.get("schedule", ""))
+        pk = search.read_id(request.GET.get("schedule", ""))
         return display.zone_among(schedules.filter(pk=pk)) if pk else None
 
     def has_add_permission(self, request: HttpRequest) -> bool:

@@ -19,7 +19,7 @@ from ..access import Access
 from . import explanations
 from .base import BaseJobAdmin
 from .run_form import RunForm
-from .search import job_number
+from .search import read_id
 
 MAX_OWN_RUNS = 10
 
@@ -89,7 +89,7 @@ class RunByHand(BaseJobAdmin):
         """The job whose arguments "Run again with changes" starts from."""
         if "like" not in request.GET:
             return None
-        pk = job_number(request.GET["like"]) or 0
+        pk = read_id(request.GET["like"]) or 0
         job: Job | None = self.get_queryset(request).filter(pk=pk, name=name).first()
         is_dead = job and job.status == Job.Status.FAILED
         if not (

@@ -24,7 +24,7 @@ from . import explanations
 from .base import BaseJobAdmin
 from .causes import CAUSE, Causes, causes, newest_first, with_messages
 from .filters import DayFilter
-from .search import job_number
+from .search import read_id
 
 
 class ResolutionFilter(admin.SimpleListFilter):
@@ -82,7 +82,7 @@ class DeadLetterList(BoundedList):
             group["url"] = section.list_url() + query
             group["sample_url"] = section.page_url(group["sample_id"])
             group["snapshot"] = Snapshot(finished_by=group["last"] and group["last"].isoformat())
-        number = job_number(self.query)
+        number = read_id(self.query)
         if number and not any(job.pk == number for job in self.result_list):
             visible = Job.objects if access.jobs.can_view else self.root_queryset
             self.elsewhere = visible.filter(pk=number).defer(*Job.LARGE_COLUMNS).first()
@@ -116,7 +116,7 @@ class DeadLetterAdmin(BaseJobAdmin):
 
     def job_not_found(self, request: HttpRequest, object_id: str) -> HttpResponse:
         """A dead letter that was replayed is an ordinary job again, so show that page."""
-        access, number = self.access(request), job_number(object_id)
+        access, number = self.access(request), read_id(object_id)
         url = access.jobs.page_url(number) if number else ""
         return HttpResponseRedirect(url or access.dead_letters.list_url())
 

@@ -14,7 +14,7 @@ from ...handlers import registry
 from ...models import Job, JobSchedule
 from ...states import Status
 from ...util import clock
-from .search import job_number
+from .search import read_id
 
 _SAMPLE = 500
 _MAX_CHOICES = 30
@@ -81,7 +81,14 @@ class QueueFilter(JobFilter):
         }
 
 
-class ScheduleFilter(JobFilter):
+class IdFilter(JobFilter):
+    def wanted(self) -> int:
+        if (pk := read_id(self.value() or "")) is None:
+            raise IncorrectLookupParameters
+        return pk
+
+
+class ScheduleFilter(IdFilter):
     title = _("schedule")
     parameter_name = "schedule"
 
@@ -93,13 +100,8 @@ class ScheduleFilter(JobFilter):
     def condition(self) -> Q:
         return _only("schedule_id", self.wanted())
 
-    def wanted(self) -> int:
-        if (pk := job_number(self.value() or "")) is None:
-            raise IncorrectLookupParameters
-        return pk
 
-
-class ParentFilter(ScheduleFilter):
+class ParentFilter(IdFilter):
     """Only the links on a parent's page set it."""
 
     title = _("parent")
@@ -110,9 +112,6 @@ class ParentFilter(ScheduleFilter):
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
         return [(self.wanted(), f"#{self.wanted()}")] if self.value() else []
-
-    def condition(self) -> Q:
-        return Q(parent=self.wanted())
 
 
 class DayFilter(JobFilter):

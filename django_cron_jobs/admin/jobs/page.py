@@ -121,7 +121,7 @@ def _attempt_summary(job: Job, wait: Wait | None) -> str:
             sequel = _("Another worker will record it as cancelled.")
         elif job.attempts >= most:
             sequel = _("That was its last attempt, so another worker will make it a dead letter.")
-        wording = f"{_('Its worker has stopped sending heartbeats.')} {sequel}"
+        wording = _("Its worker has stopped sending heartbeats.") + f" {sequel}"
     elif job.status == Job.Status.PROCESSING:
         wording = _("Attempt {latest} of {most}.")
     elif job.status == Job.Status.FAILED and job.attempts > job.attempts_before_replay:

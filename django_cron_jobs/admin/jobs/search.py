@@ -86,7 +86,7 @@ class Term(NamedTuple):
             for column in columns
             for spelling in spellings
         ]
-        return reduce(or_, found, Q(pk=job_number(self.value) or 0))
+        return reduce(or_, found, Q(pk=read_id(self.value) or 0))
 
 
 def terms(typed: str) -> list[Term]:
@@ -110,17 +110,17 @@ def _plain(word: str) -> str:
     return word.lower()
 
 
-def job_number(search: str) -> int | None:
-    match = re.fullmatch(r"#? ?([0-9]{1,18})", tidy(search))
+def read_id(typed: str) -> int | None:
+    match = re.fullmatch(r"#? ?([0-9]{1,18})", tidy(typed))
     return int(match[1]) if match else None
 
 
 def search(jobs: JobQuerySet, typed: str, down_to: int | None) -> Found:
     """An action passes its page's cutoff as `down_to`, to repeat that search in full."""
-    found, wanted, number = Found(), terms(typed), job_number(typed)
+    found, wanted, number = Found(), terms(typed), read_id(typed)
     if number is not None and "#" in typed:
         return Found(_reasons(jobs.filter(pk=number), [Term("", str(number))]))
-    numbers = [pk for term in wanted if (pk := job_number(term.value))]
+    numbers = [pk for term in wanted if (pk := read_id(term.value))]
     found.reasons = _reasons(jobs.filter(pk__in=numbers), wanted)  # However old they are.
     until = time.monotonic() + SECONDS
 
@@ -168,7 +168,7 @@ def _why(job: Job, payload: Any, wanted: Sequence[Term]) -> str:
 
 
 def _places(job: Job, payload: Any, term: Term) -> Iterator[str]:
-    if not term.key and job_number(term.value) == job.pk:
+    if not term.key and read_id(term.value) == job.pk:
         yield _("Its number")
     for path, text in _values(payload, ""):
         if term.is_at(path.lower(), text.lower()):

@@ -114,7 +114,7 @@ class JobScheduleAdmin(ScheduleActions):
     controls = _cell("buttons", _("Actions"))
 
     def zone_for(self, request: HttpRequest, **captured: Any) -> tzinfo | None:
-        pk = search.job_number(str(captured.get("object_id") or captured.get("pk")))
+        pk = search.read_id(str(captured.get("object_id") or captured.get("pk")))
         return display.zone_among(JobSchedule.objects.filter(pk=pk)) if pk else None
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:

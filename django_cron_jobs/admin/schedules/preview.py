@@ -10,6 +10,7 @@ from django.template.loader import render_to_string
 from django.utils.text import capfirst
 
 from ...cron import Timetable, calendars, instants
+from ...cron.fields import FIELDS
 from ...cron.rules import Every, Once
 from ...cron.timing import Timing
 from ...cron.zones import TICK
@@ -26,7 +27,7 @@ _ON_DAYS_OFF: dict[str, str] = {
     OnDayOff.NEXT: "or on the next working day (%s)",
     OnDayOff.PREVIOUS: "or on the previous working day (%s)",
 }
-_CYCLES = (60, 60, 24, 31, 12, 7)  # The number of values in each cron field, seconds first.
+_CYCLES = [field.size for field in FIELDS[:6]]  # Without the year.
 
 
 def next_runs(typed: Mapping[str, Any]) -> str:

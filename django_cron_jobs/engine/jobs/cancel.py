@@ -28,8 +28,11 @@ def _cancel_with_descendants(active: QuerySet[Job], **marks: bool) -> int:
     parent_of = dict(active.order_by("id").values_list("id", "parent"))
     for ids in batches(parent_of):
         count += retry_deadlocks(active.db, partial(_cancel_batch, active, ids, **marks))
+        # A child that was chosen together with its parent is also replayed with it.
         with_parent = table.filter(id_in([pk for pk in ids if parent_of[pk] in parent_of]))
         with_parent.update(cancelled_with_parent=True)
+        # A cancelled parent keeps AFTER_ITS_CHILDREN until they are cancelled too, so that upkeep
+        # finishes that if this process dies.
         parents = table.filter(id_in(ids), cancel_requested=True)
         marked = parents.filter(status=Status.CANCELLED, run_at=AFTER_ITS_CHILDREN)
         ended = list(marked.values_list("id", flat=True))
@@ -54,8 +57,7 @@ def _cancel_batch(active: QuerySet[Job], ids: Sequence[int], **marks: bool) -> i
 def cancel_loose_children(ids: Sequence[int]) -> int:
     """Cancel a batch of the children that these jobs' cancel has missed. Returns how many.
 
-    Their parent was still making them, or the process that cancelled it died. Until that is done,
-    a cancelled parent's `run_at` is AFTER_ITS_CHILDREN.
+    Their parent was still making them, or the process that cancelled it died.
     """
     parents = Job.objects.filter(id_in(ids), status=Status.CANCELLED)
     children = _active_children(parents)

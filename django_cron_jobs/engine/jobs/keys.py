@@ -25,6 +25,7 @@ from ...handlers.attempts import ClaimKey
 from ...handlers.options import STORED
 from ...models import Job
 from ...states import WAITING, Status
+from ...util.values import MAX_SECONDS
 from ..conflict import JobConflict
 from . import guards
 
@@ -46,9 +47,8 @@ def enqueue(db: str, row: Row, insert: Callable[[Row], Job]) -> Job:
             return insert(row)
         except JobConflict as conflict:
             other = conflict.job
-        is_caller = other.status == Status.PROCESSING and _caller() == _label(
-            (other.pk, other.token)
-        )
+        its_attempt = _label((other.pk, other.token))
+        is_caller = other.status == Status.PROCESSING and _caller() == its_attempt
         if not (is_caller or other.cancel_requested) and _absorb(db, other, row):
             return _as_duplicate(other)
         if is_caller or other.cancel_requested or row["debounce"] is not None:
@@ -106,9 +106,8 @@ def _join(db: str, successor: Job, row: Row) -> bool:
 def _rewrite(db: str, job: Job, row: Row, **conditions: object) -> bool:
     """Give a waiting job the newest payload and options, and put its start off."""
     now, period = row["created_at"], timedelta(seconds=row["debounce"])
-    run_at = min(
-        now + period, job.created_at + min(period * MOST_DEBOUNCES, timedelta(days=36_500))
-    )
+    latest = job.created_at + min(period * MOST_DEBOUNCES, timedelta(seconds=MAX_SECONDS))
+    run_at = min(now + period, latest)
     changes = {
         name: row.get(name) for name in (*STORED, "payload", "payload_types", "meta", "debounce")
     }

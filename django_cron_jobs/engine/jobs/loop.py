@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any
 
 from ...exceptions import JobStopped
-from ...handlers.iteration import ByKey, ByPosition, Call
+from ...handlers.iteration import Call, Walk
 from ...models import JobStep
 from ...states import StepKind
 from .journal import Journal
@@ -15,9 +15,7 @@ _SAVE_EVERY, _REPORT_EVERY = 1, 0.1
 
 
 class Loop:
-    def __init__(
-        self, journal: Journal, name: str, items: ByKey | ByPosition, saved: JobStep | None
-    ) -> None:
+    def __init__(self, journal: Journal, name: str, items: Walk, saved: JobStep | None) -> None:
         self._journal, self._name, self._items = journal, name, items
         self._done: int = saved.result if saved else 0
         self._position = items.load(saved.position) if saved else None  # As last saved.

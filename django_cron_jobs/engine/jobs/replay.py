@@ -1,10 +1,9 @@
 """What an operator can do with a dead letter: replay it, resolve it, or undo the resolving."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Coalesce
@@ -44,32 +43,31 @@ def replay(
     jobs: QuerySet[Job], *, chosen_one_by_one: bool = False, restart: bool = False
 ) -> Replayed:
     """Make jobs that did not complete pending again, with their attempts counted afresh."""
-    ended, now = (
-        jobs.filter(ONE_BY_ONE if chosen_one_by_one else IN_BULK),
-        database_clock.now(jobs.db),
-    )
+    ended = jobs.filter(ONE_BY_ONE if chosen_one_by_one else IN_BULK)
+    now = database_clock.now(jobs.db)
     requeue = partial(_requeue, ended, now, values.boolean("restart", restart))
-    # A job with a guard or with children may be refused, so each has a transaction of its own.
-    plain, alone = list[int](), defaultdict[Any, list[int]](list)
     found = ended.order_by("-id").values_list("id", _KEYS_GUARD, family.has_gathered(), "parent")
     starting_over = {row[0] for row in found if restart}
+    # A job with a guard or with children may be refused, so each has a transaction of its own.
+    plain, alone = list[int](), dict[str | int, tuple[str | None, list[int]]]()
     for job_id, guard, is_parent, parent in found:
         if parent in starting_over:  # Its parent is going to make new children.
             continue
-        (alone[guard, not guard and job_id] if guard or is_parent else plain).append(job_id)
-
+        if guard or is_parent:
+            alone.setdefault(guard or job_id, (guard, []))[1].append(job_id)
+        else:
+            plain.append(job_id)
     replayed = sum(retry_deadlocks(jobs.db, partial(requeue, ids)) for ids in batches(plain[::-1]))
     refused: dict[int, JobConflict | InvalidInputError] = {}
-    for (guard, _), (newest, *older) in alone.items():  # Only one job of a guard can be active.
+    for guard, (newest, *older) in alone.values():
         try:
             replayed += guards.take(jobs.db, guard, partial(requeue, [newest]))
         except (JobConflict, InvalidInputError) as error:
             refused |= dict.fromkeys([newest, *older], error)
-        else:
-            if older:
-                refused |= dict.fromkeys(
-                    older, JobConflict(Job.objects.using(jobs.db).get(id=newest))
-                )
+            continue
+        if older:  # Only one job of a guard can be active.
+            holder = Job.objects.using(jobs.db).get(id=newest)
+            refused |= dict.fromkeys(older, JobConflict(holder))
     dialect_of(jobs.db).notify()
     return Replayed(replayed, refused)
 
@@ -94,7 +92,7 @@ def _requeue(ended: QuerySet[Job], now: datetime, restart: bool, ids: Sequence[i
             children = Job.objects.using(ended.db).filter(
                 parent=gather.job_id, parent_step=gather.name
             )
-            (_disown if restart else _resume)(gather, children)
+            (_detach_children if restart else _replay_children)(gather, children)
         if restart:
             steps.delete()
             batch.filter(id_in(done)).update(current_step=None, progress=None)
@@ -103,13 +101,13 @@ def _requeue(ended: QuerySet[Job], now: datetime, restart: bool, ids: Sequence[i
         return len(done)
 
 
-def _resume(gather: JobStep, children: QuerySet[Job]) -> None:
+def _replay_children(gather: JobStep, children: QuerySet[Job]) -> None:
     if children.count() < gather.position["count"]:
         problem = f"some children of job {gather.job_id} are gone, so it can only start over."
         raise InvalidInputError("restart", problem)
     if not gather.finished_at:
         chosen = Q(cancelled_with_parent=True)
-        if "failed" in gather.position and not _has_dealt_with(gather):
+        if "failed" in gather.position and not _was_caught(gather):
             chosen |= ~family.SUCCEEDED
             gather.position = {"count": gather.position["count"]}
             gather.save(update_fields=["position"])
@@ -119,13 +117,13 @@ def _resume(gather: JobStep, children: QuerySet[Job]) -> None:
         replay(children.filter(chosen), chosen_one_by_one=True).count_or_raise()
 
 
-def _has_dealt_with(gather: JobStep) -> bool:
-    """Whether the job caught this step's failure, saved other work, and ended otherwise."""
+def _was_caught(gather: JobStep) -> bool:
+    """Whether the job caught this step's failure, saved other work, and ended elsewhere."""
     later = JobStep.objects.using(gather._state.db).filter(job=gather.job_id, id__gt=gather.pk)
     return later.exclude(job__current_step=gather.name).exists()
 
 
-def _disown(gather: JobStep, children: QuerySet[Job]) -> None:
+def _detach_children(gather: JobStep, children: QuerySet[Job]) -> None:
     if active := children.filter(status__in=ACTIVE).only("name").first():
         problem = f"job {gather.job_id} cannot start over while its child {active} is active."
         raise InvalidInputError("restart", problem)

@@ -105,15 +105,11 @@ def _start_next_of(row: QuerySet[JobSchedule], now: datetime) -> bool:
         guard, waiting = guard_of(schedule), WaitingTimes.of(schedule)
         last_is_unclaimed = Q(pk=schedule.catch_up_job_id, status=Status.PENDING)
         if jobs.filter(Q(active_guard=guard or "") | last_is_unclaimed).exists():
-            store(
-                schedule, waiting
-            )  # This refreshes the stored guard, in case SQL changed the key.
+            store(schedule, waiting)  # Refresh the stored guard, in case SQL changed the key.
             return False
         due, rest = waiting.take(now, is_paused=not schedule.is_active)
         inserted = enqueue.insert_many(row.db, [run_row(schedule, guard, now, due)] if due else [])
-        if (
-            due in waiting.backfill
-        ):  # Resolve this time's dead letters, or a replay would repeat it.
+        if due in waiting.backfill:  # Resolve its dead letters, or a replay would repeat it.
             failed = jobs.unresolved().filter(schedule=schedule, scheduled_for=due)
             jobs.filter(id_in(failed.values_list("id", flat=True))).update(resolved_at=now)
         store(schedule, rest, catch_up_job_id=inserted[0].pk if inserted else None)
