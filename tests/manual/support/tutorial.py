@@ -1,0 +1,2 @@
+# The tutorial's handler sleeps for a second for each customer.
+SETUP = "import time; time.sleep = lambda seconds: None"
