@@ -1,0 +1,1 @@
+FILES = {"settings.py": "INSTALLED_APPS += ['rest_framework.authtoken']"}
