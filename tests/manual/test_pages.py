@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its examples and its table of settings are true."""
+"""What the manual says of the code is true. `tox -e docs` checks its links."""
 
 import re
 from dataclasses import fields
@@ -7,37 +7,16 @@ from decimal import Decimal
 from types import SimpleNamespace
 from uuid import uuid4
 
-import pytest
-
 from django_cron_jobs.models import Job
 from django_cron_jobs.testing import TickReport, drain
 from django_cron_jobs.util import conf
 from tests.fleet import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 def prose(page):
     return CODE_BLOCK.sub("", page.read_text())
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w\- ]", "", each).lower().replace(" ", "-") for each in headings}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_leads_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
-
-
-def test_the_index_lists_every_page():
-    index = ROOT / "docs" / "index.md"
-    assert [page for page in PAGES[1:] if f"]({page.name})" not in prose(index)] == [index]
 
 
 def test_the_architecture_page_names_real_files():
