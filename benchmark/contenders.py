@@ -142,6 +142,31 @@ def procrastinate(processes=2, concurrency=32):
     )
 
 
+def pgqueuer(processes=2, batch_size=1000):
+    return Contender(
+        name="pgqueuer",
+        adapter="pgqueuer",
+        app="",
+        requirements=("pgqueuer==1.6.0", "asyncpg==0.32.0", "uvloop==0.24.0"),
+        settings={"PGQUEUER": {"batch_size": batch_size}},
+        workers=("serve",) * processes,
+        processes=processes,
+    )
+
+
+def chancy(processes=2, concurrency=1000):
+    queue = {"concurrency": concurrency, "eager_polling": True, "polling_interval": 1}
+    return Contender(
+        name="chancy",
+        adapter="chancy",
+        app="",
+        requirements=("chancy==0.26.0", "uvloop==0.24.0"),
+        settings={"CHANCY": queue},
+        workers=("serve",) * processes,
+        processes=processes,
+    )
+
+
 def q2(processes=1, bulk=32, clusters=2):
     cluster = {
         "orm": "default",
@@ -187,6 +212,8 @@ EVERYONE = [
     vtasks(),
     tasks_db(),
     procrastinate(),
+    pgqueuer(),
+    chancy(),
     q2(),
     celery_beat(),
 ]

@@ -1,11 +1,13 @@
 """How fast workers get through a backlog."""
 
 from ..contenders import (
+    chancy,
     dj_queue,
     dj_queue_for,
     ours,
     ours_quietly,
     ox,
+    pgqueuer,
     procrastinate,
     q2,
     tasks_db,
@@ -40,15 +42,18 @@ def drain_on(plan, server, slower):
     def size(contender):
         return plan.size(2_000 if contender in slower else 20_000)
 
-    contenders = [ours(), dj_queue_for(server), ours_quietly(), *slower]
+    fastest = [pgqueuer(), chancy()] if server in plan.postgresql else []
+    contenders = [ours(), dj_queue_for(server), ours_quietly(), *fastest, *slower]
     results = plan.interleave(
         server, contenders, lambda trial: run_backlog(trial, size(trial.contender))
     )
     for contender, result in zip(contenders, results, strict=True):
         label = f"Drain {size(contender):,} empty jobs: {contender}"
         yield Figure(label, server, result["rate"], " jobs/s")
-    us, peer, quietly, *_ = results
-    yield ratio("Drain rate: ours to dj-queue", server, us["rate"], peer["rate"], ("at least", 3))
+    us, peer, quietly, *others = results
+    yield ratio("Drain rate: ours to dj-queue", server, us["rate"], peer["rate"], ("at least", 4))
+    for other, result, target in zip(fastest, others, [("at least", 0.5), None], strict=False):
+        yield ratio(f"Drain rate: ours to {other}", server, us["rate"], result["rate"], target)
     yield ratio("The same with no line logged per job", server, quietly["rate"], peer["rate"])
     label = "Statements per job, with BEGIN and COMMIT"
     yield Figure(f"{label}: ours", server, us["statements"], "", ("at most", 0.5))

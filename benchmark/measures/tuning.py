@@ -1,6 +1,6 @@
 """The search behind the peers' settings in `contenders.py`. It runs only when named."""
 
-from ..contenders import dj_queue, ox, procrastinate, q2, tasks_db, vtasks
+from ..contenders import chancy, dj_queue, ox, pgqueuer, procrastinate, q2, tasks_db, vtasks
 from ..report import Figure
 from .throughput import run_backlog
 
@@ -24,6 +24,15 @@ CANDIDATES = [
     (tasks_db, {"processes": 3}),
     (procrastinate, {"processes": 2, "concurrency": 8}),
     (procrastinate, {"processes": 2, "concurrency": 32}),
+    (pgqueuer, {"processes": 1, "batch_size": 100}),
+    (pgqueuer, {"processes": 1, "batch_size": 1000}),
+    (pgqueuer, {"processes": 1, "batch_size": 2500}),
+    (pgqueuer, {"processes": 2, "batch_size": 100}),
+    (pgqueuer, {"processes": 2, "batch_size": 300}),
+    (pgqueuer, {"processes": 2, "batch_size": 1000}),
+    (chancy, {"processes": 1, "concurrency": 1000}),
+    (chancy, {"processes": 2, "concurrency": 200}),
+    (chancy, {"processes": 2, "concurrency": 1000}),
     (q2, {"processes": 2, "clusters": 1}),
     (q2, {"processes": 1, "clusters": 2}),
 ]
@@ -31,7 +40,7 @@ CANDIDATES = [
 
 def tuning(plan):
     """The peers' drain rates under other settings. Not part of a complete run."""
-    count = plan.size(3_000)
+    count = plan.size(10_000)
     for server in plan.servers:
         contenders = [
             make(**settings).called(", ".join(f"{key} {value}" for key, value in settings.items()))

@@ -20,6 +20,8 @@ from . import tables
 
 def migrate():
     call_command("migrate", verbosity=0)
+    if hasattr(adapter, "install"):
+        adapter.install()
 
 
 def release(count, wait=0, *queues):

@@ -5,6 +5,18 @@ from django.db import connection
 quote = connection.ops.quote_name
 
 
+def postgresql_url():
+    return "postgresql://{USER}:{PASSWORD}@{HOST}:{PORT}/{NAME}".format_map(
+        connection.settings_dict
+    )
+
+
+def count(table, condition):
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT COUNT(*) FROM {table} WHERE {condition}")
+        return cursor.fetchone()[0]
+
+
 def analyze(*, vacuum=False):
     """Give the planner the statistics that a table in use would have."""
     command = {

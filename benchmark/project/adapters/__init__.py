@@ -1,5 +1,6 @@
 """One module per contender, with the same few functions, for the measures that it takes part in.
 
+install(), serve()             its tables and its worker, if it is not a Django app
 enqueue(number, wait)          one job, whose handler calls `ledger.sign(number, wait)`
 enqueue_many(numbers, wait)    the same in bulk
 finished()                     how many jobs the database shows as done

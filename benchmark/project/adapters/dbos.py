@@ -3,7 +3,8 @@
 import time
 
 from dbos import DBOS
-from django.db import connection
+
+from .. import tables
 
 
 @DBOS.step()
@@ -20,7 +21,7 @@ def steps(count):
 
 
 def time_steps(count):
-    url = "postgresql://{USER}:{PASSWORD}@{HOST}:{PORT}/{NAME}".format_map(connection.settings_dict)
+    url = tables.postgresql_url()
     DBOS(config={"name": "benchmark", "system_database_url": url, "log_level": "WARNING"})
     DBOS.launch()
     return steps(count)
