@@ -35,6 +35,8 @@ class Output:
         del self._tail[:-KEPT_BYTES]
 
     def text(self) -> str:
+        if not (self._size or self._line):
+            return ""
         omitted = self._size - len(self._head) - len(self._tail)
         gap = f"\n[... {omitted:,} bytes omitted ...]\n".encode() if omitted else b""
         kept = self._head + gap + self._tail + self._line

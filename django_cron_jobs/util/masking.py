@@ -182,7 +182,8 @@ class Secrets:
     """The secret values of one job, in each spelling that text may have for them."""
 
     def __init__(self, values: Iterable[Any] = ()) -> None:
-        self._spellings = {each for part in set(_parts(list(values))) for each in _spellings(part)}
+        parts = set(_parts(list(values))) if values else ()
+        self._spellings = {each for part in parts for each in _spellings(part)}
         self._lengths = set(map(len, self._spellings))
 
     def __bool__(self) -> bool:

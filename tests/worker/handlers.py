@@ -45,6 +45,20 @@ def gated_by_attempt(gate):
     return attempt
 
 
+@job("act")
+def act(does=""):
+    """One name for quick and for odd jobs, so that the odd ones are taken for quick."""
+    ledger.write("started", sees=os.environ.get("LEFT_BEHIND"))
+    if does == "print":
+        print("job", current_job().id)
+    elif does == "crash" and current_job().attempt == 1:
+        os._exit(3)
+    elif does == "set a variable":
+        os.environ["LEFT_BEHIND"] = "yes"
+    elif does == "wait":
+        ledger.wait_at_gate()
+
+
 @job("hang_async")
 async def hang_async():
     await wait_for_an_answer()

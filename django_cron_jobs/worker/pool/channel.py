@@ -4,7 +4,7 @@ import os
 import pickle
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
@@ -26,26 +26,32 @@ _TIMES_OF_A_CLAIM = [
 
 
 class Assigned(NamedTuple):
-    """A claim for a child. It is plain values, because classes are slow to pickle."""
+    """A batch of claims for a child. They are plain values, because classes are slow to pickle."""
 
-    fields: tuple[Any, ...]
+    rows: list[list[Any]]
+    start_by: float  # On the monotonic clock. After this, only the first job may start.
     clock_offset: float | None
 
     @classmethod
-    def of(cls, claim: Claim, previous: Claim | None) -> "Assigned":
-        fields: list[Any] = list(claim)
-        for place in _TIMES_OF_A_CLAIM:
-            fields[place] = fields[place] and fields[place].isoformat()
-        if previous and previous.options == claim.options:
-            fields[_OPTIONS] = None
-        return cls(tuple(fields), clock.offset)
+    def of(cls, claims: Iterable[Claim], previous: Claim | None, start_by: float) -> "Assigned":
+        rows = []
+        for claim in claims:
+            rows.append(fields := list[Any](claim))
+            for place in _TIMES_OF_A_CLAIM:
+                fields[place] = fields[place] and fields[place].isoformat()
+            if previous and previous.options == claim.options:
+                fields[_OPTIONS] = None
+            previous = claim
+        return cls(rows, start_by, clock.offset)
 
-    def claim(self, previous: Claim | None) -> Claim:
-        fields = list(self.fields)
-        for place in _TIMES_OF_A_CLAIM:
-            fields[place] = fields[place] and datetime.fromisoformat(fields[place])
-        fields[_OPTIONS] = fields[_OPTIONS] or (previous and previous.options)
-        return Claim._make(fields)
+    def claims(self, previous: Claim | None) -> list[Claim]:
+        claims = []
+        for fields in self.rows:
+            for place in _TIMES_OF_A_CLAIM:
+                fields[place] = fields[place] and datetime.fromisoformat(fields[place])
+            fields[_OPTIONS] = fields[_OPTIONS] or (previous and previous.options)
+            claims.append(previous := Claim._make(fields))
+        return claims
 
 
 class Ended(NamedTuple):
@@ -95,6 +101,7 @@ class Ready(NamedTuple):
     needs_replacing: bool = False  # The child must be replaced instead of getting another job.
     changed: str = ""  # What the job did that the child cannot undo, such as "changed the umask".
     is_connected: bool = False  # It keeps a database connection for its next job.
+    goes_on: bool = False  # It means to start the next job of its batch. See batch.py.
 
 
 class Connected(NamedTuple):
@@ -119,6 +126,7 @@ class Channel:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.unsent = bytearray()
+        self.may_have_more = False  # The last read filled its buffer.
         self._received = bytearray()
         self._sending = threading.Lock()  # Any thread of a job may send `Connected`.
 
@@ -144,10 +152,14 @@ class Channel:
 
     def read(self) -> list[Any]:
         """Read once, and return any whole messages. Raises EOFError if the other end has closed."""
-        data = os.read(self.descriptor, READ_SIZE)
-        if not data:
+        try:
+            data = os.read(self.descriptor, READ_SIZE)
+        except BlockingIOError:
+            data = None
+        if data == b"":
             raise EOFError
-        self._received += data
+        self.may_have_more = len(data or b"") == READ_SIZE
+        self._received += data or b""
         messages = []
         while len(self._received) >= _LENGTH.size:
             end = _LENGTH.size + _LENGTH.unpack_from(self._received)[0]

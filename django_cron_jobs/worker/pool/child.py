@@ -9,7 +9,9 @@ import select
 import signal
 import sys
 import threading
+import time
 import traceback
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -23,7 +25,7 @@ from ... import signals
 from ...db.dialects import dialect_of
 from ...exceptions import JobStopped
 from ...handlers import execution, middleware
-from ...handlers.attempts import Report
+from ...handlers.attempts import Claim, Report
 from ...handlers.context import JobContext, SavedWork
 from ...handlers.usage import Usage
 from ...util import clock, conf, logs
@@ -46,6 +48,7 @@ class Descriptors(NamedTuple):
     reasons: int  # Carries a stop's reason. A signal handler cannot safely read the channel.
     stacks: int
     output: int
+    printed: int  # The other end of `output`, to see whether the supervisor has read it all.
     console: int
     lifeline_read: int
     # Passed for `lifeline.tie`. If the child kept it, the pipe would never close.
@@ -89,10 +92,15 @@ class Child:
         self._relay = ProgressRelay(self._channel)
         self._loop, self._until_exit = EventLoop(), ExitStack()
         self._job: JobContext | None = None
+        self._last_assigned: Claim | None = None
         self._stop_reason = ""  # A stop can arrive before the child has read its job.
         self._awaits_subprocesses = False
+        self._batch, self._start_by = deque[Claim](), 0.0
+        self._unread = select.poll()
+        for descriptor in fds.printed, fds.reasons:
+            self._unread.register(descriptor, select.POLLIN)
         lifeline.watch(fds.lifeline_read)
-        for descriptor in fds.channel, fds.reasons, fds.stacks, fds.console, fds.lifeline_read:
+        for descriptor in set(fds) - {fds.output, fds.lifeline_write}:
             os.set_inheritable(descriptor, False)
         streams.redirect(fds.output, fds.console)
         subprocesses.adopt_orphans()
@@ -155,13 +163,27 @@ class Child:
             has_grown = usage.peak_memory > most_memory
             needs_replacing = bool(changed) or has_grown or jobs_done == settings.recycle_after_jobs
             changed = changed and f"changed {changed}"
-            self._channel.send(Ready(needs_replacing, changed, reset.connections.are_open))
+            self._say_ready(Ready(needs_replacing, changed, reset.connections.are_open))
+
+    def _say_ready(self, ready: Ready) -> None:
+        """Announce the next job of the batch, or give the rest of the batch up."""
+        # Unread output would be taken for the next job's. An unread reason asks us to stop.
+        may_go_on = self._batch and not (ready.needs_replacing or self._unread.poll(0))
+        if may_go_on and time.monotonic() < self._start_by:
+            self._channel.send(Ready(*ready[:-1], goes_on=True))
+            # Look again, because after that time the supervisor takes back what was not announced.
+            if time.monotonic() < self._start_by:
+                return
+        self._batch.clear()
+        self._channel.send(ready)
 
     def _next_job(self) -> JobContext:
-        while not (assignments := self._channel.read()):
-            pass
-        [assigned] = assignments
-        claim, clock.offset = assigned.claim(self._job and self._job.claim), assigned.clock_offset
+        while not self._batch:
+            for assigned in self._channel.read():
+                self._batch += assigned.claims(self._last_assigned)
+                self._last_assigned = self._batch[-1]._replace(payload_json="")
+                self._start_by, clock.offset = assigned.start_by, assigned.clock_offset
+        claim = self._batch.popleft()
         job = self._job = JobContext(claim, execution.secrets_in(claim), _journal, self._loop.run)
         job.is_worker_stopping = self._is_worker_stopping
         job.relay_step = lambda *step: self._channel.tell(Stepped(*step))

@@ -2,14 +2,16 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE, BaseSelector
 
-from ...handlers.attempts import Claim, Report
+from ...handlers.attempts import Report
 from ...states import SUCCESSFUL
 from ...util import logs
+from .backlog import Waiting
+from .batch import GiveBack
 from .slot import Slot
 from .template import Template
 
@@ -32,13 +34,14 @@ class Children:
         selector: BaseSelector,
         echo: Callable[[str], None],
         report: Callable[[Report], None],
+        give_back: GiveBack,
         wake: Callable[[], None],
     ) -> None:
         self.slots: list[Slot] = []
         self.fatal_error = ""  # Set once no child can be started any more.
         self.size, self._template, self._selector = size, template, selector
         self.connects: dict[str, bool] = {}  # By job name: whether any run here has connected.
-        self._echo, self._report, self._wake = echo, report, wake
+        self._echo, self._report, self._give_back, self._wake = echo, report, give_back, wake
         self._killed: set[Slot] = set()
         self.wanted = 0  # Children to start for jobs that are not claimed yet.
         self.failed_starts = 0  # Consecutive failures only.
@@ -66,18 +69,23 @@ class Children:
                 self._start_child()
         self.wanted = 0  # The claim that follows each child's boot sets this again.
 
-    def start_job(self, slot: Slot, claim: Claim) -> None:
-        slot.start(claim)
+    def start_batch(self, slot: Slot, batch: Sequence[Waiting]) -> None:
+        slot.start(batch)
         if slot.channel.unsent:
             self._watch(slot, EVENT_READ | EVENT_WRITE)
 
     def next_deadline(self) -> float:
         if self._killed:
             return time.monotonic() + _EXIT_POLL_INTERVAL
-        return min([self._sweep_at, *(slot.due_at for slot in self.slots)])
+        return min(
+            [self._sweep_at, *(min(each.due_at, each.followers.deadline) for each in self.slots)]
+        )
 
     def enforce_deadlines(self, now: float) -> None:
         for slot in self.slots:
+            if now >= slot.followers.deadline:
+                self._receive(slot)  # This has every start that the child announced in time.
+                slot.followers.take_back()
             if now >= slot.due_at:
                 slot.on_deadline()
             if now >= slot.reap_by:
@@ -93,7 +101,7 @@ class Children:
     def _start_child(self) -> None:
         try:
             # Allow more time after each failed start, in case the project is slow to load.
-            slot = Slot(self._template, self._echo, boot_time_factor=1 + self.failed_starts)
+            slot = Slot(self._template, self._echo, self._give_back, 1 + self.failed_starts)
         except OSError as error:  # Out of memory, processes or file descriptors.
             self._note_failed_start(f"met {error}")
             return
@@ -113,21 +121,23 @@ class Children:
             slot.send_more()
             if not slot.channel.unsent:
                 self._watch(slot, EVENT_READ)
-        if not events & EVENT_READ:
-            return
+        if events & EVENT_READ:
+            self._receive(slot)
+
+    def _receive(self, slot: Slot) -> None:
         had_booted = slot.has_booted
         try:
-            report = slot.receive()
+            for report in slot.receive():
+                self._on_report(slot, report)
         except (EOFError, OSError):
             self._kill(slot)
-            return
-        if report:
-            self._on_report(slot, report)
-        elif slot.has_booted and not had_booted:
+        if slot.has_booted and not had_booted:
             self.failed_starts, self._start_at = 0, 0
             self._wake()
 
     def _on_output(self, slot: Slot, events: int) -> None:
+        if slot.followers:
+            self._receive(slot)  # Learn which job has printed. The child goes no further meanwhile.
         if not slot.output.read():
             self._selector.unregister(slot.output.descriptor)
 

@@ -5,7 +5,6 @@ import os
 import selectors
 import threading
 import time
-from bisect import insort
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
@@ -18,49 +17,16 @@ from django.core.management import CommandError
 from ...handlers.attempts import Claim, ClaimKey, LiveOutput, Report
 from ...states import Outcome
 from ...util import clock
+from .backlog import Backlog, Waiting
 from .children import Children
 from .slot import Slot, Stop
 from .template import Template
 
 # A job that waits this long for a slot is handed back, so that another worker can take it.
 LONGEST_WAIT_FOR_A_SLOT = 0.5
+_REPORTS_GATHER_FOR = 0.001  # Or each job of a batch would wake this thread.
 _QUICK_JOB = timedelta(seconds=0.5)
 _SHUTDOWN = Stop("shutdown", Outcome.INTERRUPTED, "Interrupted", "its worker was shutting down")
-
-
-class Backlog(list[tuple[Claim, float]]):
-    """Claimed jobs that have no child yet, each with the monotonic time by which it must start.
-
-    The list is sorted by priority first, so that an urgent job overtakes earlier claims.
-    """
-
-    deadline = math.inf  # No job in the list is overdue before this time.
-
-    def add(self, claims: Iterable[Claim], start_by: float) -> None:
-        for claim in claims:
-            insort(self, (claim, start_by), key=_claim_order)
-            self.deadline = min(self.deadline, start_by)
-
-    @property
-    def first(self) -> Claim:
-        return self[0][0]
-
-    def take(self) -> Claim:
-        return self.pop(0)[0]
-
-    def remove_due_by(self, now: float) -> list[Claim]:
-        return self.remove_if(lambda _, start_by: start_by <= now) if now >= self.deadline else []
-
-    def remove_if(self, is_chosen: Callable[[Claim, float], bool]) -> list[Claim]:
-        removed = [claim for claim, start_by in self if is_chosen(claim, start_by)]
-        self[:] = [entry for entry in self if not is_chosen(*entry)]
-        self.deadline = min((start_by for _, start_by in self), default=math.inf)
-        return removed
-
-
-def _claim_order(entry: tuple[Claim, float]) -> tuple[int, datetime, int]:
-    claim = entry[0]
-    return -claim.options.priority, claim.run_at, claim.job_id
 
 
 class Dispatcher:
@@ -82,7 +48,9 @@ class Dispatcher:
         os.set_blocking(self._commands_write, False)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._commands_read, selectors.EVENT_READ, self._run_commands)
-        self._children = Children(size, template, self._selector, echo, self._report, wake)
+        self._children = Children(
+            size, template, self._selector, echo, self._report, self._backlog.add, wake
+        )
 
     def __enter__(self) -> None:
         self._thread.start()
@@ -152,7 +120,7 @@ class Dispatcher:
         if claims:
             self._submitted += len(claims)
             start_by = min(time.monotonic() + LONGEST_WAIT_FOR_A_SLOT, lease_ends_at)
-            self._enqueue_command(self._backlog.add, claims, start_by)
+            self._enqueue_command(self._backlog.add, [Waiting(each, start_by) for each in claims])
 
     def expect(self, jobs: int) -> None:
         """Start children for pending jobs, which the worker claims as each child boots."""
@@ -212,7 +180,7 @@ class Dispatcher:
 
     def _recall(self, is_chosen: Callable[[Claim], bool]) -> None:
         for queue in self._backlog, self._awaiting_new_children:
-            self._hand_back(queue.remove_if(lambda claim, _: is_chosen(claim)))
+            self._hand_back(queue.remove_if(lambda job: is_chosen(job.claim)))
 
     def _cancel(self, keys: Collection[ClaimKey], why: str) -> None:
         self._recall(lambda claim: claim.key in keys)
@@ -227,6 +195,8 @@ class Dispatcher:
                 slot.thaw()
 
     def _wait_for_events(self) -> None:
+        if any(slot.followers for slot in self._children.slots):
+            time.sleep(_REPORTS_GATHER_FOR)
         now = time.monotonic()
         deadline = min(self._backlog.deadline, self._children.next_deadline())
         for instant in self._stop_at, self._freeze_at:
@@ -268,7 +238,9 @@ class Dispatcher:
             while self._backlog and idle:
                 if not self._start_first(self._backlog, idle):
                     idle.pop().retire()  # Make room for a new child.
-                    self._awaiting_new_children.add([self._backlog.take()], self._lease_ends_at)
+                    self._awaiting_new_children.add(
+                        [Waiting(self._backlog.pop(0).claim, self._lease_ends_at)]
+                    )
         # Wake the supervisor only when the backlog is empty, so that it writes reports in batches.
         if self._announced < self._reported and not self._backlog:
             self._announced = self._reported
@@ -276,15 +248,18 @@ class Dispatcher:
 
     def _start_first(self, queue: Backlog, idle: list[Slot]) -> bool:
         """Start the queue's first job, or drop it if expired. False if no idle child suits it."""
-        if queue.first.expires_at and queue.first.has_expired(clock.now()):
-            self._hand_back([queue.take()])
+        first = queue[0].claim
+        if first.expires_at and first.has_expired(clock.now()):
+            self._hand_back([queue.pop(0).claim])
             return True
-        slot = next((each for each in idle if each.suits(queue.first)), None)
+        slot = next((each for each in idle if each.suits(first)), None)
         if slot:
+            share = (len(queue) - len(idle)) // self.size  # Leave jobs for the other children.
+            batch = queue.next_batch(max(0, min(share, slot.followers.room)))
             idle.remove(slot)
-            with suppress(OSError):  # If the child has died, the job stays queued for the next.
-                self._children.start_job(slot, queue.first)
-                queue.take()
+            with suppress(OSError):  # If the child has died, the jobs stay queued for the next.
+                self._children.start_batch(slot, batch)
+                del queue[: len(batch)]
         return slot is not None
 
     def _hand_back(self, claims: Iterable[Claim]) -> None:

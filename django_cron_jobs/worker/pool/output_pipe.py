@@ -16,7 +16,6 @@ class OutputPipe:
         self._unfinished_line = b""
 
     def begin_job(self) -> None:
-        self.read()  # What the child has printed between jobs belongs to none.
         self.kept, self.has_news = Output(), False
 
     def read(self) -> bool:
@@ -43,7 +42,6 @@ class OutputPipe:
         self.has_news = True
 
     def end_job(self) -> str:
-        self.read()  # The job's output reached the pipe before its report or its exit.
         self._end_line()
         return self.kept.text()
 

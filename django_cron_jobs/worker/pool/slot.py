@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ from ...states import Outcome
 from ...util import clock, conf
 from ...util.masking import Secrets
 from . import stacks, statements, subprocesses
+from .backlog import Waiting
+from .batch import Followers, GiveBack
 from .channel import (
     Assigned,
     Channel,
@@ -47,11 +49,16 @@ class Stop(NamedTuple):
 
 class Slot:
     def __init__(
-        self, template: Template, echo: Callable[[str], None], boot_time_factor: int
+        self,
+        template: Template,
+        echo: Callable[[str], None],
+        give_back: GiveBack,
+        boot_time_factor: int,
     ) -> None:
         self.has_booted = self.is_exiting = self.is_used = self.was_retired = False
         self.claim: Claim | None = None
         self._previous: Claim | None = None
+        self.followers = Followers(give_back)
         self.started_at: datetime | None = None
         # These four times are on the monotonic clock.
         self.idle_since = self.reap_by = self._times_out_at = math.inf
@@ -84,7 +91,7 @@ class Slot:
             for descriptor in near.fileno(), reasons, self._stacks, stack_end, printed:
                 os.set_blocking(descriptor, False)
             theirs.callback(os.close, console := os.dup(2))
-            fds = channel.fileno(), reasons, stack_end, output, console, *_pipe(ours, ours)
+            fds = channel.fileno(), reasons, stack_end, output, printed, console, *_pipe(ours, ours)
             self.process = self._template.start(Descriptors(*fds))
             self.channel = Channel(self._socket.fileno())
             self._open_files = ours.pop_all()
@@ -106,18 +113,24 @@ class Slot:
         is_too_used = claim.options.fresh_process and self.is_used
         return not is_too_used and claim.attempt <= self._lowest_raised_attempt
 
-    def start(self, claim: Claim) -> None:
-        """Hand the child a job. Raises OSError, with nothing begun, if the child has died."""
-        self.output.begin_job()
-        self.channel.send(Assigned.of(claim, self._previous))
-        # Free the payload, which may be large.
-        self.claim = self._previous = claim._replace(payload_json="")
-        self.started_at, self._progress, self._step = clock.now(), None, ""
-        self.is_used = True
-        self._times_out_at = time.monotonic() + (claim.options.timeout or math.inf)
-        self.deadline = self._times_out_at
+    def start(self, batch: Sequence[Waiting]) -> None:
+        """Hand the child these jobs. Raises OSError, with nothing begun, if the child has died."""
+        self.output.read()  # What the child has printed between jobs belongs to none.
+        claims, until = [each.claim for each in batch], Followers.deadline_for(batch)
+        self.channel.send(Assigned.of(claims, self._previous, until))
+        self._previous = claims[-1]._replace(payload_json="")
+        self.followers.hold(batch[1:], until)
+        self._begin(claims[0])
         if self.channel.unsent:
             self.deadline = min(self.deadline, time.monotonic() + seconds_to_respond())
+
+    def _begin(self, claim: Claim) -> None:
+        self.output.begin_job()
+        # Free the payload, which may be large.
+        self.claim = claim._replace(payload_json="") if len(claim.payload_json) > 1000 else claim
+        self.started_at, self._progress, self._step = clock.now(), None, ""
+        self.is_used = True
+        self.deadline = self._times_out_at = time.monotonic() + (claim.options.timeout or math.inf)
 
     def send_more(self) -> None:
         with suppress(OSError):  # `receive` will notice that the child has died.
@@ -125,34 +138,40 @@ class Slot:
         if not (self.channel.unsent or self.is_exiting):
             self.deadline = self._times_out_at
 
-    def receive(self) -> Report | None:
+    def receive(self) -> Iterator[Report]:
         """Handle the child's messages. Raises EOFError or OSError if the child has exited."""
-        for message in self.channel.read():
-            if isinstance(message, Progressed):
-                self._progress, self.output.has_news = message.progress, True
-            elif isinstance(message, Stepped):
-                self._on_stepped(message)
-            elif isinstance(message, Secrets):
-                self.output.kept.secrets = message
-                if not self.is_exiting:
-                    self.channel.send(None)
-            elif isinstance(message, MoreSecrets):
-                self.output.kept.secrets |= message.secrets
-            elif isinstance(message, Connected):
-                self._on_connected(message)
-            elif isinstance(message, Refused):
-                self.refused_at = time.monotonic()
-            elif isinstance(message, Used):
-                self._used = message
-            elif isinstance(message, Left):
-                self._on_left(message)
-            elif isinstance(message, Ended) and self.claim:
-                self._ended = message.report(self.claim)
-                if not (self.claim.options.fresh_process or self.is_exiting):
-                    self.deadline = time.monotonic() + seconds_to_respond()
-            elif not self.is_exiting:
-                return self._on_ready(message)
-        return None
+        while True:
+            for message in self.channel.read():
+                if isinstance(message, Ready):
+                    yield from self._on_ready(message)
+                else:
+                    self._on_news(message)
+            if not (self.followers and self.channel.may_have_more):
+                return
+
+    def _on_news(self, message: object) -> None:
+        if isinstance(message, Ended) and self.claim:
+            self._ended = message.report(self.claim)
+            if not (self.claim.options.fresh_process or self.is_exiting):
+                self.deadline = time.monotonic() + seconds_to_respond()
+        elif isinstance(message, Progressed):
+            self._progress, self.output.has_news = message.progress, True
+        elif isinstance(message, Stepped):
+            self._on_stepped(message)
+        elif isinstance(message, Secrets):
+            self.output.kept.secrets = message
+            if not self.is_exiting:
+                self.channel.send(None)
+        elif isinstance(message, MoreSecrets):
+            self.output.kept.secrets |= message.secrets
+        elif isinstance(message, Connected):
+            self._on_connected(message)
+        elif isinstance(message, Refused):
+            self.refused_at = time.monotonic()
+        elif isinstance(message, Used):
+            self._used = message
+        elif isinstance(message, Left):
+            self._on_left(message)
 
     def _on_stepped(self, stepped: Stepped) -> None:
         self.output.has_news |= stepped.step != self._step
@@ -182,18 +201,28 @@ class Slot:
         if not self.is_exiting:
             self.deadline = self._times_out_at
 
-    def _on_ready(self, ready: Ready) -> Report | None:
+    def _on_ready(self, ready: Ready) -> Iterator[Report]:
+        # If the followers were taken back, the child will find that it is too late, and say so.
+        if self.is_exiting or (ready.goes_on and not self.followers):
+            return
         self.has_booted, self.changed = True, ready.changed
         self.deadline, self.idle_since = math.inf, time.monotonic()
         if ready.needs_replacing:
             self.retire()
-        if self._ended and self._ended.failure:
-            self._lowest_raised_attempt = min(
-                self._lowest_raised_attempt, self._ended.claim.attempt
-            )
-        report = self._ended and self._end_job(self._ended)
+        if not ready.goes_on:
+            self.output.read()  # The job's output reached the pipe before this message.
+            self.followers.take_back()
+        # With no `_ended`, the child had announced this job, and then found that it was too late.
+        if report := self._ended or (self.claim and Report(self.claim, clock.now())):
+            if report.failure:
+                self._lowest_raised_attempt = min(self._lowest_raised_attempt, report.claim.attempt)
+            self._end_job(report)
+            self.followers.learn_from(report)
         self.is_connected = ready.is_connected
-        return report
+        if ready.goes_on:
+            self._begin(self.followers.next())
+        if report:
+            yield report
 
     def live_output(self) -> LiveOutput:
         self.output.has_news = False
@@ -235,7 +264,8 @@ class Slot:
         """Raise JobStopped in the running job, and kill the child if it does not exit in time."""
         if self.channel.unsent:  # The child has not read its job yet.
             self.kill()
-        elif self.claim and not self.is_exiting:
+        # With followers, the signal could reach a later job. Callers ask again, and those soon go.
+        elif self.claim and not (self.is_exiting or self.followers):
             self._stop = stop
             with suppress(OSError):
                 os.write(self._reasons, stop.reason.encode())
@@ -302,18 +332,19 @@ class Slot:
                 self._step,
                 bool(self._stop) and self.process.poll() == 0,
             )
+        self.output.read()
+        self.followers.take_back()
         self._end_job(report)
         self._open_files.close()
         return ending, report
 
-    def _end_job(self, report: Report | None) -> Report | None:
+    def _end_job(self, report: Report | None) -> None:
         printed = self.output.end_job()
         if report:
             report.output, report.progress = printed, report.progress or self._progress
             report.was_refused = self.refused_at is not None
         self.claim = self._ended = self.refused_at = None
         self.last_job_was_connected = self.is_connected
-        return report
 
 
 def seconds_to_respond() -> float:
