@@ -75,8 +75,8 @@ def migration(plan):
     rows = plan.size(1000, least=2) * 1000
     for server in plan.servers:
         [us] = plan.interleave(server, [ours()], lambda t: t.call("large_tables.migration", rows))
-        for way, seconds in us.items():
-            yield Figure(f"Migrate {rows:,} jobs {way}", server, seconds, " s")
+        for name, seconds in us.items():
+            yield Figure(f"Migrate {rows:,} jobs: {name}", server, seconds, " s")
 
 
 def time_alternately(trials, operation):

@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from django.core.management import call_command
 
@@ -128,12 +129,14 @@ def add_attempts():
 
 
 def migration(rows):
-    """Forwards and backwards, in seconds."""
+    """The seconds that each migration takes."""
     seed(rows, finished)
-    backwards, _ = timed(lambda: call_command("migrate", "django_cron_jobs", "0001", verbosity=0))
-    forwards, _ = timed(lambda: call_command("migrate", verbosity=0))
+    migrate = partial(call_command, "migrate", "django_cron_jobs", verbosity=0)
+    migrate("0001")
+    names = "0002_second_release", "0003_schema", "0004_data", "0005_indexes"
+    seconds = {name: timed(partial(migrate, name))[0] for name in names}
     assert Job.objects.count() == rows
-    return {"forwards": forwards, "backwards": backwards}
+    return seconds
 
 
 def timed(operation):

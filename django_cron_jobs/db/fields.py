@@ -1,6 +1,6 @@
-"""Fields and an index that behave alike on every database, whatever its collation or USE_TZ."""
+"""Fields that behave alike on every database, whatever its collation or USE_TZ."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from django.db import models
@@ -38,7 +38,10 @@ class UTCDateTimeField(_DateTimeField):
         return connection.ops.adapt_datetimefield_value(dialect_of(connection).to_column(instant))
 
     def from_db_value(self, value: Any, expression: Any, connection: BaseDatabaseWrapper) -> Any:
-        if value is None or getattr(value, "tzinfo", None) not in (None, connection.timezone):
+        zone = getattr(value, "tzinfo", None)
+        if value is None or zone is UTC:
+            return value
+        if zone not in (None, connection.timezone):
             return value  # Trunc() has given it the zone that the caller asked for.
         return dialect_of(connection).from_column(value)
 
@@ -117,29 +120,3 @@ class OptionalDictField(ExactJSONField):
 
     def get_db_prep_save(self, value: Any, connection: BaseDatabaseWrapper) -> Any:
         return super().get_db_prep_save(None if value == {} else value, connection)
-
-
-class SparseIndex(models.Index):
-    """Leaves out the rows whose first nullable column is empty, where the database can.
-
-    Given a `condition`, Django would create no index at all on MySQL.
-    """
-
-    def create_sql(self, model: Any, schema_editor: Any, *args: Any, **kwargs: Any) -> Any:
-        nullable = next(name for name in self.fields if model._meta.get_field(name).null)
-        is_filled = models.Q((f"{nullable}__isnull", False))
-        can_leave_out = schema_editor.connection.features.supports_partial_indexes
-        index = models.Index(
-            fields=self.fields, name=self.name, condition=is_filled if can_leave_out else None
-        )
-        return index.create_sql(model, schema_editor, *args, **kwargs)
-
-
-class UniqueSparseIndex(SparseIndex):
-    """Not a UniqueConstraint, which MySQL omits if it has a condition, and SQLite adds by copying
-    the table if it has none."""
-
-    def create_sql(self, *args: Any, **kwargs: Any) -> Any:
-        statement = super().create_sql(*args, **kwargs)
-        statement.template = statement.template.replace("CREATE INDEX", "CREATE UNIQUE INDEX")
-        return statement

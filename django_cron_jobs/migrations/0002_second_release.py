@@ -4,9 +4,9 @@ from django_cron_jobs.db.fields import (
     ExactJSONField,
     NameField,
     ProseField,
-    SparseIndex,
     UTCDateTimeField,
 )
+from django_cron_jobs.db.indexes import SparseIndex
 from django_cron_jobs.util import clock
 
 

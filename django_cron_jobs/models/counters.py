@@ -2,7 +2,8 @@
 
 from django.db import models
 
-from ..db.fields import NameField, SparseIndex, UTCDateTimeField
+from ..db.fields import NameField, UTCDateTimeField
+from ..db.indexes import SparseIndex
 from ..states import Status
 from ..util.values import MAX_NAME_LENGTH
 from .base import Bookkeeping

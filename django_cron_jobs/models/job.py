@@ -23,10 +23,9 @@ from ..db.fields import (
     NameField,
     OptionalDictField,
     ProseField,
-    SparseIndex,
-    UniqueSparseIndex,
     UTCDateTimeField,
 )
+from ..db.indexes import PendingIndex, SparseIndex, UniqueSparseIndex
 from ..db.transactions import PrimaryQuerySet
 from ..handlers.options import DEFAULT_QUEUE, EnqueueOptions, Options
 from ..handlers.payloads import Payload
@@ -247,14 +246,14 @@ class Job(OptionColumns, TracksEdits):
         verbose_name_plural = _("jobs")
         constraints = [models.UniqueConstraint(fields=["active_guard"], name="cron_jobs_job_guard")]
         indexes = [
-            models.Index(fields=["status", *pending.ORDER], name=pending.INDEX),
+            PendingIndex(fields=["status", *pending.ORDER], name=pending.INDEX),
             models.Index(fields=["status", "queue", *pending.ORDER], name=pending.INDEX_BY_QUEUE),
-            models.Index(
+            PendingIndex(
                 fields=["status", "queue", "name", "bucket", *pending.ORDER],
                 name=pending.INDEX_BY_PARTITION,
             ),
             models.Index(fields=["status", "run_at", "id"], name=pending.INDEX_BY_DUE_TIME),
-            models.Index(fields=["schedule", "id"], name="cron_jobs_job_runs"),
+            SparseIndex(fields=["schedule", "id"], name="cron_jobs_job_runs"),
             models.Index(fields=["name", "id"], name="cron_jobs_job_name"),
             SparseIndex(fields=["parent", "status"], name="cron_jobs_job_children"),
             UniqueSparseIndex(fields=["begun_by", "submission"], name="cron_jobs_job_by_hand"),

@@ -24,9 +24,9 @@ from ..db.fields import (
     KeyField,
     NameField,
     ProseField,
-    SparseIndex,
     UTCDateTimeField,
 )
+from ..db.indexes import SparseIndex
 from ..db.transactions import PrimaryQuerySet, write_transaction
 from ..exceptions import InvalidInputError, InvalidScheduleError
 from ..handlers.options import DEFAULT_QUEUE, Options

@@ -7,7 +7,7 @@ another beside them, with DATABASE_URL naming an empty database:
     export DJANGO_SETTINGS_MODULE=tests.settings
     python -m django migrate
     python -m django shell -c "from tests.release import history; history.write()"
-    python -m django dumpdata django_cron_jobs --format jsonl -o tests/release/dump_0003.jsonl
+    python -m django dumpdata django_cron_jobs --format jsonl -o tests/release/dump_0005.jsonl
 """
 
 from contextlib import contextmanager

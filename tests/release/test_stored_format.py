@@ -1,16 +1,19 @@
 """The migrations, and what each release stored: every later version must run it."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import pytest
 from django.core.management import call_command
-from django.db import connection
+from django.db import connection, connections, transaction
 from django.db.migrations.loader import MigrationLoader
 
 from django_cron_jobs import JobConflict, signals
+from django_cron_jobs.db.dialects import dialect_of
 from django_cron_jobs.engine.jobs import rescue
 from django_cron_jobs.handlers import payloads
 from django_cron_jobs.models import DeadLetter, Job, JobAttempt, JobSchedule
@@ -18,6 +21,7 @@ from django_cron_jobs.monitoring import late_schedules
 from django_cron_jobs.monitoring.alerts import Alerts
 from django_cron_jobs.testing import TickReport, drain
 from django_cron_jobs.util import clock
+from tests.fleet import wait_until
 from tests.schedules import at, upsert
 
 from . import history
@@ -129,6 +133,70 @@ def test_due_times_from_before_the_upgrade_make_nothing_late(migrate, time_machi
     assert late_schedules.late() == []
     time_machine.move_to(at("09:01", day=22), tick=False)
     assert [each.since for each in late_schedules.late()] == [at("09:00", day=21)]
+
+
+def test_the_upgrade_does_not_rewrite_the_jobs_table(migrate):
+    history.write()
+    migrate(SECOND)
+    before = storage_of_jobs()
+
+    migrate()
+
+    assert storage_of_jobs() == before
+
+
+def storage_of_jobs():
+    """A number that changes whenever the table is copied."""
+    table = Job._meta.db_table
+    if connection.vendor == "mysql":
+        listing = "innodb_sys_tables" if connection.mysql_is_mariadb else "innodb_tables"
+        name = f"CONCAT(DATABASE(), '/{table}')"
+        sql = f"SELECT table_id FROM information_schema.{listing} WHERE name = {name}"
+    elif connection.vendor == "postgresql":
+        sql = f"SELECT pg_relation_filenode('{table}')"
+    else:
+        sql = f"SELECT rootpage FROM sqlite_master WHERE name = '{table}'"
+    [(number,)] = dialect_of(connection).execute(sql)
+    return number
+
+
+def test_the_indexes_can_be_built_again_after_an_interruption(migrate):
+    def indexes():
+        with connection.cursor() as cursor:
+            return connection.introspection.get_constraints(cursor, Job._meta.db_table)
+
+    before = indexes()
+    migrate("0004_data", "--fake")
+
+    migrate()
+
+    assert indexes() == before
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="Only it builds them concurrently")
+def test_jobs_can_be_enqueued_while_an_index_is_built(migrate):
+    def in_a_thread(function):
+        try:
+            return function()
+        finally:
+            connections.close_all()
+
+    def is_building():
+        dialect_of(connection).execute("SELECT pg_stat_clear_snapshot()")
+        waiting = "datname = current_database() AND wait_event_type = 'Lock'"
+        sql = f"SELECT 1 FROM pg_stat_activity WHERE {waiting} AND query LIKE 'CREATE INDEX%'"
+        return dialect_of(connection).execute(sql)
+
+    migrate("0004_data")
+    with ThreadPoolExecutor() as threads:
+        with transaction.atomic():  # The build has to wait for this writer.
+            Job.objects.enqueue("echo")
+            building = threads.submit(in_a_thread, migrate)
+            wait_until(is_building)
+            threads.submit(in_a_thread, partial(Job.objects.enqueue, "echo")).result(timeout=20)
+        building.result()
+
+    assert drain().completed == 2
 
 
 def check_that_it_is_upgraded_whole(migrate, migration):
