@@ -6,7 +6,14 @@ from .promptness import from_commit, from_instant
 from .throughput import run_backlog
 
 # The special cases on the hot path, which project/without_shortcut.py can switch off.
-SHORTCUTS = ["the one-statement claim", "the head start", "prefetching", "the early refill"]
+SHORTCUTS = [
+    "the one-statement claim",
+    "the head start",
+    "prefetching",
+    "batches",
+    "firing ahead",
+    "the early refill",
+]
 
 
 def versions(plan):

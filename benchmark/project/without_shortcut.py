@@ -1,13 +1,15 @@
 """Switches off the special case on the hot path that the setting WITHOUT names."""
 
 import time
+from datetime import timedelta
 from types import SimpleNamespace
 from unittest.mock import patch
 
 from django.conf import settings
 
 from django_cron_jobs.engine.jobs.claim import claim
-from django_cron_jobs.worker import claimer
+from django_cron_jobs.worker import claimer, upkeep_runner
+from django_cron_jobs.worker.pool import batch
 
 refill = claimer.Claimer.refill
 
@@ -23,6 +25,8 @@ PATCHES = {
         claimer, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda seconds: None)
     ),
     "prefetching": patch.object(claimer, "QUICK_SECONDS", -1),
+    "batches": patch.object(batch, "_MOST_FOLLOWERS", 0),
+    "firing ahead": patch.object(upkeep_runner, "_LONGEST_LEAD", timedelta(0)),
     "the early refill": patch.object(claimer.Claimer, "refill", refill_only_when_notified),
 }
 

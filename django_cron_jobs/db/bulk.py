@@ -5,10 +5,10 @@ same in every row. These prepare a repeated value once, and bind only what needs
 """
 
 import secrets
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import chain
+from itertools import chain, repeat
+from operator import is_, itemgetter
 from typing import Any, TypeVar
 
 from django.db import connections, models, transaction
@@ -21,11 +21,13 @@ from .dialects.postgresql import CHANNEL, ExactFloatEncoder
 
 T = TypeVar("T")
 Row = dict[str, Any]
-Columns = dict[Any, list[Any]]  # Each field with its values.
+Columns = Mapping[Any, Sequence[Any]]  # Each field with its values.
 Cell = tuple[str, tuple[Any, ...]]  # SQL, and its parameter if it has one.
 
 BATCH_SIZE = 500
 LARGE_AT_A_TIME = 8  # How many rows with large payloads one statement may read.
+_MOST_BRANCHES = 32
+_UNCHANGED = object()
 _BATCH_CHARACTERS = 1_000_000  # Well inside MySQL's packet limit, even when escaped.
 
 
@@ -48,18 +50,28 @@ def select(table: models.QuerySet[Any], sql: str, parameters: Sequence[Any]) -> 
     connection = connections[table.db]
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
-        while (
-            cursor.description is None and cursor.nextset()
-        ):  # Skip the results of SET statements.
-            pass
+        while cursor.description is None and cursor.nextset():
+            pass  # Skip the results of SET statements.
         names = [column[0] for column in cursor.description]
         rows = [dict(zip(names, values, strict=True)) for values in cursor.fetchall()]
     fields = {field.column: field for field in table.model._meta.concrete_fields}
     for name in names:
         if convert := getattr(fields.get(name), "from_db_value", None):
             for row in rows:
-                row[name] = convert(row[name], None, connection)
+                if (value := row[name]) is not None:
+                    row[name] = convert(value, None, connection)
     return rows
+
+
+def lock_by_id(
+    table: models.QuerySet[Any], ids: Collection[int], columns: Sequence[str]
+) -> list[Row]:
+    """Lock and read these rows, leaving out those that another transaction has locked."""
+    if not ids:
+        return []
+    rows = f"{table.model._meta.db_table} WHERE id IN ({id_list(ids)})"
+    lock = dialect_of(table.db).skip_locked
+    return select(table, f"SELECT {', '.join(columns)} FROM {rows}{lock}", ())
 
 
 def insert_jobs(jobs: models.QuerySet[Any], rows: Sequence[Row]) -> list[int]:
@@ -88,11 +100,12 @@ def insert(table: models.QuerySet[Any], rows: Sequence[Row], returning: str = ""
     alias, meta = table.db, table.model._meta
     connection = connections[alias]
     quote = connection.ops.quote_name
+    fields = [each for each in meta.concrete_fields if not (each.primary_key or each.generated)]
+    by_field = zip(*map(itemgetter(*(each.attname for each in fields)), rows), strict=True)
     columns = {
         field: values
-        for field in meta.concrete_fields
-        if not (field.primary_key or field.generated)
-        and (values := [row[field.attname] for row in rows]).count(None) < len(rows)
+        for field, values in zip(fields, by_field, strict=True)
+        if values.count(None) < len(rows)
     }
     if connection.vendor == "postgresql" and len(rows) > 1:
         source, parameters = _as_json(meta.db_table, columns, connection)
@@ -127,7 +140,7 @@ def _as_json(
     records: list[Row] = [{} for _ in next(iter(columns.values()))]
     for field, values in columns.items():
         first = values[0]
-        if all(value is first for value in values):
+        if all(map(is_, values, repeat(first))):
             cells.append(_cell(field, first, connection))
             continue
         cells.append((connection.ops.quote_name(field.column), ()))
@@ -147,30 +160,37 @@ def update(table: models.QuerySet[Any], changes: Mapping[int, Row]) -> None:
         return
     connection, meta = connections[table.db], table.model._meta
     quote = connection.ops.quote_name
-    by_field: dict[str, dict[int, Any]] = defaultdict(dict)
-    for pk, row in changes.items():
-        for name, value in row.items():
-            by_field[name][pk] = value
-
-    key, assignments, bound = quote(meta.pk.column), [], []
-    for name, by_pk in by_field.items():
+    ids, key, assignments, bound = sorted(changes), quote(meta.pk.column), [], list[Any]()
+    rows = [changes[pk] for pk in ids]
+    for name in dict.fromkeys(chain(*rows)):
         field = meta.get_field(name)
-        column, cells = quote(field.column), _cells(field, by_pk.values(), connection)
-        if len(cells) == len(changes) and all(cell is cells[0] for cell in cells):
-            assignments.append(f"{column} = {cells[0][0]}")
-            bound.append(cells[0])
-        else:
-            cases = (f"WHEN {pk:d} THEN {sql}" for pk, (sql, _) in zip(by_pk, cells, strict=True))
-            assignments.append(f"{column} = CASE {key} {' '.join(cases)} ELSE {column} END")
-            bound += cells
-    if len(parameters := _parameters(bound)) > dialect_of(connection).most_parameters:
-        rows = list(changes.items())
-        for half in rows[::2], rows[1::2]:
-            update(table, dict(half))
+        column = quote(field.column)
+        cells = _cells(field, [row.get(name, _UNCHANGED) for row in rows], connection)
+        sql, values = _by_id(key, column, ids, cells)
+        assignments.append(f"{column} = {sql}")
+        bound += values
+    if len(bound) > dialect_of(connection).most_parameters:
+        for half in ids[::2], ids[1::2]:
+            update(table, {pk: changes[pk] for pk in half})
         return
     sql = f"UPDATE {quote(meta.db_table)} SET {', '.join(assignments)} WHERE {key} IN "
     with connection.cursor() as cursor:
-        cursor.execute(f"{sql} ({id_list(changes)})", parameters)
+        cursor.execute(f"{sql} ({id_list(ids)})", bound)
+
+
+def _by_id(key: str, column: str, ids: Sequence[int], cells: Sequence[Cell]) -> Cell:
+    """An expression that gives each of the sorted `ids` its cell. The ELSE also gives it a type."""
+    if cells.count(cells[0]) == len(cells):
+        return cells[0]
+    if len(cells) <= _MOST_BRANCHES:
+        branches = [f"WHEN {pk:d} THEN {sql}" for pk, (sql, _) in zip(ids, cells, strict=True)]
+        return f"CASE {key} {' '.join(branches)} ELSE {column} END", tuple(_parameters(cells))
+    half = len(ids) // 2  # A database tries the branches one by one, so split a long list.
+    low, high = (
+        _by_id(key, column, ids[part], cells[part]) for part in (slice(half), slice(half, None))
+    )
+    halves = f"WHEN {key} < {ids[half]:d} THEN {low[0]} WHEN TRUE THEN {high[0]}"
+    return f"CASE {halves} ELSE {column} END", low[1] + high[1]
 
 
 def id_in(ids: Collection[int]) -> models.Q:
@@ -197,6 +217,8 @@ def _cell(field: Any, value: Any, connection: BaseDatabaseWrapper) -> Cell:
     """Users' text is always bound. Only times, numbers and statuses are written into the SQL."""
     if isinstance(value, datetime):
         return dialect_of(connection).literal(value), ()
+    if value is _UNCHANGED:
+        return connection.ops.quote_name(field.column), ()
     if field.choices and isinstance(value, models.TextChoices):
         return f"'{value.value}'", ()
     match prepared := field.get_db_prep_save(value, connection):

@@ -223,14 +223,6 @@ def partitions(dialect: Dialect, queues: Sequence[str] = ()) -> Iterator[Partiti
         after = Partition(*page[-1]) if len(page) == _PARTITIONS_PAGE else None
 
 
-def lock_by_id(jobs: QuerySet[Any], ids: Collection[int], columns: Sequence[str]) -> list[Row]:
-    """Lock and read these jobs, leaving out those that another transaction has locked."""
-    if not ids:
-        return []
-    sql = f"SELECT {', '.join(columns)} FROM django_cron_jobs_job WHERE id IN ({bulk.id_list(ids)})"
-    return bulk.select(jobs, sql + dialect_of(jobs.db).skip_locked, ())
-
-
 def payload_columns(dialect: Dialect | None = None) -> list[str]:
     """PAYLOAD_COLUMNS for a SELECT. With a dialect, they are NULL where the payload is large."""
     return [

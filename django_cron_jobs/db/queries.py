@@ -1,11 +1,11 @@
 """Other reads that the ORM cannot express as one statement."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .dialects import Dialect
-from .pending import any_pause_sql
+from .pending import any_pause_sql, placeholders
 
 # The next waiting time can have its job once the guard is free. Where runs may overlap there is no
 # guard, and it waits only until the previous job has been claimed.
@@ -71,6 +71,13 @@ def poll(dialect: Dialect, assume_pending_jobs: bool = False) -> Poll:
 def ready_to_catch_up(dialect: Dialect) -> list[int]:
     """The ids of the schedules whose next waiting time can have its job now."""
     return [pk for (pk,) in dialect.execute(_READY_TO_CATCH_UP)]
+
+
+def holders_of(dialect: Dialect, guards: Collection[str]) -> list[Any]:
+    """The guard, id and status of each active job that has one of these guards."""
+    among = f"active_guard IN ({placeholders(guards)})"
+    sql = f"SELECT active_guard, id, status FROM django_cron_jobs_job WHERE {among}"
+    return dialect.execute(sql, list(guards)) if guards else []
 
 
 def newest_jobs_sql(schedule_ids: Iterable[int], columns: str, limit: int) -> str:

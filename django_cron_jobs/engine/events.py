@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from .. import signals
+from ..db.bulk import Row
 from ..handlers import middleware
 from ..handlers.attempts import Run
 from ..models import Job
@@ -23,15 +24,20 @@ _LEVELS = {
 
 
 def announce_verdicts(verdicts: list[Verdict]) -> list[Verdict]:
+    # In a worker, the records are then made while the supervisor waits for the database.
+    size = sum(each.report.size + background.BYTES_PER_CALL for each in verdicts)
+    background.console.call(partial(_log_all, verdicts), size)
     for verdict in verdicts:
-        _log(verdict)
         _signal(verdict)
     return verdicts
 
 
-def announce_firings(jobs: Iterable[Job]) -> None:
-    for job in jobs:
-        _announce_firing(job)
+def announce_firings(db: str, rows: Iterable[Row]) -> None:
+    """Each row is a run or a skip that a schedule has inserted."""
+    is_heard = signals.schedule_fired.receivers or schedules_logger.isEnabledFor(logging.DEBUG)
+    for row in rows:
+        if is_heard or row["status"] == Status.SKIPPED:
+            _announce_firing(Job.from_row(db, row))
 
 
 def _announce_firing(job: Job) -> None:
@@ -42,6 +48,11 @@ def _announce_firing(job: Job) -> None:
     else:
         schedules_logger.debug("Schedule %s fired job %s", job.schedule_name, job.pk, extra=fields)
         signals.schedule_fired.announce(type(job), lambda: len(ascii(job.payload)), job=job)
+
+
+def _log_all(verdicts: Iterable[Verdict]) -> None:
+    for verdict in verdicts:
+        _log(verdict)
 
 
 def _log(verdict: Verdict) -> None:
@@ -72,7 +83,7 @@ def _in_words(verdict: Verdict) -> str:
         return "waits for its children"
     if verdict.retry_at and report.outcome == Outcome.SNOOZED:
         seconds = (verdict.retry_at - report.finished_at).total_seconds()
-        return f"{'sleeps' if report.step else 'snoozed'} for {round(seconds, 2) + 0:g} s"
+        return f"{'sleeps' if report.step else 'snoozed'} for {max(0, round(seconds, 2)):g} s"
     if verdict.retry_at and report.resume_at:
         return "has saved its work, and was handed back"
     if verdict.status == Status.SKIPPED:

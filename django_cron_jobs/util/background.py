@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 _Queue = SimpleQueue[tuple[Callable[[], object], int] | None]
 
 _MOST_BYTES = 16 * 2**20
-_BYTES_PER_CALL = 4096
+BYTES_PER_CALL = 4096
 
 
 class CallbackThread:
@@ -39,8 +39,8 @@ class CallbackThread:
     def call(self, function: Callable[[], object], size: int = 0) -> None:
         """`size` is about how many bytes the call keeps alive."""
         if (queue := self._queue) and self.would_defer:
-            self._count(1, size + _BYTES_PER_CALL)
-            queue.put((function, size + _BYTES_PER_CALL))
+            self._count(1, size + BYTES_PER_CALL)
+            queue.put((function, size + BYTES_PER_CALL))
         else:
             function()
 

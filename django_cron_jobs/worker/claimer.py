@@ -63,6 +63,10 @@ class Claimer:
         if any(report.outcome not in SUCCESSFUL for report in reports):
             self._expects_more = False  # Record those first, since a retry may be next in order.
 
+    def expect(self, names: Sequence[str]) -> None:
+        """Jobs with these names have just come due. If all are quick, one claim takes them."""
+        self._prefetch.expect(names)
+
     def refill(self) -> None:
         """Fill free slots before results are written, if we know of jobs without polling."""
         was_notified, self.was_notified = self.was_notified, False
@@ -155,11 +159,11 @@ class Prefetch:
     def __init__(self, handlers: Iterable[str]) -> None:
         self.slow = set(handlers)  # Each counts as slow unless its last run here was quick.
         self._quick_finishes: deque[datetime] = deque(maxlen=BATCH_SIZE)
-        self._quick_this_tick = 0
+        self._quick_this_tick = self._expected = 0
 
     def observe(self, reports: Sequence[Report]) -> None:
         """Take in the reports of one tick."""
-        self._quick_this_tick = 0
+        self._quick_this_tick = self._expected = 0
         for report in reports:
             if report.duration is None:
                 continue
@@ -170,13 +174,18 @@ class Prefetch:
                 self._quick_finishes.append(report.finished_at)
                 self._quick_this_tick += 1
 
+    def expect(self, names: Sequence[str]) -> None:
+        self._expected = min(len(names), _BURST) if self.slow.isdisjoint(names) else 0
+
     def count(self) -> int:
         """How many jobs to prefetch: as many quick ones as have finished within HORIZON."""
         since = clock.now() - HORIZON
         while self._quick_finishes and self._quick_finishes[0] < since:
             self._quick_finishes.popleft()
         # On a slow database a tick outlasts the horizon, so also double what the last one did.
-        return min(max(len(self._quick_finishes), 2 * self._quick_this_tick), BATCH_SIZE)
+        return min(
+            max(len(self._quick_finishes), 2 * self._quick_this_tick, self._expected), BATCH_SIZE
+        )
 
     def burst_after(self, claims: Sequence[Claim]) -> int:
         """How many more to claim at once, when an idle worker has met this many quick jobs."""

@@ -145,6 +145,7 @@ class Supervisor:
             self.claimer.recall_paused()
         may_find_work = poll.has_pending_jobs or self.upkeep.has_made_work
         self.is_refused_claims = True  # This stays true if `fill` raises.
+        self.claimer.expect(self.upkeep.just_fired)
         found_none = not may_find_work or self.claimer.fill(self.upkeep.due_by) == 0
         self.is_refused_claims = False
         self.found_no_work = found_none and not self.claimer.has_more_limited_jobs

@@ -3,18 +3,22 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from ..db import queries
 from ..db.bulk import BATCH_SIZE
 from ..db.dialects import dialect_of
 from ..engine.jobs import family
+from ..engine.schedules import fire
 from ..engine.upkeep import Task
+from ..models import JobSchedule
 from ..models.job import jobs_db
 from ..util import background, clock
 
 _SHORTEST_BACKOFF = 0.02
+_LONGEST_LEAD = timedelta(seconds=0.05)
+_LEAD_MARGIN = 1.5  # A firing begins this many times as early as the last one needed to.
 _REST_PER_SEARCH = 20  # A periodic task rests this many times as long as its search took.
 
 
@@ -22,8 +26,14 @@ class UpkeepRunner:
     def __init__(self, tasks: Sequence[Task], may_fire: Callable[[], bool], *, once: bool) -> None:
         self.last_poll = queries.Poll()
         self.has_made_work = False  # A task has changed rows, so the last poll is out of date.
+        self.just_fired: list[str] = []  # The name of each job that this tick has fired ahead.
         self.due_by: datetime | None = None  # `--once` ignores what becomes due after it began.
-        self.steps_before_claim = [partial(self._run, each) for each in tasks if not each.interval]
+        self.steps_before_claim: list[Callable[[], None]] = [
+            partial(self._run, each) for each in tasks if not each.interval
+        ]
+        # Not on SQLite, where the wait for the instant would hold up every other writer.
+        self._fires_ahead = dialect_of(jobs_db()).has_server and not once
+        self.steps_before_claim.append(self._fire_ahead)
         self.steps_after_claim = [
             partial(self._run_periodic, each) for each in tasks if each.interval
         ]
@@ -31,13 +41,15 @@ class UpkeepRunner:
         self._polled_at = clock.EARLIEST
         self._fire_by: datetime | None = None
         self._next_run: dict[str, float] = {}
+        self._lead = _LONGEST_LEAD  # How long before an instant its firing begins.
+        self._fired_ahead_for: datetime | None = None
 
     def poll(self, assume_pending_jobs: bool) -> None:
-        now, awaited = clock.now(), self.last_poll.next_firing
+        now, awaited = clock.now(), self._firing_begins_at
         polled_at, self._polled_at = self._polled_at, now
         if self._once:
             self.due_by, self._fire_by = self.due_by or now, self._fire_by or now
-        elif awaited and polled_at < awaited <= now:
+        elif awaited and polled_at < awaited <= now and not self.just_fired:
             return  # We woke up to fire, so do not delay that. The next tick polls.
         self.last_poll = queries.poll(dialect_of(jobs_db()), assume_pending_jobs)
         self.has_made_work = False
@@ -52,7 +64,7 @@ class UpkeepRunner:
         if self.has_made_work:
             return 0
         poll = self.last_poll
-        awaited = poll.next_firing, poll.next_scheduled_job, poll.next_end_of_pause
+        awaited = self._firing_begins_at, poll.next_scheduled_job, poll.next_end_of_pause
         waits = [
             (each - clock.now()).total_seconds() for each in awaited if each and not self._once
         ]
@@ -60,6 +72,29 @@ class UpkeepRunner:
         return min(
             (wait if wait > -_SHORTEST_BACKOFF else -wait for wait in waits), default=math.inf
         )
+
+    @property
+    def _firing_begins_at(self) -> datetime | None:
+        instant = self.last_poll.next_firing
+        is_ahead = self._fires_ahead and instant != self._fired_ahead_for
+        return instant - self._lead if instant and is_ahead and instant > clock.now() else instant
+
+    def _fire_ahead(self) -> None:
+        """Do a firing's work before its instant, so that only the commit is left for then."""
+        self.just_fired = []
+        instant, begins_at, began = self.last_poll.next_firing, self._firing_begins_at, clock.now()
+        if not (instant and begins_at and begins_at <= began < instant):
+            return
+        self._fired_ahead_for = instant
+
+        def wait() -> None:
+            now = clock.now()
+            self._lead = min(_LEAD_MARGIN * (now - began), _LONGEST_LEAD)
+            time.sleep(max(0, (instant - now).total_seconds()))
+
+        if not (self.has_made_work or background.is_behind()) and self._may_fire():
+            rows = fire.fire_ahead(JobSchedule.objects.all(), instant, wait)
+            self.has_made_work, self.just_fired = bool(rows), [row["name"] for row in rows]
 
     def _run(self, task: Task) -> None:
         now = (self._fire_by if task.name == "fire" else self.due_by) or clock.now()

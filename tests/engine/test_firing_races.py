@@ -9,10 +9,13 @@ import pytest
 from django.db import connection, connections, transaction
 from django.db.models import Count
 
+from django_cron_jobs.db.transactions import outside_the_snapshot
 from django_cron_jobs.engine import hooks
+from django_cron_jobs.engine.schedules import fire
 from django_cron_jobs.models import Job, JobSchedule
 from tests.fleet import wait_until
 from tests.schedules import at, history, upsert
+from tests.worker.support import on_a_server
 
 
 def every_second(count):
@@ -31,6 +34,45 @@ def assert_each_due_time_is_recorded_once():
     for name, next_run_at in JobSchedule.objects.values_list("name", "next_run_at"):
         expected = range(min(covered[name]), int(next_run_at.timestamp()))
         assert covered[name] == Counter(expected), name
+
+
+@on_a_server
+def test_a_firing_that_is_written_ahead_shows_only_once_its_wait_is_over(transactional_db):
+    instant, seen = upsert().next_run_at, []
+
+    def look_from_another_connection():
+        seen.extend([Job.objects.count(), outside_the_snapshot(Job.objects.count)])
+
+    fire.fire_ahead(JobSchedule.objects.all(), instant, look_from_another_connection)
+
+    assert seen == [1, 0]
+    assert Job.objects.get().scheduled_for == instant
+    assert JobSchedule.objects.fire_due(instant) == 0
+
+
+def test_a_run_that_ends_just_before_the_next_instant_causes_no_skip(db):
+    busy, free = upsert(name="busy"), upsert(name="free")
+    earlier = JobSchedule.objects.trigger("busy")
+
+    [row] = fire.fire_ahead(JobSchedule.objects.all(), free.next_run_at, earlier.cancel)
+    JobSchedule.objects.fire_due(busy.next_run_at)
+
+    assert row["schedule_name"] == "free"
+    assert [job.status for job in busy.jobs.order_by("id")] == ["cancelled", "pending"]
+
+
+@on_a_server
+def test_no_job_is_committed_before_its_instant(fleet):
+    fleet.start("--queue=none", schedules=every_second(3))
+    newest = Job.objects.order_by("-scheduled_for").values_list("scheduled_for", flat=True)
+    seen = set()
+
+    while len(seen) < 3:
+        if instant := newest.first():
+            assert instant.timestamp() <= time.time()
+            seen.add(instant)
+        else:
+            wait_until(newest.exists)
 
 
 def test_workers_killed_at_random_fire_each_due_time_once(fleet):

@@ -77,7 +77,7 @@ def claim_by_id(worker: str, ids: Collection[int]) -> list[Claim]:
     jobs, among = Job.objects.all(), Claimable()
     with write_transaction(jobs.db):
         columns = (*rows.columns_with_small_payload(jobs.db), "status")
-        found = [r for r in pending.lock_by_id(jobs, ids, columns) if r["status"] == Status.PENDING]
+        found = [r for r in bulk.lock_by_id(jobs, ids, columns) if r["status"] == Status.PENDING]
         limiter = Limiter(worker, among.front, among.limiter_state)
         return _take(worker, sorted(found, key=place_in_order), len(found), (), limiter)
 
@@ -86,8 +86,9 @@ def _take(
     worker: str, found: Sequence[Row], slots: int, slow: Container[str], limiter: Limiter
 ) -> list[Claim]:
     jobs, token, claims = Job.objects.all(), secrets.token_hex(16), []
-    for place, row in enumerate(rows.with_payloads(jobs, found)):
-        each = rows.as_next_claim(row, worker, token)
+    for place, each in enumerate(
+        rows.as_next_claims(rows.with_payloads(jobs, found), worker, token)
+    ):
         if place >= slots and (not each.may_prefetch or each.name in slow):
             break
         claims.append(each)

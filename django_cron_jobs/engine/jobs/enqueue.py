@@ -1,6 +1,6 @@
 """Adding jobs inside the caller's transaction, and changing when a waiting job is due."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from datetime import datetime, timedelta
 from functools import cache, partial
@@ -49,7 +49,11 @@ def enqueue_many(db: str, name: str, payload_list: Iterable[object], /, **given:
 
 
 def _add_all(db: str, rows: Iterable[Row], guard: str | None) -> list[Job]:
-    return [_add(db, row) for row in rows] if guard else insert_many(db, rows)
+    if guard:
+        return [_add(db, row) for row in rows]
+    inserted = insert_many(db, rows)
+    first = Job.from_row(db, next(inserted))
+    return [first, *(Job.from_row(db, row, like=first) for row in inserted)]
 
 
 def _add(db: str, row: Row) -> Job:
@@ -93,13 +97,13 @@ def new_row(
 
 def insert(db: str, row: Row) -> Job:
     """Save a new job. Raises JobConflict if its guard is taken."""
-    return guards.take(db, row["guard"], lambda: _insert_batch(db, [row])[0])
+    return guards.take(db, row["guard"], lambda: Job.from_row(db, _insert_batch(db, [row])[0]))
 
 
-def insert_many(db: str, rows: Iterable[Row]) -> list[Job]:
-    """Save new jobs. Call it inside a transaction."""
-    sized = batches(rows, lambda row: len(ascii(row["payload"])))
-    return [job for batch in sized for job in _insert_batch(db, batch)]
+def insert_many(db: str, rows: Iterable[Row]) -> Iterator[Row]:
+    """Save new jobs, and yield their whole rows. Exhaust it inside a transaction."""
+    for batch in batches(rows, lambda row: len(ascii(row["payload"]))):
+        yield from _insert_batch(db, batch)
 
 
 def reschedule(jobs: QuerySet[Job], run_at: object, delay: object) -> int:
@@ -122,7 +126,7 @@ def reschedule(jobs: QuerySet[Job], run_at: object, delay: object) -> int:
     return moved
 
 
-def _insert_batch(db: str, given: Sequence[Row]) -> list[Job]:
+def _insert_batch(db: str, given: Sequence[Row]) -> list[Row]:
     running = context.current.get()
     as_child, children = (running and running.gathering) or ({}, [])
     defaults = _column_defaults() | as_child
@@ -130,8 +134,7 @@ def _insert_batch(db: str, given: Sequence[Row]) -> list[Job]:
     for row, job_id in zip(rows, bulk.insert_jobs(Job.objects.using(db), rows), strict=True):
         row["id"] = job_id
         children.append(job_id)
-    first = Job.from_row(db, rows[0])
-    return [first, *(Job.from_row(db, row, like=first) for row in rows[1:])]
+    return rows
 
 
 @cache

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 from django.db import DataError, NotSupportedError, transaction
 from django.db.models import QuerySet
@@ -24,6 +23,11 @@ from ...util import clock
 from .. import events, hooks
 from . import family, history, keys, rows
 from .verdicts import Verdict, judge
+
+_DECIDING_COLUMNS = (
+    *("id", "token", "status", "cancel_requested", "schedule_id", "unique_key", "guard"),
+    *("first_started_at", "longest_stretch"),
+)
 
 
 def finish(reports: Sequence[Report]) -> list[Verdict]:
@@ -60,47 +64,40 @@ def _finish_or_escape(reports: Sequence[Report]) -> list[Verdict]:
 
 
 def _finish_batch(reports: Sequence[Report]) -> list[Verdict]:
-    db, jobs = jobs_db(), Job.objects.filter(id_in([report.claim.job_id for report in reports]))
+    db, ids = jobs_db(), [report.claim.job_id for report in reports]
     hooks.before_finish(reports)
     with write_transaction(db):
-        locked = jobs.select_for_update(skip_locked=True).values_list(
-            "id",
-            "token",
-            "status",
-            "cancel_requested",
-            "schedule_id",
-            "unique_key",
-            "guard",
-            "first_started_at",
-            "longest_stretch",
-            named=True,
-        )
-        running = {(row.id, row.token): row for row in locked if row.status == Status.PROCESSING}
-        accepted = _with_saved_work([each for each in reports if each.claim.key in running])
-        verdicts = [_judge_run(report, running[report.claim.key]) for report in accepted]
-        guards = {row.id: row.guard for row in running.values() if row.guard and row.unique_key}
-        schedule_ids = {row.id: row.schedule_id for row in running.values()}
+        locked = bulk.lock_by_id(Job.objects.using(db), ids, _DECIDING_COLUMNS)
+        running = [row for row in locked if row["status"] == Status.PROCESSING]
+        by_key = {(row["id"], row["token"]): row for row in running}
+        accepted = _with_saved_work([each for each in reports if each.claim.key in by_key])
+        verdicts = [_judge_run(report, by_key[report.claim.key]) for report in accepted]
+        guards = {row["id"]: row["guard"] for row in running if row["guard"] and row["unique_key"]}
+        schedule_ids = {row["id"]: row["schedule_id"] for row in running}
         verdicts = _apply(db, verdicts, guards, schedule_ids)
         hooks.before_finish_commits(verdicts)
     return verdicts
 
 
-def _judge_run(report: Report, row: Any) -> Verdict:
+def _judge_run(report: Report, row: Row) -> Verdict:
     """Judge an attempt. One that is part of a durable run gets the figures of that whole run."""
-    verdict = judge(report, cancel_requested=row.cancel_requested)
-    if row.first_started_at or (report.made_progress and verdict.status in WAITING):
-        report.first_started_at = row.first_started_at or report.started_at
+    verdict = judge(report, cancel_requested=row["cancel_requested"])
+    if row["first_started_at"] or (report.made_progress and verdict.status in WAITING):
+        report.first_started_at = row["first_started_at"] or report.started_at
         own = report.duration if report.longest_stretch is None else report.longest_stretch
         # A stretch that was cut short, as by the timeout, says nothing of how long the work takes.
-        report.longest_stretch = max(0 if report.failure else own or 0, row.longest_stretch or 0)
+        report.longest_stretch = max(0 if report.failure else own or 0, row["longest_stretch"] or 0)
     return verdict
 
 
 def _with_saved_work(reports: Sequence[Report]) -> Iterator[Report]:
     """Add what each attempt had committed by the time that its job was locked."""
     cut_short = [each.claim for each in reports if each.outcome not in (None, Outcome.COMPLETED)]
+    if not cut_short:
+        yield from reports
+        return
     steps = JobStep.objects.filter(job_id__in=[claim.job_id for claim in cut_short])
-    saved = set(steps.values_list("job_id", "kind", "token").distinct()) if cut_short else ()
+    saved = set(steps.values_list("job_id", "kind", "token").distinct())
     advanced = {(job_id, token) for job_id, _, token in saved}
     kinds = {(job_id, kind) for job_id, kind, _ in saved}
     for report in reports:

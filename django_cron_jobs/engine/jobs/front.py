@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from ...db import pending
+from ...db import bulk, pending
 from ...db.bulk import BATCH_SIZE, Row
 from ...db.dialects import dialect_of
 from ...db.pending import END, SELECTION_COLUMNS, PausedQueues, Place, Selection, place_in_order
@@ -129,7 +129,7 @@ class Front:
             following = self.unlimited.jobs[len(found) : wanted + self._missed]
             if not (ids := {job["id"] for job in following}):
                 break
-            locked = pending.lock_by_id(Job.objects.all(), ids, columns)
+            locked = bulk.lock_by_id(Job.objects.all(), ids, columns)
             ours = [r for r in locked if r["status"] == "pending" and self.selections[0].takes(r)]
             self.unlimited.discard(ids - {row["id"] for row in ours})
             found += ours

@@ -218,13 +218,13 @@ class Limiter:
 
     def _lock(self, ids: Collection[int]) -> list[Row]:
         columns = (*rows.columns_with_small_payload(self._jobs.db), "status", "bucket")
-        return sorted(pending.lock_by_id(self._jobs, ids, columns), key=place_in_order)
+        return sorted(bulk.lock_by_id(self._jobs, ids, columns), key=place_in_order)
 
     def _is_ours(self, job: Row) -> bool:
         return job["status"] == "pending" and self._selection.covers(job["queue"], job["name"])
 
     def _choose(self, candidates: Sequence[Row], wanted: int, until: Place) -> list[Row]:
-        claims, usage = list(map(rows.as_next_claim, candidates)), self._usage
+        claims, usage = list(rows.as_next_claims(candidates)), self._usage
         assert usage, "The lock is held."
         buckets = list(map(_bucket_of, claims))
         by_bucket = {b: _limit_of(each.name) for each, b in zip(claims, buckets, strict=True)}
@@ -254,7 +254,7 @@ class Limiter:
     def _block_ahead(self) -> None:
         locked = self._lock(self._state.look_ahead.next_to_block(self._selection))
         for job in rows.with_payloads(self._jobs, list(filter(self._is_ours, locked))):
-            self._block(job, _bucket_of(rows.as_next_claim(job)))
+            self._block(job, _bucket_of(*rows.as_next_claims([job])))
 
     def _group_for(self, first_job: Row, usage: Usage) -> BlockedGroup:
         blocked, limit = _blocked_partition(first_job), _limit_of(first_job["name"])

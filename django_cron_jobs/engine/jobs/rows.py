@@ -1,20 +1,22 @@
 """Turning jobs' rows into claims, without reading more of their payloads than is needed."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import cache
+from operator import itemgetter
 from typing import Any
 
 from django.db.models import QuerySet
 
-from ...db import pending
+from ...db import bulk, pending
 from ...db.bulk import LARGE_AT_A_TIME, Row
 from ...db.dialects import dialect_of
 from ...exceptions import InvalidInputError
 from ...handlers import registry
 from ...handlers.attempts import Claim
-from ...handlers.options import OPTIONS, OVERRIDABLE, STORED
+from ...handlers.options import OPTIONS, OVERRIDABLE, STORED, Resolved
 from ...models import Job
 
 CLAIM_COLUMNS = (
@@ -23,6 +25,7 @@ CLAIM_COLUMNS = (
     *("parent_id", "meta"),
 )
 PAYLOAD_BYTES_PER_CLAIM = 4 * 2**20
+_deciding_options = itemgetter("name", "queue", "priority", *OVERRIDABLE)
 
 
 def columns_with_small_payload(db: str) -> tuple[str, ...]:
@@ -38,7 +41,7 @@ def with_payloads(jobs: QuerySet[Job], rows: Sequence[Row]) -> Iterator[Row]:
             if spent > PAYLOAD_BYTES_PER_CLAIM:
                 return
             ids, large = large[:LARGE_AT_A_TIME], large[LARGE_AT_A_TIME:]
-            found = pending.lock_by_id(jobs, ids, ["id", *pending.payload_columns()])
+            found = bulk.lock_by_id(jobs, ids, ["id", *pending.payload_columns()])
             read = {each["id"]: each for each in found}
             spent += sum(len(each["payload_json"]) for each in found)
         yield row | read[row["id"]] if row["id"] in read else row
@@ -49,19 +52,26 @@ def current_rows(jobs: QuerySet[Job], *more_columns: str) -> list[Row]:
     return list(jobs.values(*CLAIM_COLUMNS, "worker", "token", "started_at", *more_columns))
 
 
-def as_next_claim(row: Row, worker: str = "", token: str = "") -> Claim:
-    """The claim that `worker` would hold if it took this pending job."""
-    return as_claim(row | {"worker": worker, "token": token, "attempts": row["attempts"] + 1})
+def as_next_claims(rows: Iterable[Row], worker: str = "", token: str = "") -> Iterator[Claim]:
+    """The claims that `worker` would hold if it took these pending jobs."""
+    resolve = cache(_resolve)  # The jobs of a backlog tend to share their options.
+    for row in rows:
+        taken = {"worker": worker, "token": token, "attempts": row["attempts"] + 1}
+        yield as_claim(row | taken, resolve)
 
 
-def as_claim(row: Mapping[str, Any]) -> Claim:
-    """`row` needs CLAIM_COLUMNS, `worker` and `token`, and the payload if the job is to run."""
-    stored = {"queue": row["queue"], "priority": row["priority"]}
-    for key in OVERRIDABLE:
-        if row[key] is not None:
+def _resolve(name: str, queue: str, priority: int, *overrides: object) -> Resolved:
+    stored = {"queue": queue, "priority": priority}
+    for key, value in zip(OVERRIDABLE, overrides, strict=True):
+        if value is not None:
             with suppress(InvalidInputError):  # Ignore a value that SQL has made invalid.
-                stored[key] = OPTIONS[key].clean(key, row[key])
-    options = registry.resolve_options(row["name"], stored)
+                stored[key] = OPTIONS[key].clean(key, value)
+    return registry.resolve_options(name, stored)
+
+
+def as_claim(row: Mapping[str, Any], resolve: Callable[..., Resolved] = _resolve) -> Claim:
+    """`row` needs CLAIM_COLUMNS, `worker` and `token`, and the payload if the job is to run."""
+    options = resolve(*_deciding_options(row))
     is_first = row["attempts"] <= 1
     expires_at = None
     if options.start_within and is_first and not row["never_expires"]:

@@ -95,11 +95,13 @@ def begin(planned: Plan) -> None:
     # Fire now, because a later firing might skip the overdue times that the plan has left to it.
     firings = _firings_if_overdue(schedule) if planned.overdue or planned.times else []
     _, inserted = fire.write(db, firings, clock.now())
-    skipped = {job.scheduled_for for job in inserted if job.last_error.startswith(fire.OVERLAP)}
+    skipped = {
+        row["scheduled_for"] for row in inserted if row["last_error"].startswith(fire.OVERLAP)
+    }
     if times := [*planned.times, *(planned.overdue & skipped)]:
         schedule.refresh_from_db(fields=catch_up.COLUMNS)
         catch_up.store(schedule, WaitingTimes.of(schedule).with_backfill(times))
-    transaction.on_commit(partial(events.announce_firings, inserted), using=db)
+    transaction.on_commit(partial(events.announce_firings, db, inserted), using=db)
     dialect_of(db).notify()
 
 

@@ -17,15 +17,8 @@ SLICE = 0.2  # Seconds. Between slices a worker claims, records and answers sign
 Heartbeat = Callable[[], None]  # Called between transactions, so that a worker keeps its lease.
 
 COLUMNS = (
-    *(
-        "id",
-        "next_run_at",
-        "jittered_from",
-        "armed_after",
-        "retimed_at",
-        "handler_queue",
-        "handler_priority",
-    ),
+    *("id", "next_run_at", "jittered_from", "armed_after", "retimed_at"),
+    *("handler_queue", "handler_priority"),
     *(name for name in FIELDS if name != "payload"),
 )
 
@@ -52,7 +45,7 @@ def handle_next_batch(
     returns 0 only when nothing more can be done.
     """
     rest, tried = schedules, []
-    while batch := _first_batch(rest):
+    while batch := first_batch(rest):
         if changed := handle(batch):
             return changed
         tried += [schedule.pk for schedule in batch]
@@ -60,7 +53,7 @@ def handle_next_batch(
     return 0
 
 
-def _first_batch(schedules: QuerySet[JobSchedule]) -> list[JobSchedule]:
+def first_batch(schedules: QuerySet[JobSchedule]) -> list[JobSchedule]:
     """A large payload is deferred, and a batch ends after a few of those."""
     db, batch, large = schedules.db, [], 0
     if_small = dialect_of(db).if_payload_is_small("payload")

@@ -19,7 +19,7 @@ from django.db import IntegrityError, router, transaction
 from django.db.models import Q, QuerySet
 
 from ...db import queries
-from ...db.bulk import id_in
+from ...db.bulk import Row, id_in
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
 from ...models import Job, JobSchedule
@@ -108,12 +108,14 @@ def _start_next_of(row: QuerySet[JobSchedule], now: datetime) -> bool:
             store(schedule, waiting)  # Refresh the stored guard, in case SQL changed the key.
             return False
         due, rest = waiting.take(now, is_paused=not schedule.is_active)
-        inserted = enqueue.insert_many(row.db, [run_row(schedule, guard, now, due)] if due else [])
+        inserted = list(
+            enqueue.insert_many(row.db, [run_row(schedule, guard, now, due)] if due else [])
+        )
         if due in waiting.backfill:  # Resolve its dead letters, or a replay would repeat it.
             failed = jobs.unresolved().filter(schedule=schedule, scheduled_for=due)
             jobs.filter(id_in(failed.values_list("id", flat=True))).update(resolved_at=now)
-        store(schedule, rest, catch_up_job_id=inserted[0].pk if inserted else None)
-    events.announce_firings(inserted)
+        store(schedule, rest, catch_up_job_id=inserted[0]["id"] if inserted else None)
+    events.announce_firings(row.db, inserted)
     return True
 
 
@@ -126,7 +128,7 @@ def stop(schedules: QuerySet[JobSchedule], name: str) -> int:
         if total or not regular:
             return len(backfill)
         inserted = _skip(schedule, regular, "catching up was stopped")
-    events.announce_firings(inserted)
+    events.announce_firings(schedules.db, inserted)
     return len(regular)
 
 
@@ -141,7 +143,8 @@ def abandon(schedule: JobSchedule, why: str, *, is_deleted: bool = False) -> Non
         inserted += _skip(schedule, waiting.backfill, why, is_deleted)
     elif inserted:
         store(schedule, waiting._replace(regular=()))
-    transaction.on_commit(partial(events.announce_firings, inserted), using=schedule._state.db)
+    db = router.db_for_write(JobSchedule, instance=schedule)
+    transaction.on_commit(partial(events.announce_firings, db, inserted), using=db)
 
 
 def abandon_on_delete(instance: JobSchedule, using: str, **kwargs: object) -> None:
@@ -152,13 +155,13 @@ def abandon_on_delete(instance: JobSchedule, using: str, **kwargs: object) -> No
 
 def _skip(
     schedule: JobSchedule, times: Sequence[datetime], why: str, is_deleted: bool = False
-) -> list[Job]:
+) -> list[Row]:
     if not times:
         return []
     reason = f"Not run {span_in_words(schedule, times[0], times[-1])}: {why}."
     row = skip_row(schedule, clock.now(), times[0], times[-1], reason)
     row["schedule_id"] = None if is_deleted else schedule.pk
-    return enqueue.insert_many(router.db_for_write(JobSchedule, instance=schedule), [row])
+    return list(enqueue.insert_many(router.db_for_write(JobSchedule, instance=schedule), [row]))
 
 
 def store(schedule: JobSchedule, waiting: WaitingTimes, **more_columns: int | None) -> None:

@@ -7,7 +7,8 @@ undoes both, and leaves the schedule due.
 """
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
 from typing import NamedTuple
@@ -17,19 +18,19 @@ from django.db.models import QuerySet
 
 from ...cron import Timetable
 from ...cron.timing import Occurrence, Timing, occurrence
-from ...db import bulk
-from ...db.bulk import Row, id_in
+from ...db import bulk, queries
+from ...db.bulk import Row
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
 from ...exceptions import CalendarError
-from ...models import Job, JobSchedule
+from ...models import JobSchedule
 from ...models.schedule import IS_ACTIVE
 from ...states import MissedRunPolicy
 from ...util import conf, logs
 from .. import events, hooks
 from ..jobs import enqueue
 from . import arm, catch_up, lateness
-from .batches import Heartbeat, for_one_slice, handle_next_batch
+from .batches import Heartbeat, first_batch, for_one_slice, handle_next_batch
 from .catch_up import WaitingTimes
 from .runs import guard_of, run_row, skip_row, span_in_words
 
@@ -57,10 +58,27 @@ def fire_batch(schedules: QuerySet[JobSchedule], heartbeat: Heartbeat, now: date
     )
 
 
+def fire_ahead(
+    schedules: QuerySet[JobSchedule], instant: datetime, wait: Callable[[], None]
+) -> list[Row]:
+    """Write one batch for an instant that is about to come, and commit once `wait` has returned.
+
+    It returns the new rows. Whatever it leaves is for `fire_batch`. That includes a schedule whose
+    last run is still active, because that run may yet end in time.
+    """
+    db = schedules.db
+    firings = plan(list(arm.valid_only(db, first_batch(due(schedules, instant)))), instant)
+    held = _obstacles(db, [guard_of(each.schedule) for each in firings])
+    firings = [each for each in firings if guard_of(each.schedule) not in held]
+    with suppress(DataError, IntegrityError):
+        return _fire(db, firings, instant, wait)[1]
+    return []
+
+
 def _fire_valid(db: str, heartbeat: Heartbeat, now: datetime, batch: list[JobSchedule]) -> int:
     firings = plan(list(arm.valid_only(db, batch)), now)
     try:
-        return _fire(db, firings, now) if firings else 0
+        return _fire(db, firings, now)[0]
     except DatabaseError as error:
         is_one_rows_fault = isinstance(error, DataError | IntegrityError)
         if not (is_one_rows_fault or dialect_of(db).is_lock_timeout(error)):
@@ -88,19 +106,25 @@ def plan(batch: Iterable[tuple[JobSchedule, Timetable]], now: datetime) -> list[
     return firings
 
 
-def _fire(db: str, firings: Sequence[Firing], now: datetime) -> int:
+def _fire(
+    db: str, firings: Sequence[Firing], now: datetime, wait: Callable[[], None] | None = None
+) -> tuple[int, list[Row]]:
+    if not firings:
+        return 0, []
     hooks.before_swap(firings)
     with write_transaction(db):
         won, inserted = write(db, firings, now)
-    events.announce_firings(inserted)
-    return won
+        if won and wait:
+            wait()
+    events.announce_firings(db, inserted)
+    return won, inserted
 
 
-def write(db: str, firings: Sequence[Firing], now: datetime) -> tuple[int, list[Job]]:
+def write(db: str, firings: Sequence[Firing], now: datetime) -> tuple[int, list[Row]]:
     """Swap and insert, in the caller's transaction. Returns the swaps won, and the new rows."""
     won = _swap(db, firings)
     rows, waiting = _rows_for(db, won, now)
-    inserted = enqueue.insert_many(db, rows)
+    inserted = list(enqueue.insert_many(db, rows))
     for schedule, times in waiting.items():
         catch_up.store(schedule, times)
     return len(won), inserted
@@ -109,9 +133,9 @@ def write(db: str, firings: Sequence[Firing], now: datetime) -> tuple[int, list[
 def _swap(db: str, firings: Sequence[Firing]) -> list[Firing]:
     """Compare and swap `next_run_at`. Returns the firings for which this call won."""
     table = JobSchedule.objects.using(db)
-    batch = table.filter(id_in([each.schedule.pk for each in firings]))
-    columns = "pk", "enabled", "retired_at", "next_run_at", "armed_after", "unmet_since"
-    rows = batch.select_for_update(skip_locked=True).values_list(*columns, *catch_up.COLUMNS)
+    columns = "id", "enabled", "retired_at", "next_run_at", "armed_after", "unmet_since"
+    ids = [each.schedule.pk for each in firings]
+    rows = map(dict.values, bulk.lock_by_id(table, ids, (*columns, *catch_up.COLUMNS)))
     locked = {pk: rest for pk, enabled, retired_at, *rest in rows if enabled and not retired_at}
     won, changes, times = [], {}, 0
     for schedule, planned, _ in firings:
@@ -146,12 +170,7 @@ def _rows_for(
 ) -> tuple[list[Row], dict[JobSchedule, WaitingTimes]]:
     """The runs and skips to insert, and the new waiting times of schedules that must catch up."""
     guards = [guard_of(each.schedule) for each in firings]
-    holders = Job.objects.using(db).filter(active_guard__in=set(filter(None, guards)))
-    obstacles = {
-        guard: f"job {job_id} was still {status}"
-        for guard, job_id, status in holders.values_list("active_guard", "id", "status")
-    }
-    rows, new_waiting = [], {}
+    obstacles, rows, new_waiting = _obstacles(db, guards), [], {}
     for (schedule, (times, missed, _), waiting), guard in zip(firings, guards, strict=True):
         obstacle, most = obstacles.get(guard), _most_waiting(schedule)
         cause = "no worker fired it in time"
@@ -176,6 +195,12 @@ def _rows_for(
     return rows, new_waiting
 
 
+def _obstacles(db: str, guards: Iterable[str | None]) -> dict[str | None, str]:
+    """Those of the guards that are taken, each with the reason in words."""
+    holders = queries.holders_of(dialect_of(db), set(filter(None, guards)))
+    return {guard: f"job {job_id} was still {status}" for guard, job_id, status in holders}
+
+
 def _most_waiting(schedule: JobSchedule) -> int:
     return catch_up.MOST_WAITING if schedule.missed_run_policy == MissedRunPolicy.RUN_ALL else 1
 
@@ -192,7 +217,7 @@ def _fire_one_by_one(
         heartbeat()
         one = untried.pop()
         try:
-            won += _fire(db, [one], now)
+            won += _fire(db, [one], now)[0]
         except (DataError, IntegrityError) as error:
             logger.warning("Schedule %s could not fire, and stays due: %s", one.schedule, error)
         except DatabaseError as error:
