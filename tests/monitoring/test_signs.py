@@ -1,7 +1,4 @@
-"""For each fault that stops a schedule's work: which problem health reports, and how soon.
-
-docs/monitoring.md has the same table.
-"""
+"""For each fault that stops a schedule's work: which problem health reports, and how soon."""
 
 from datetime import timedelta
 
