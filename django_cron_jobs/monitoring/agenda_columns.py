@@ -126,8 +126,9 @@ class Plan:
         free = 0  # The first column in which these schedules have not been counted yet.
         last = len(self._changes) - 1
         for second, _, is_crowded in times:
-            first = max(free, int((second + self.lead) // self.width))
-            end = second + self.lead + max(duration, self.width * is_crowded)
+            begin = round(second + self.lead, 3)  # Or float error puts 12:00 in the column before.
+            first = max(free, int(begin // self.width))
+            end = begin + max(duration, self.width * is_crowded)
             free = min(last, max(free, int(end // self.width) + 1))
             self._changes[first] += count
             self._changes[free] -= count

@@ -92,6 +92,12 @@ def test_the_page_shows_a_pile_up_and_a_run_that_overlaps_its_next(night, admin_
     assert "1 schedule is left out, because it is invalid" in response.text
 
 
+def test_the_busiest_time_does_not_depend_on_when_the_page_is_loaded(night, clock, admin_client):
+    for microsecond in range(100_000, 1_000_000, 100_000):
+        clock.move_to(at("08:09").replace(microsecond=microsecond), tick=False)
+        assert admin_client.get(PAGE, {"q": "lunch"}).context["load"]["at"] == "Wed 12:00"
+
+
 @pytest.mark.parametrize("span", ["1h", "24h", "7d"])
 def test_a_schedule_that_fires_each_second_is_one_band(span, clock, admin_client):
     upsert(cron="* * * * * *")
