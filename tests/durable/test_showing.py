@@ -1,5 +1,7 @@
 """Steps and children on a job's page, in the API and in `jobs show`."""
 
+import re
+
 import pytest
 from django.urls import reverse
 
@@ -91,7 +93,13 @@ def test_a_dead_letter_can_resume_or_start_over(admin_client, parent, way):
     assert ">Start over<" in html
 
     if way == "admin":
-        admin_client.post(reverse("admin:django_cron_jobs_deadletter_restart", args=[parent.pk]))
+        url = reverse("admin:django_cron_jobs_deadletter_restart", args=[parent.pk])
+        question = admin_client.post(url, {"next": reverse("admin:index")}).text
+        assert (fresh(parent).status, parent.steps.count()) == ("failed", 3)
+        assert "does all of its work again" in question
+        assert "your page did not show" not in question
+        hidden = dict(re.findall(r'type="hidden" name="(.*?)" value="(.*?)"', question))
+        assert "Started 1 job over" in admin_client.post(url, hidden, follow=True).text
     else:
         jobs("replay", "--restart", str(parent.pk))
 

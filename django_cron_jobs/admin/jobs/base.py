@@ -126,7 +126,9 @@ class BaseJobAdmin(BaseAdmin):
         replayed = [job for job in newest if job.pk not in refused]
         summary = ngettext("Replayed {count} job: {jobs}.", "Replayed {count} jobs: {jobs}.", count)
         refusal = gettext("Nothing was replayed: only failed, cancelled or expired jobs can be.")
-        entry = gettext("Started over.") if restart else gettext("Replayed.")
+        entry = gettext("Replayed.")
+        if restart:  # Only ever from one job's button.
+            entry, summary = gettext("Started over."), gettext("Started {count} job over: {jobs}.")
         self.report(request, replayed, count, entry, summary, "" if refused else refusal)
         errors = refused.values()
         self._warn_of_conflicts(request, [e.job for e in errors if isinstance(e, JobConflict)])
@@ -135,6 +137,12 @@ class BaseJobAdmin(BaseAdmin):
         self.warn_of_each(request, explanations.outdated_replays(replayed, self.access(request)))
 
     def restart(self, request: HttpRequest, jobs: JobQuerySet) -> None:
+        if "confirmed" not in request.POST:
+            consequence = gettext(
+                "The job forgets its saved steps and its children, and does all of its work "
+                "again, including what it has already written. This cannot be undone."
+            )
+            raise confirmation.NotSeen([], consequence, gettext("Start over"))
         self.replay(request, jobs, restart=True)
 
     def _warn_of_conflicts(self, request: HttpRequest, holders: Collection[Job]) -> None:
