@@ -8,7 +8,6 @@ import re
 import tomllib
 from pathlib import Path
 
-from pygments.lexers.special import TextLexer
 from sphinx.application import Sphinx
 
 ROOT = Path(__file__).parents[1]
@@ -46,6 +45,5 @@ def add_a_root_page(app: Sphinx, error: Exception | None) -> None:
 
 
 def setup(app: Sphinx) -> None:
-    app.add_lexer("mermaid", TextLexer)  # Drawing the diagram would take a script from a CDN.
     app.connect("source-read", add_the_sidebar)
     app.connect("build-finished", add_a_root_page)
