@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from datetime import datetime
 from types import SimpleNamespace
 from typing import Any, cast
@@ -87,7 +87,8 @@ def drain(
         now = clock.now()
     while end and now < end:
         later = Job.objects.filter(status=Status.SCHEDULED, run_at__gt=now).order_by("run_at")
-        now = min(end, later.values_list("run_at", flat=True).first() or end)
+        times = [*later.values_list("run_at", flat=True)[:1], *runner.held_until]
+        now = min([end, *(each for each in times if each > now)])
         with _clock_stopped_at(now):
             total += runner.run_until_idle()
     return total
@@ -147,6 +148,7 @@ class _Runner:
     raise_errors: bool
     interrupt: bool = False
     has_moved_on: bool = False  # In the last round a schedule caught up, or a parent was woken.
+    held_until: set[datetime] = field(default_factory=set)  # When rates and pauses let jobs start.
 
     def run_until_idle(self) -> TickReport:
         total, rounds = TickReport(), 0
@@ -175,7 +177,9 @@ class _Runner:
         total = TickReport()
         for _ in range(MOST_INTERRUPTIONS):
             is_known = discovery.find_handler(job.name)
-            if not is_known or wait_reasons.why_held(job, registry.limits()):
+            if (held := wait_reasons.why_held(job, registry.limits())) and held.until:
+                self.held_until.add(held.until)
+            if held or not is_known:
                 return total
             claims = claim_by_id(worker, [job.pk])
             verdicts = [verdict for claim in claims for verdict in self._run(claim)]

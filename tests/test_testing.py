@@ -7,7 +7,14 @@ import pytest
 from django.contrib.auth.models import Group
 from django.db import DatabaseError, connection, transaction
 
-from django_cron_jobs import InvalidInputError, InvalidScheduleError, current_job, job
+from django_cron_jobs import (
+    InvalidInputError,
+    InvalidScheduleError,
+    Limit,
+    current_job,
+    job,
+    queues,
+)
 from django_cron_jobs.models import Job, JobSchedule
 from django_cron_jobs.testing import TickReport, drain, load_schedules, tick
 from django_cron_jobs.util import clock
@@ -277,3 +284,11 @@ def test_a_prompt_fails_instead_of_waiting_for_the_keyboard():
     tick()
 
     assert fresh(asked).error_type == "EOFError"
+
+
+def test_drain_until_waits_out_rates_and_timed_pauses(db):
+    job("paced", limit=Limit("paced", rate="1/m"))(lambda: None).enqueue_many([{}] * 5)
+    now = clock.now()
+    queues.pause("default", until=now + timedelta(minutes=10))
+
+    assert drain(until=now + timedelta(minutes=12, seconds=30)).completed == 3

@@ -13,6 +13,7 @@ from django.core import checks
 
 from django_cron_jobs import job, testing
 from django_cron_jobs.exceptions import InvalidInputError, InvalidScheduleError
+from django_cron_jobs.handlers import registry
 from django_cron_jobs.models import Job, JobSchedule
 from tests.cli.test_subcommands import jobs, working_while_waiting  # noqa: F401
 from tests.schedules import apps_loading, at, upsert
@@ -132,6 +133,18 @@ def test_stored_text_that_does_not_fit_and_text_from_code_stay_text():
     testing.drain()
 
     assert seen == ["yesterday", "2027-01-15"]
+
+
+@pytest.mark.parametrize(("given", "advice"), [("False", "false."), ("no", "true or false.")])
+def test_a_quoted_flag_is_not_advised_to_become_its_opposite(given, advice):
+    @job("flagged")
+    def flagged(notify: bool): ...
+
+    [parameter] = registry.handlers["flagged"].inputs
+    with pytest.raises(InvalidInputError) as refused:
+        parameter.check_json(given)
+
+    assert refused.value.reason.endswith(f'"notify": {advice}')
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,10 @@ def _begin_backfill(console: Console, name: str, asked: tuple[str, str, bool], d
     schedule, times = plan.schedule, plan.times
     console.table((_in_its_zone(schedule, each),) for each in times)
     if not times:
-        console.line("Nothing to run: each due time has run or is waiting to, or there is none.")
+        why_not = (
+            "" if plan.resumable else ": each due time has run or is waiting to, or there is none"
+        )
+        console.line(f"Nothing to run{why_not}.")
     elif dry:
         console.line(f"Without --dry-run, workers would run these {len(times)} time(s).")
     else:

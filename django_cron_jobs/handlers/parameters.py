@@ -122,7 +122,9 @@ class Parameter(NamedTuple):
         if self.type in (int, float, bool) and isinstance(given, str):
             shown = mask_named(self.name, given)
             is_number = self.type is not bool and re.fullmatch(r"-?[0-9.]{1,20}", shown)
-            example = shown if is_number else {bool: "true"}.get(self.type, "3")
+            is_flag = self.type is bool and shown.lower() in ("true", "false")
+            usual = "true or false" if self.type is bool else "3"
+            example = shown.lower() if is_number or is_flag else usual
             raise InvalidInputError(
                 "payload",
                 f"{self.name} takes {self.type.__name__}, and quotes make it text. "

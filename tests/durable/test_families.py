@@ -236,6 +236,34 @@ def test_a_whole_family_can_be_cancelled_and_resumed_or_started_over_in_bulk():
     assert fresh(strict).status == "pending"
 
 
+def test_starting_over_leaves_no_old_descendant_to_be_replayed():
+    job("middle")(lambda: gather("inner", give_up.enqueue))
+    parent = parent_of(lambda: Job.objects.enqueue("middle"))
+    drain()
+    assert Job.objects.unresolved().count() == 3
+
+    parent.replay(restart=True)
+
+    assert not Job.objects.unresolved().exists()
+
+
+def test_a_backfill_repeats_saved_work_only_when_told_to(clock, caplog):
+    job("close")(lambda: gather("all", lambda: [echo.enqueue(), give_up.enqueue()]))
+    due = upsert(name="books", job_name="close").next_run_at
+    clock.move_to(due + timedelta(minutes=1))
+    drain()
+
+    assert JobSchedule.objects.backfill("books", due, due) == 0
+    assert "1 run(s) stopped after saving" in caplog.text
+    old = list(Job.objects.unresolved())
+    assert (len(old), drain().claimed) == (2, 0)
+
+    assert JobSchedule.objects.backfill("books", due, due, again=True) == 1
+    drain()
+    assert Job.objects.filter(name="echo").count() == 2
+    assert all(fresh(each).resolved_at for each in old)
+
+
 def test_children_that_were_being_made_as_the_cancel_came_are_cancelled_too():
     def make():
         Job.objects.filter(name="durable").cancel()

@@ -127,7 +127,16 @@ def _detach_children(gather: JobStep, children: QuerySet[Job]) -> None:
     if active := children.filter(status__in=ACTIVE).only("name").first():
         problem = f"job {gather.job_id} cannot start over while its child {active} is active."
         raise InvalidInputError("restart", problem)
+    resolve_with_descendants(children, database_clock.now(children.db))
     children.update(parent=None, parent_step=None)
+
+
+def resolve_with_descendants(jobs: QuerySet[Job], now: datetime) -> None:
+    """For work that is about to be done afresh, which a replay of any of these would repeat."""
+    table = Job.objects.using(jobs.db)
+    for ids in batches(jobs.values_list("id", flat=True)):
+        table.filter(id_in(ids), IS_UNRESOLVED).update(resolved_at=now)
+        resolve_with_descendants(table.filter(parent__in=ids), now)
 
 
 def resolve(jobs: QuerySet[Job], now: datetime) -> int:

@@ -2,18 +2,18 @@
 
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from typing import NamedTuple
 
 from django.db import router, transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from ...cron import instants
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
 from ...exceptions import InvalidInputError
 from ...handlers import placeholders
-from ...models import Job, JobSchedule
+from ...models import Job, JobSchedule, JobStep
 from ...models.job import IS_SUCCESS
 from ...states import ACTIVE
 from ...util import clock, conf, logs, values
@@ -32,15 +32,20 @@ class Plan(NamedTuple):
     # Completed runs in the range at times that the schedule no longer has, so none was left out.
     other_runs: int
     overdue: set[datetime]  # Times in the range that are left to the schedule's own next firing.
+    resumable: int  # Times that were left out, because a new job would repeat their saved work.
 
     @property
     def warning(self) -> str:
-        if not (self.other_runs and self.times):
-            return ""
-        return (
+        doubled = (
             f"This range already has {self.other_runs:,} completed run(s), at times that the "
             "schedule no longer has. Their work may be done twice."
         )
+        left_out = (
+            f"{self.resumable:,} run(s) stopped after saving some of their work, and are left out. "
+            "Replay them to finish that work."
+        )
+        applies = self.other_runs and self.times, self.resumable
+        return " ".join(compress((doubled, left_out), applies))
 
 
 def backfill(
@@ -63,22 +68,23 @@ def plan(
         problem = f"its command is not told which time to run for. {placeholders.REMEDY}"
         raise InvalidInputError("schedule", problem)
     first, last, times = _times_between(schedule, start, end, values.boolean("again", again))
-    runs = (
-        Job.objects.using(schedules.db)
-        .filter(
-            # Also the runs of a deleted row of this name, since a declared schedule comes back.
-            Q(schedule=schedule) | Q(name=schedule.job_name, schedule_name=schedule.name),
-            scheduled_for__range=(first, last),
-        )
-        .filter(Q(status__in=ACTIVE) | IS_SUCCESS)
+    runs = Job.objects.using(schedules.db).filter(
+        # Also the runs of a deleted row of this name, since a declared schedule comes back.
+        Q(schedule=schedule) | Q(name=schedule.job_name, schedule_name=schedule.name),
+        scheduled_for__range=(first, last),
     )
-    statuses, waiting = dict(runs.values_list("scheduled_for", "status")), WaitingTimes.of(schedule)
+    served = runs.filter(Q(status__in=ACTIVE) | IS_SUCCESS).values_list("scheduled_for", "status")
+    statuses, waiting, resumable = dict(served), WaitingTimes.of(schedule), set[datetime]()
     others = statuses.keys() - set(times)
     about_to_fire = set(times).intersection(_about_to_fire(schedule))
     left_out = {*waiting.backfill, *about_to_fire}
     if not again:
         left_out.update(statuses, waiting.regular)
-    times = sorted(set(times) - left_out)
+        begun = runs.filter(Exists(JobStep.objects.filter(job=OuterRef("pk"))))
+        resumable = (
+            set(times).intersection(begun.values_list("scheduled_for", flat=True)) - left_out
+        )
+    times = sorted(set(times) - left_out - resumable)
     if len(times) + len(waiting.backfill) > MOST_WAITING:
         raise InvalidInputError(
             "end",
@@ -86,7 +92,7 @@ def plan(
             f"these would be over {MOST_WAITING:,}.",
         )
     other_runs = sum(statuses[due] not in ACTIVE for due in others)
-    return Plan(schedule, times, other_runs, about_to_fire)
+    return Plan(schedule, times, other_runs, about_to_fire, len(resumable))
 
 
 def begin(planned: Plan) -> None:

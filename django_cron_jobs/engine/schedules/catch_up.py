@@ -19,14 +19,14 @@ from django.db import IntegrityError, router, transaction
 from django.db.models import Q, QuerySet
 
 from ...db import queries
-from ...db.bulk import Row, id_in
+from ...db.bulk import Row
 from ...db.dialects import dialect_of
 from ...db.transactions import write_transaction
 from ...models import Job, JobSchedule
-from ...states import Status
+from ...states import ACTIVE, Status
 from ...util import clock
 from .. import events
-from ..jobs import enqueue
+from ..jobs import enqueue, replay
 from . import arm
 from .batches import SLICE
 from .runs import guard_of, run_row, skip_row, span_in_words
@@ -112,8 +112,8 @@ def _start_next_of(row: QuerySet[JobSchedule], now: datetime) -> bool:
             enqueue.insert_many(row.db, [run_row(schedule, guard, now, due)] if due else [])
         )
         if due in waiting.backfill:  # Resolve its dead letters, or a replay would repeat it.
-            failed = jobs.unresolved().filter(schedule=schedule, scheduled_for=due)
-            jobs.filter(id_in(failed.values_list("id", flat=True))).update(resolved_at=now)
+            ended = jobs.filter(schedule=schedule, scheduled_for=due).exclude(status__in=ACTIVE)
+            replay.resolve_with_descendants(ended, now)
         store(schedule, rest, catch_up_job_id=inserted[0]["id"] if inserted else None)
     events.announce_firings(row.db, inserted)
     return True
