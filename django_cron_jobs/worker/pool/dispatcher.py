@@ -218,10 +218,10 @@ class Dispatcher:
             for slot in self._children.slots:
                 if not slot.claim:
                     slot.retire()
-                elif now >= self._stop_at:
+                elif now >= self._stop_at and not slot.followers:
                     slot.stop(_SHUTDOWN)
                 else:
-                    slot.stop_at_next_save()
+                    slot.stop_at_next_save()  # This also ends its batch.
         if now >= self._freeze_at:
             for slot in self._children.slots:
                 if slot.claim and slot.claim.is_exclusive:
@@ -247,9 +247,11 @@ class Dispatcher:
             self._wake()
 
     def _start_first(self, queue: Backlog, idle: list[Slot]) -> bool:
-        """Start the queue's first job, or drop it if expired. False if no idle child suits it."""
-        first = queue[0].claim
-        if first.expires_at and first.has_expired(clock.now()):
+        """Start the queue's first job, or drop it if too late. False if no idle child suits it."""
+        first, start_by = queue[0]
+        # Followers may have come back since the queue's deadlines were enforced.
+        is_too_late = self._is_stopping or time.monotonic() >= start_by
+        if is_too_late or (first.expires_at and first.has_expired(clock.now())):
             self._hand_back([queue.pop(0).claim])
             return True
         slot = next((each for each in idle if each.suits(first)), None)

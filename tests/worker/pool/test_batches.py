@@ -29,7 +29,7 @@ def enqueue(*deeds):
 
 def with_followers(deed):
     """A job that does this, and those that were given to its child behind it."""
-    _, odd, *rest = enqueue("", deed, *[""] * 18)
+    _, _, odd, *rest = enqueue("", "", deed, *[""] * 17)  # Each idle child may get one job alone.
     started(odd)
     [ids, *_] = [each["ids"] for each in ledger.read("batch") if odd.pk in each["ids"]]
     followers = [job for job in rest if job.pk in ids]
@@ -96,6 +96,23 @@ def test_a_child_starts_no_follower_late_while_its_supervisor_is_frozen(fleet):
     assert_each_ran_once([slow, *followers])
 
 
+def test_a_worker_that_wakes_past_its_lease_starts_no_follower(fleet):
+    lease = {"WORKER_TIMEOUT": 3}
+    sleeper = start(fleet, concurrency=2, cron_jobs=lease)
+    slow, followers = with_followers("wait")
+    others = Job.objects.exclude(pk__in=[job.pk for job in (slow, *followers)])
+    wait_until(lambda: not others.exclude(status="completed").exists())  # A child is idle.
+    freeze(sleeper)
+    fleet.start(concurrency=2, cron_jobs=lease, SANDBOX_IMPORTS=HANDLERS)
+    for job in followers:
+        wait_for_status(job, "completed")
+
+    sleeper.send_signal(signal.SIGCONT)
+
+    sleeper.wait_for_output(f"#{slow.pk} attempt 1 is on record already")
+    assert [len(ledger.read("started", job)) for job in followers] == [1] * len(followers)
+
+
 def test_a_cancel_stops_no_other_job_of_the_batch(fleet):
     start(fleet, seconds=1)
     slow, followers = with_followers("wait")
@@ -106,8 +123,9 @@ def test_a_cancel_stops_no_other_job_of_the_batch(fleet):
     assert_each_ran_once(followers)
 
 
-def test_a_stopping_worker_starts_no_follower(fleet):
-    worker = start(fleet)
+@pytest.mark.parametrize("grace", [60, 0])
+def test_a_stopping_worker_starts_no_follower(fleet, grace):
+    worker = start(fleet, cron_jobs={"SHUTDOWN_GRACE": grace})
     slow, followers = with_followers("wait")
     worker.terminate()
     worker.wait_for_output("Stopping")
