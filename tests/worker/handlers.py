@@ -46,11 +46,11 @@ def gated_by_attempt(gate):
 
 
 @job("act")
-def act(does=""):
+def act(does="", password=""):
     """One name for quick and for odd jobs, so that the odd ones are taken for quick."""
     ledger.write("started", sees=os.environ.get("LEFT_BEHIND"))
     if does == "print":
-        print("job", current_job().id)
+        print("job", current_job().id, *password.split())
     elif does == "crash" and current_job().attempt == 1:
         os._exit(3)
     elif does == "set a variable":

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from ...handlers.attempts import Claim
 
+# Characters of payload. With more, sending a batch would use up its time, and be repeated.
+_LARGEST_FOLLOWER = 8192
+
 
 class Waiting(NamedTuple):
     claim: Claim
@@ -51,4 +54,5 @@ def _claim_order(job: Waiting) -> tuple[int, datetime, int]:
 
 def _may_follow(job: Waiting) -> bool:
     claim = job.claim
-    return claim.may_prefetch and not (claim.options.fresh_process or claim.expires_at)
+    is_small = len(claim.payload_json) <= _LARGEST_FOLLOWER
+    return is_small and claim.may_prefetch and not (claim.options.fresh_process or claim.expires_at)

@@ -49,8 +49,8 @@ class Followers:
         self._give_back(self._waiting)
         self._waiting.clear()
 
-    def learn_from(self, report: Report) -> None:
-        """A job that prints would end its batch, as its output must be read before the next's."""
+    def learn_from(self, report: Report, *, had_secrets: bool) -> None:
+        """Jobs that print or have secrets go alone, because the child must wait for us on each."""
         if took := report.duration:
             fitting = int(BATCH_SECONDS * _SHARE_TO_FILL / took)
-            self.room = 0 if report.output else min(fitting, _MOST_FOLLOWERS)
+            self.room = 0 if report.output or had_secrets else min(fitting, _MOST_FOLLOWERS)

@@ -217,7 +217,7 @@ class Slot:
             if report.failure:
                 self._lowest_raised_attempt = min(self._lowest_raised_attempt, report.claim.attempt)
             self._end_job(report)
-            self.followers.learn_from(report)
+            self.followers.learn_from(report, had_secrets=bool(self.output.kept.secrets))
         self.is_connected = ready.is_connected
         if ready.goes_on:
             self._begin(self.followers.next())

@@ -54,6 +54,28 @@ def test_output_goes_to_the_job_that_printed_it(fleet):
     assert max(len(each["ids"]) for each in ledger.read("batch")) > 20
 
 
+def test_each_job_of_a_batch_has_its_own_secrets_masked(fleet):
+    worker = start(fleet)
+    payloads = [{"does": "print" * (n % 3 == 2), "password": f"hunter-{n:04}"} for n in range(30)]
+
+    assert_each_ran_once(Job.objects.enqueue_many("act", payloads))
+
+    printed = list(JobAttempt.objects.exclude(output="").values_list("output", flat=True))
+    assert len(printed) == 10
+    assert "hunter" not in "".join([*printed, worker.output])
+
+
+@pytest.mark.parametrize("payload", [{"does": "x" * 10_000}, {"password": "hunter-0000"}])
+def test_jobs_that_are_slow_to_hand_over_go_alone(fleet, payload):
+    start(fleet, LEARNS_BATCH_SIZE=True)
+    assert_each_ran_once([Job.objects.enqueue("act", payload)])
+    earlier = len(ledger.read("batch"))
+
+    assert_each_ran_once(Job.objects.enqueue_many("act", [payload] * 20))
+
+    assert [len(each["ids"]) for each in ledger.read("batch")[earlier:]] == [1] * 20
+
+
 def test_a_crash_costs_an_attempt_to_that_job_alone(fleet):
     start(fleet)
 

@@ -18,4 +18,5 @@ def start_and_record(slot, jobs):
 
 
 Slot.start = start_and_record
-batch.Followers.room = property(lambda self: 63, lambda self, value: None)
+if not getattr(settings, "LEARNS_BATCH_SIZE", False):
+    batch.Followers.room = property(lambda self: 63, lambda self, value: None)
