@@ -14,9 +14,9 @@ from ..support import HANDLERS, freeze, outcomes, started
 pytestmark = pytest.mark.any_database
 
 
-def start(fleet, seconds=600, **options):
+def start(fleet, *quirks, seconds=600, **options):
     """A worker that has seen "act" to be quick."""
-    imports = [*HANDLERS, "tests.worker.quirks.large_batches"]
+    imports = [*HANDLERS, *(f"tests.worker.quirks.{each}" for each in ("large_batches", *quirks))]
     worker = fleet.start(SANDBOX_IMPORTS=imports, BATCH_SECONDS=seconds, **options)
     for job in enqueue(*[""] * 20):
         wait_for_status(job, "completed")
@@ -133,6 +133,22 @@ def test_a_worker_that_wakes_past_its_lease_starts_no_follower(fleet):
 
     sleeper.wait_for_output(f"#{slow.pk} attempt 1 is on record already")
     assert [len(ledger.read("started", job)) for job in followers] == [1] * len(followers)
+
+
+def test_a_follower_that_is_announced_too_late_runs_once(fleet):
+    start(fleet, "announces_late", seconds=0.05)
+
+    assert_each_ran_once(Job.objects.all())
+    assert max(len(each["ids"]) for each in ledger.read("batch")) > 1
+
+
+def test_a_cancel_that_comes_as_its_job_ends_does_not_reach_the_next(fleet):
+    start(fleet, "stops_late")
+    slow, followers = with_followers("wait")
+
+    slow.cancel()
+
+    assert_each_ran_once([slow, *followers])
 
 
 def test_a_cancel_stops_no_other_job_of_the_batch(fleet):
