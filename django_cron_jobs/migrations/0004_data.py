@@ -36,7 +36,7 @@ def move_alert_names(apps: Any, schema_editor: Any) -> None:
             letters = _rows(apps, schema_editor, "Job").filter(status="failed", resolved_at=None)
             announced = letters.filter(finished_at__lte=alert.raised_at).order_by()
             alert.names = sorted(announced.values_list("name", flat=True).distinct())
-        alert.save()
+        alert.save(using=schema_editor.connection.alias)
 
 
 def move_prune_cursor(apps: Any, schema_editor: Any) -> None:

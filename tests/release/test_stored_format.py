@@ -145,6 +145,20 @@ def test_the_upgrade_does_not_rewrite_the_jobs_table(migrate):
     assert storage_of_jobs() == before
 
 
+def test_the_upgrade_writes_only_to_the_database_that_it_migrates(migrate, settings):
+    migrate(SECOND)
+    then = MigrationLoader(connection).project_state((APP, SECOND)).apps
+    then.get_model(APP, "Alert").objects.create(kind="dead_letters", subjects=[], version=1)
+    settings.DATABASE_ROUTERS = [mock.Mock(["db_for_write"], db_for_write=lambda *_, **__: "other")]
+
+    try:
+        migrate("0004_data")
+    finally:
+        settings.DATABASE_ROUTERS = []
+
+    assert (APP, "0004_data") in MigrationLoader(connection).applied_migrations
+
+
 def storage_of_jobs():
     """A number that changes whenever the table is copied."""
     table = Job._meta.db_table
