@@ -8,7 +8,7 @@ from unittest.mock import patch
 from django.conf import settings
 
 from django_cron_jobs.engine.jobs.claim import claim
-from django_cron_jobs.worker import claimer, upkeep_runner
+from django_cron_jobs.worker import claimer, early_firing
 from django_cron_jobs.worker.pool import batch
 
 refill = claimer.Claimer.refill
@@ -26,7 +26,7 @@ PATCHES = {
     ),
     "prefetching": patch.object(claimer, "QUICK_SECONDS", -1),
     "batches": patch.object(batch, "_MOST_FOLLOWERS", 0),
-    "firing ahead": patch.object(upkeep_runner, "_LONGEST_LEAD", timedelta(0)),
+    "firing ahead": patch.object(early_firing, "LONGEST_LEAD", timedelta(0)),
     "the early refill": patch.object(claimer.Claimer, "refill", refill_only_when_notified),
 }
 

@@ -53,7 +53,7 @@ def tasks(
             _if("has_pending_jobs"),
             settings.heartbeat_interval,
         ),
-        Task("families", _tend_families, interval=settings.heartbeat_interval),
+        Task("families", _follow_up_on_families, interval=settings.heartbeat_interval),
         Task("clear_lateness", lateness.clear_met_times, interval=settings.heartbeat_interval),
     ]
 
@@ -87,9 +87,9 @@ def fire_due(schedules: QuerySet[JobSchedule], now: datetime | None = None) -> i
     return run_until_done(schedule_tasks(schedules), now)["fire"]
 
 
-def _tend_families(now: datetime) -> int:
-    cancelled, ready = family.in_need(Job.objects.all())
-    return cancel.cancel_loose_children(cancelled) or family.wake(Job.objects.all(), ready, now)
+def _follow_up_on_families(now: datetime) -> int:
+    cancelled, ready = family.awaiting_follow_up(Job.objects.all())
+    return cancel.cancel_remaining_children(cancelled) or family.wake(Job.objects.all(), ready, now)
 
 
 def _if(flag: str) -> Callable[[Poll, datetime], bool]:

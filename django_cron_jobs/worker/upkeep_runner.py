@@ -3,22 +3,19 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 
 from ..db import queries
 from ..db.bulk import BATCH_SIZE
 from ..db.dialects import dialect_of
 from ..engine.jobs import family
-from ..engine.schedules import fire
 from ..engine.upkeep import Task
-from ..models import JobSchedule
 from ..models.job import jobs_db
 from ..util import background, clock
+from .early_firing import EarlyFiring
 
 _SHORTEST_BACKOFF = 0.02
-_LONGEST_LEAD = timedelta(seconds=0.05)
-_LEAD_MARGIN = 1.5  # A firing begins this many times as early as the last one needed to.
 _REST_PER_SEARCH = 20  # A periodic task rests this many times as long as its search took.
 
 
@@ -32,7 +29,7 @@ class UpkeepRunner:
             partial(self._run, each) for each in tasks if not each.interval
         ]
         # Not on SQLite, where the wait for the instant would hold up every other writer.
-        self._fires_ahead = dialect_of(jobs_db()).has_server and not once
+        self._early = EarlyFiring(is_enabled=dialect_of(jobs_db()).has_server and not once)
         self.steps_before_claim.append(self._fire_ahead)
         self.steps_after_claim = [
             partial(self._run_periodic, each) for each in tasks if each.interval
@@ -41,11 +38,9 @@ class UpkeepRunner:
         self._polled_at = clock.EARLIEST
         self._fire_by: datetime | None = None
         self._next_run: dict[str, float] = {}
-        self._lead = _LONGEST_LEAD  # How long before an instant its firing begins.
-        self._fired_ahead_for: datetime | None = None
 
     def poll(self, assume_pending_jobs: bool) -> None:
-        now, awaited = clock.now(), self._firing_begins_at
+        now, awaited = clock.now(), self._early.begins_at(self.last_poll.next_firing)
         polled_at, self._polled_at = self._polled_at, now
         if self._once:
             self.due_by, self._fire_by = self.due_by or now, self._fire_by or now
@@ -64,7 +59,11 @@ class UpkeepRunner:
         if self.has_made_work:
             return 0
         poll = self.last_poll
-        awaited = self._firing_begins_at, poll.next_scheduled_job, poll.next_end_of_pause
+        awaited = (
+            self._early.begins_at(poll.next_firing),
+            poll.next_scheduled_job,
+            poll.next_end_of_pause,
+        )
         waits = [
             (each - clock.now()).total_seconds() for each in awaited if each and not self._once
         ]
@@ -73,28 +72,13 @@ class UpkeepRunner:
             (wait if wait > -_SHORTEST_BACKOFF else -wait for wait in waits), default=math.inf
         )
 
-    @property
-    def _firing_begins_at(self) -> datetime | None:
-        instant = self.last_poll.next_firing
-        is_ahead = self._fires_ahead and instant != self._fired_ahead_for
-        return instant - self._lead if instant and is_ahead and instant > clock.now() else instant
-
     def _fire_ahead(self) -> None:
-        """Do a firing's work before its instant, so that only the commit is left for then."""
-        self.just_fired = []
-        instant, begins_at, began = self.last_poll.next_firing, self._firing_begins_at, clock.now()
-        if not (instant and begins_at and begins_at <= began < instant):
-            return
-        self._fired_ahead_for = instant
+        def may_fire() -> bool:  # Work that is due already comes first.
+            return not (self.has_made_work or background.is_behind()) and self._may_fire()
 
-        def wait() -> None:
-            now = clock.now()
-            self._lead = min(_LEAD_MARGIN * (now - began), _LONGEST_LEAD)
-            time.sleep(max(0, (instant - now).total_seconds()))
-
-        if not (self.has_made_work or background.is_behind()) and self._may_fire():
-            rows = fire.fire_ahead(JobSchedule.objects.all(), instant, wait)
-            self.has_made_work, self.just_fired = bool(rows), [row["name"] for row in rows]
+        self.just_fired = []  # Also if this raises.
+        self.just_fired = self._early.run(self.last_poll.next_firing, may_fire)
+        self.has_made_work |= bool(self.just_fired)
 
     def _run(self, task: Task) -> None:
         now = (self._fire_by if task.name == "fire" else self.due_by) or clock.now()

@@ -54,7 +54,7 @@ def _cancel_batch(active: QuerySet[Job], ids: Sequence[int], **marks: bool) -> i
     return count
 
 
-def cancel_loose_children(ids: Sequence[int]) -> int:
+def cancel_remaining_children(ids: Sequence[int]) -> int:
     """Cancel a batch of the children that these jobs' cancel has missed. Returns how many.
 
     Their parent was still making them, or the process that cancelled it died.

@@ -33,10 +33,10 @@ def has_gathered() -> Exists:
 def wake_after_commit(db: str, ids: Collection[int]) -> None:
     with suppress(Error):  # The children's results are safe, and upkeep tries again.
         jobs = Job.objects.using(db)
-        wake(jobs.all(), in_need(jobs.filter(id_in(ids)))[1], clock.now())
+        wake(jobs.all(), awaiting_follow_up(jobs.filter(id_in(ids)))[1], clock.now())
 
 
-def in_need(jobs: QuerySet[Job]) -> tuple[list[int], list[int]]:
+def awaiting_follow_up(jobs: QuerySet[Job]) -> tuple[list[int], list[int]]:
     """A batch of ids: of cancelled jobs whose children may go on, and of parents to be woken."""
     marked = jobs.filter(status__in=[Status.SCHEDULED, Status.CANCELLED], run_at=AFTER_ITS_CHILDREN)
     # Not EXISTS, for which a planner may read every active job, however few the parents.

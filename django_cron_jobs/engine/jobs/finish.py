@@ -105,9 +105,8 @@ def _with_saved_work(reports: Sequence[Report]) -> Iterator[Report]:
         if (claim.job_id, StepKind.ATOMIC) in kinds:  # Its writes are in, whatever happened next.
             done = steps.get(job_id=claim.job_id, kind=StepKind.ATOMIC)
             times = report.finished_at, Outcome.COMPLETED, report.started_at or done.started_at
-            used = report.cpu_time, report.peak_memory
-            report = Report(claim, *times, done.result, output=report.output)
-            report.cpu_time, report.peak_memory = used
+            kept = {name: getattr(report, name) for name in ("output", "cpu_time", "peak_memory")}
+            report = Report(claim, *times, result=done.result, **kept)
         elif saved:
             report = replace(report, has_children=(claim.job_id, StepKind.GATHER) in kinds)
             if claim.key in advanced:

@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from ...db import bulk, pending
 from ...db.bulk import BATCH_SIZE, Row
@@ -28,6 +29,7 @@ from ...util import clock
 COMMIT_LAG = timedelta(seconds=1)  # Most jobs are committed within this long of their due time.
 _SPARE = 40  # Jobs that are read beyond those wanted, in case some are held or taken.
 _ARRIVALS_EVERY = timedelta(seconds=0.1)  # While the shortlist has enough jobs without them.
+_SECONDS_PER_READ, _SECONDS_PER_ROW = 0.002, 20e-6  # More than this means a slow read.
 _REST_PER_READ, _LONGEST_REST = 20, 5
 
 
@@ -53,6 +55,11 @@ class Shortlist:
         return Shortlist(self.jobs[:wanted], until)
 
 
+class Selections(NamedTuple):
+    unlimited: Selection
+    limited: Selection
+
+
 class ReadTimes:
     """Judges for how long a shortlist must serve, for reading to take a small share of the time."""
 
@@ -67,7 +74,8 @@ class ReadTimes:
 
     def add(self, began: float, rows: int) -> None:
         took = time.monotonic() - began
-        self._excess.append(took - (3 * self.round_trip + 0.002 + rows * 20e-6))
+        usual = 3 * self.round_trip + _SECONDS_PER_READ + rows * _SECONDS_PER_ROW
+        self._excess.append(took - usual)
         self.rest_until = began + min(_REST_PER_READ * took, _LONGEST_REST) * self.are_slow
 
 
@@ -81,7 +89,7 @@ class Front:
         self._names, self._queues = names, queues
         self._read_at = clock.EARLIEST
         self._missed = 0  # How many shortlisted jobs the last claim could not lock.
-        self.selections = self._select(PausedQueues(), None)  # The unlimited jobs, and the limited.
+        self.selections = self._select(PausedQueues(), None)
 
     @property
     def is_plain(self) -> bool:
@@ -130,15 +138,17 @@ class Front:
             if not (ids := {job["id"] for job in following}):
                 break
             locked = bulk.lock_by_id(Job.objects.all(), ids, columns)
-            ours = [r for r in locked if r["status"] == "pending" and self.selections[0].takes(r)]
+            ours = [
+                r for r in locked if r["status"] == "pending" and self.selections.unlimited.takes(r)
+            ]
             self.unlimited.discard(ids - {row["id"] for row in ours})
             found += ours
             self._missed += len(ids) - len(ours)
         return sorted(found, key=place_in_order)[:wanted]
 
-    def _select(self, paused: PausedQueues, due_by: datetime | None) -> tuple[Selection, Selection]:
+    def _select(self, paused: PausedQueues, due_by: datetime | None) -> Selections:
         limited = frozenset(filter(registry.limit_of, self._names))
-        return (
+        return Selections(
             Selection(frozenset(self._names) - limited, self._queues, paused, due_by),
             Selection(limited, self._queues, paused, due_by, is_limited=True),
         )
@@ -149,8 +159,8 @@ class Front:
             return False
         since, self._read_at = (self._read_at - COMMIT_LAG, None), now
         arrivals = pending.by_due_time(Job.objects.all(), SELECTION_COLUMNS, since, BATCH_SIZE)
-        self.unlimited.add(filter(self.selections[0].takes, arrivals))
-        self.limited.add(filter(self.selections[1].takes, arrivals))
+        self.unlimited.add(filter(self.selections.unlimited.takes, arrivals))
+        self.limited.add(filter(self.selections.limited.takes, arrivals))
         return len(arrivals) < BATCH_SIZE
 
     def _suffices(self, wanted: int, wanted_limited: int) -> bool:
@@ -160,7 +170,7 @@ class Front:
         )
 
     def _read_afresh(self, wanted: int, wanted_limited: int) -> None:
-        jobs, began, due_by = Job.objects.all(), time.monotonic(), self.selections[0].due_by
+        jobs, began, due_by = Job.objects.all(), time.monotonic(), self.selections.unlimited.due_by
         depth = max(wanted, wanted_limited) + _SPARE + self._missed
         depth += BATCH_SIZE * self.read_times.are_slow
 
@@ -171,7 +181,7 @@ class Front:
         scopes = pending.scopes_of(self._queues)
         front = pending.front(jobs, scopes, SELECTION_COLUMNS, depth, due_by=due_by)
         self.unlimited, self.limited = (shortlist(front, each) for each in self.selections)
-        has_pauses = bool(self.selections[0].paused)
+        has_pauses = bool(self.selections.unlimited.paused)
         self.is_obstructed = has_pauses or len(self.unlimited.jobs) < len(front)
         if not self._suffices(wanted, wanted_limited):
             further = pending.first_selected(jobs, self.selections, depth)

@@ -72,7 +72,7 @@ class Limiter:
 
     @property
     def _selection(self) -> Selection:
-        return self._front.selections[1]
+        return self._front.selections.limited
 
     def depth(self, wanted: int) -> int:
         """How many unblocked jobs to examine. With slots to spare, a backlog goes in batches."""

@@ -8,7 +8,6 @@ undoes both, and leaves the schedule due.
 
 import random
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
 from typing import NamedTuple
@@ -70,8 +69,11 @@ def fire_ahead(
     firings = plan(list(arm.valid_only(db, first_batch(due(schedules, instant)))), instant)
     held = _obstacles(db, [guard_of(each.schedule) for each in firings])
     firings = [each for each in firings if guard_of(each.schedule) not in held]
-    with suppress(DataError, IntegrityError):
+    try:
         return _fire(db, firings, instant, wait)[1]
+    except DatabaseError as error:
+        if not _may_be_one_rows_fault(db, error):
+            raise
     return []
 
 
@@ -80,11 +82,14 @@ def _fire_valid(db: str, heartbeat: Heartbeat, now: datetime, batch: list[JobSch
     try:
         return _fire(db, firings, now)[0]
     except DatabaseError as error:
-        is_one_rows_fault = isinstance(error, DataError | IntegrityError)
-        if not (is_one_rows_fault or dialect_of(db).is_lock_timeout(error)):
+        if not _may_be_one_rows_fault(db, error):
             raise
-    # Usually an enqueue has just taken the unique key of one of them.
     return _fire_one_by_one(db, firings, heartbeat, now)
+
+
+def _may_be_one_rows_fault(db: str, error: DatabaseError) -> bool:
+    """Usually an enqueue has just taken the unique key of one of the schedules."""
+    return isinstance(error, DataError | IntegrityError) or dialect_of(db).is_lock_timeout(error)
 
 
 def plan(batch: Iterable[tuple[JobSchedule, Timetable]], now: datetime) -> list[Firing]:

@@ -6,8 +6,10 @@ import struct
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import fields
 from datetime import datetime
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ...handlers.attempts import Claim, Report
@@ -23,6 +25,7 @@ _OPTIONS = Claim._fields.index("options")
 _TIMES_OF_A_CLAIM = [
     Claim._fields.index(name) for name in ("created_at", "run_at", "scheduled_for", "expires_at")
 ]
+_rest_of = attrgetter(*(each.name for each in fields(Report)[4:]))  # Those after `started_at`.
 
 
 class Assigned(NamedTuple):
@@ -36,21 +39,21 @@ class Assigned(NamedTuple):
     def of(cls, claims: Iterable[Claim], previous: Claim | None, start_by: float) -> "Assigned":
         rows = []
         for claim in claims:
-            rows.append(fields := list[Any](claim))
+            rows.append(row := list[Any](claim))
             for place in _TIMES_OF_A_CLAIM:
-                fields[place] = fields[place] and fields[place].isoformat()
+                row[place] = row[place] and row[place].isoformat()
             if previous and previous.options == claim.options:
-                fields[_OPTIONS] = None
+                row[_OPTIONS] = None
             previous = claim
         return cls(rows, start_by, clock.offset)
 
     def claims(self, previous: Claim | None) -> list[Claim]:
         claims = []
-        for fields in self.rows:
+        for row in self.rows:
             for place in _TIMES_OF_A_CLAIM:
-                fields[place] = fields[place] and datetime.fromisoformat(fields[place])
-            fields[_OPTIONS] = fields[_OPTIONS] or (previous and previous.options)
-            claims.append(previous := Claim._make(fields))
+                row[place] = row[place] and datetime.fromisoformat(row[place])
+            row[_OPTIONS] = row[_OPTIONS] or (previous and previous.options)
+            claims.append(previous := Claim._make(row))
         return claims
 
 
@@ -64,15 +67,12 @@ class Ended(NamedTuple):
 
     @classmethod
     def of(cls, report: Report) -> "Ended":
-        rest: tuple[Any, ...] = report.result, report.failure, report.progress, report.resume_at
-        rest += report.step, report.was_witnessed, report.longest_stretch
-        rest += report.cpu_time, report.peak_memory
-        return cls(str(report.finished_at), str(report.outcome), str(report.started_at), rest)
+        times = str(report.finished_at), str(report.outcome), str(report.started_at)
+        return cls(*times, _rest_of(report))
 
     def report(self, claim: Claim) -> Report:
         finished_at, started_at = map(datetime.fromisoformat, (self.finished_at, self.started_at))
-        outcome = Outcome(self.outcome)
-        return Report(claim, finished_at, outcome, started_at, *self.rest)
+        return Report(claim, finished_at, Outcome(self.outcome), started_at, *self.rest)
 
 
 class Used(NamedTuple):

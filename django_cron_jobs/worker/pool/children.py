@@ -81,11 +81,14 @@ class Children:
             [self._sweep_at, *(min(each.due_at, each.followers.deadline) for each in self.slots)]
         )
 
-    def enforce_deadlines(self, now: float) -> None:
+    def take_back_followers(self, now: float) -> None:
         for slot in self.slots:
             if now >= slot.followers.deadline:
                 self._receive(slot)  # This has every start that the child announced in time.
                 slot.followers.take_back()
+
+    def enforce_deadlines(self, now: float) -> None:
+        for slot in self.slots:
             if now >= slot.due_at:
                 slot.on_deadline()
             if now >= slot.reap_by:

@@ -212,6 +212,7 @@ class Dispatcher:
 
     def _enforce_deadlines(self) -> None:
         now = time.monotonic()
+        self._children.take_back_followers(now)
         for queue in self._backlog, self._awaiting_new_children:
             self._hand_back(queue.remove_due_by(math.inf if self._is_stopping else now))
         if self._is_stopping:
@@ -249,7 +250,7 @@ class Dispatcher:
     def _start_first(self, queue: Backlog, idle: list[Slot]) -> bool:
         """Start the queue's first job, or drop it if too late. False if no idle child suits it."""
         first, start_by = queue[0]
-        # Followers may have come back since the queue's deadlines were enforced.
+        # A dead child's followers may have come back since the queue's deadlines were enforced.
         is_too_late = self._is_stopping or time.monotonic() >= start_by
         if is_too_late or (first.expires_at and first.has_expired(clock.now())):
             self._hand_back([queue.pop(0).claim])
