@@ -17,5 +17,5 @@ def test_every_test_that_the_page_names_exists():
     assert named - set(re.findall(r"^def (test_\w+)", sources, re.MULTILINE)) == set()
 
 
-def test_the_diagram_shows_every_status():
-    assert set(re.findall(r"--> (\w+):", PAGE)) == set(Status.values)
+def test_the_table_of_changes_shows_every_status():
+    assert set(re.findall(r"^\|[^|]+\| `(\w+)` \|", PAGE, re.MULTILINE)) == set(Status.values)
