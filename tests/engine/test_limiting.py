@@ -63,6 +63,20 @@ def complete(claims):
     finishing.finish([Report(claim, now, "completed", now) for claim in claims])
 
 
+def test_a_shortlist_whose_jobs_have_gone_hides_no_new_job(clock):
+    claimer = Claimer()
+    claimer.among.front.is_obstructed = True
+    _, gone = Job.objects.enqueue_many("echo", [{}] * 2)
+    claimer.take()
+    claimer.among.front.is_obstructed = True
+    claimer.among.front.read_times.rest_until = float("inf")
+
+    gone.cancel()
+    new = Job.objects.enqueue("echo")
+
+    assert claimer.ids() == [new.pk]
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_claims_take_exactly_what_a_simple_model_would(clock, seed):
     chance = random.Random(seed)
@@ -87,7 +101,7 @@ def test_claims_take_exactly_what_a_simple_model_would(clock, seed):
 
     claims = {}
     for _ in range(40):
-        clock.shift(chance.choice([0, 1, 5]))
+        clock.shift(chance.choice([0.125, 1, 5]))  # A shortlist looks for new jobs every 0.1 s.
         for _ in range(chance.choice([0, 1, 9])):
             name = chance.choice(["charge"] * 5 + ["refund"] * 3 + ["echo"])
             payload = chance.choice([{"account": 1}] * 4 + [{"account": "1"}, {"account": 2}, {}])

@@ -59,7 +59,7 @@ def claim(
             # Ask for one more than is taken, so that no prefetched job overtakes a limited one.
             front.update(wanted, limiter.depth(wanted + 1), among.due_by)
             found = front.lock_unlimited(columns, wanted)
-            if len(found) < wanted and front.unlimited.until < END:
+            if len(found) < wanted and front.may_have_more:
                 among.limiter_state.retry_soon()
             before = place_in_order(found[-1]) if len(found) == wanted else END
             found += limiter.find_startable(wanted + 1, before)

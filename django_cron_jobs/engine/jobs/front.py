@@ -87,7 +87,7 @@ class Front:
         self.read_times = ReadTimes()
         self.unlimited, self.limited = Shortlist(), Shortlist()
         self._names, self._queues = names, queues
-        self._read_at = clock.EARLIEST
+        self._read_at, self._skipped_arrivals = clock.EARLIEST, False
         self._missed = 0  # How many shortlisted jobs the last claim could not lock.
         self.selections = self._select(PausedQueues(), None)
 
@@ -95,6 +95,11 @@ class Front:
     def is_plain(self) -> bool:
         """Whether the next claim will try the one statement."""
         return not (self.is_obstructed or self.read_times.are_slow)
+
+    @property
+    def may_have_more(self) -> bool:
+        """Whether there may be unlimited jobs that the shortlist lacks."""
+        return self.unlimited.until < END or self._skipped_arrivals
 
     def read_plainly(
         self, columns: Sequence[str], wanted: int, due_by: datetime | None, *, lock: bool
@@ -120,6 +125,7 @@ class Front:
         if due_by and not (self.unlimited.jobs or self.limited.jobs):
             may_rest = False
         is_stocked = len(self.unlimited.jobs) >= wanted and now - self._read_at < _ARRIVALS_EVERY
+        self._skipped_arrivals = may_rest and is_stocked
         if not (
             may_rest
             and (is_stocked or self._add_arrivals(now))
