@@ -25,9 +25,14 @@ class PendingIndex(models.Index):
     """Holds only pending jobs on PostgreSQL, where an update of a row writes to all its indexes."""
 
     def create_sql(self, model: Any, schema_editor: Any, *args: Any, **kwargs: Any) -> Any:
-        is_partial = schema_editor.connection.vendor == "postgresql"
-        condition = models.Q(status="pending") if is_partial else None
-        index = models.Index(fields=self.fields, name=self.name, condition=condition)
+        index = models.Index(fields=self.fields, name=self.name)
+        if schema_editor.connection.vendor == "postgresql":
+            # The planner drops a test that the condition implies. If `status` were still the first
+            # column, it would then scan the whole index.
+            fields = [name for name in self.fields if name != "status"]
+            index = models.Index(
+                fields=fields, name=self.name, condition=models.Q(status="pending")
+            )
         return index.create_sql(model, schema_editor, *args, **kwargs)
 
 

@@ -8,6 +8,7 @@ import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
+from django_cron_jobs.db import pending
 from django_cron_jobs.db.dialects import dialect_of
 from django_cron_jobs.db.pending import ORDER_COLUMNS, Partition, front, partitions, scopes_of
 from django_cron_jobs.engine.jobs import claim as claiming
@@ -213,3 +214,17 @@ def test_the_short_claim_passes_over_a_job_that_another_worker_is_claiming():
         ("another", 1),
         ("worker", 1),
     ]
+
+
+@on_postgresql
+def test_the_front_of_a_partition_is_found_without_scanning_the_others(db):
+    Job.objects.enqueue_many("a", [{}] * 10_000)
+    Job.objects.enqueue_many("b", [{}] * 1000)
+    dialect = dialect_of(connection)
+    dialect.execute("ANALYZE django_cron_jobs_job")
+    dialect.execute("SET LOCAL enable_sort = off")
+    sql, values = pending.front_query(dialect, pending.Partition("default", "b"), ["id"], 1)
+
+    [([explained],)] = dialect.execute(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sql}", values)
+
+    assert explained["Plan"]["Shared Hit Blocks"] + explained["Plan"]["Shared Read Blocks"] < 20
