@@ -1,5 +1,6 @@
 """`each` over querysets and other iterables."""
 
+import gc
 import tracemalloc
 
 import pytest
@@ -153,8 +154,10 @@ def test_memory_does_not_grow_with_the_rows(monkeypatch):
     users(3000)
 
     def peak(rows):
+        each("warm", rows, id)  # Caches are filled once, whatever the size.
+        gc.collect()  # This also empties the free lists, whose objects would not be counted.
         tracemalloc.start()
-        each("read", rows, id)
+        each("read", rows, lambda row: gc.collect(0))
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most
