@@ -155,11 +155,12 @@ class Channel:
         try:
             data = os.read(self.descriptor, READ_SIZE)
         except BlockingIOError:
-            data = None
-        if data == b"":
+            self.may_have_more = False
+            return []
+        if not data:
             raise EOFError
-        self.may_have_more = len(data or b"") == READ_SIZE
-        self._received += data or b""
+        self.may_have_more = len(data) == READ_SIZE
+        self._received += data
         messages = []
         while len(self._received) >= _LENGTH.size:
             end = _LENGTH.size + _LENGTH.unpack_from(self._received)[0]

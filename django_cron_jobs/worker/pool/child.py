@@ -170,7 +170,7 @@ class Child:
         # Unread output would be taken for the next job's. An unread reason asks us to stop.
         may_go_on = self._batch and not (ready.needs_replacing or self._unread.poll(0))
         if may_go_on and time.monotonic() < self._start_by:
-            self._channel.send(Ready(*ready[:-1], goes_on=True))
+            self._channel.send(ready._replace(goes_on=True))
             # Look again, because after that time the supervisor takes back what was not announced.
             if time.monotonic() < self._start_by:
                 return

@@ -127,7 +127,7 @@ class Slot:
     def _begin(self, claim: Claim) -> None:
         self.output.begin_job()
         # Free the payload, which may be large.
-        self.claim = claim._replace(payload_json="") if len(claim.payload_json) > 1000 else claim
+        self.claim = claim._replace(payload_json="")
         self.started_at, self._progress, self._step = clock.now(), None, ""
         self.is_used = True
         self.deadline = self._times_out_at = time.monotonic() + (claim.options.timeout or math.inf)
