@@ -90,8 +90,8 @@ class Process(subprocess.Popen):
     def children(self):
         return psutil.Process(self.pid).children(recursive=True)
 
-    def wait_for_output(self, text):
-        wait_until(lambda: text in self.output or self.poll() is not None, repr(text))
+    def wait_for_output(self, text, deadline=DEADLINE):
+        wait_until(lambda: text in self.output or self.poll() is not None, repr(text), deadline)
         assert text in self.output
         return self
 

@@ -6,7 +6,7 @@ from urllib.request import urlopen
 import pytest
 from django.db import connection
 
-from tests.fleet import ROOT, Process, is_running
+from tests.fleet import DEADLINE, ROOT, Process, is_running
 
 
 @pytest.mark.skipif(connection.vendor != "sqlite", reason="The demo always uses SQLite")
@@ -17,6 +17,8 @@ def test_the_demo_serves_fires_and_stops_on_ctrl_c(tmp_path, monkeypatch):
 
     with Process(command, tmp_path / "console", cwd=ROOT) as demo:
         try:
+            # It first runs a month of jobs, which is ten times the work of starting a worker.
+            demo.wait_for_output("Schedules  ", deadline=5 * DEADLINE)
             demo.wait_for_output("Job baskets.release")
             with urlopen(re.search(r"Shop +(\S+)", demo.output)[1]) as shop:
                 assert b"Middlemarch" in shop.read()
