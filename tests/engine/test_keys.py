@@ -1,13 +1,17 @@
 """Successors and debouncing: the last request is served, and one key never runs twice at once."""
 
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 
 import pytest
-from django.db import connection, connections, transaction
+from django.db import IntegrityError, connection, connections, transaction
 
 from django_cron_jobs import InvalidInputError, JobConflict, Snooze, current_job, job
+from django_cron_jobs.db.dialects import dialect_of
+from django_cron_jobs.db.transactions import retry_deadlocks
 from django_cron_jobs.engine.jobs.claim import claim
 from django_cron_jobs.engine.jobs.finish import finish
 from django_cron_jobs.engine.jobs.promote import promote_due
@@ -19,7 +23,7 @@ from django_cron_jobs.monitoring.wait_reasons import why_waiting
 from django_cron_jobs.testing import drain, tick
 from django_cron_jobs.util import clock as our_clock
 from tests.engine.test_firing_races import in_another_connection
-from tests.fleet import wait_until
+from tests.fleet import DEADLINE, wait_until
 from tests.rows import ago
 from tests.schedules import at
 
@@ -224,6 +228,45 @@ def test_a_holder_that_absorbs_an_enqueue_waits_for_its_transaction(transactiona
     assert [each.job_id for each in start()] == [holder.pk]
 
 
+@pytest.mark.skipif(connection.vendor == "sqlite", reason="It has one writer at a time")
+@pytest.mark.parametrize("debounce", [None, 0])
+def test_a_refused_insert_does_not_wait_for_the_worker_that_is_ending_the_holder(
+    transactional_db, monkeypatch, debounce
+):
+    """On MySQL the refusal locks the key, which that worker needs, so they would deadlock."""
+    holder, is_locked = enqueue(1, debounce=0), threading.Event()
+    [running] = start()
+    # As if the key had been taken just after the enqueue looked for a holder.
+    monkeypatch.setattr(type(dialect_of("default")), "locks_duplicates", False)
+
+    def end_it():
+        try:
+            with transaction.atomic():
+                Job.objects.select_for_update().get(pk=holder.pk)
+                is_locked.set()
+                end(running)
+        finally:
+            connections.close_all()
+
+    def after_the_refusal(execute, sql, *more):
+        try:
+            return execute(sql, *more)
+        except IntegrityError:
+            endings.append(worker.submit(end_it))
+            assert is_locked.wait(DEADLINE)
+            raise
+
+    endings = []
+    with ThreadPoolExecutor(1) as worker:
+        with transaction.atomic(), connection.execute_wrapper(after_the_refusal):
+            enqueue(2, debounce=debounce)
+        [ending] = endings
+        ending.result()
+
+    assert statuses()[0] == "completed"
+    assert debounce is None or [each.read_payload() for each in start()] == [{"version": 2}]
+
+
 def test_a_worker_does_not_start_a_holder_before_the_edit_that_it_absorbed_commits(fleet):
     holder = enqueue(delay=0.5)
     fleet.start()
@@ -241,34 +284,36 @@ def test_a_worker_does_not_start_a_holder_before_the_edit_that_it_absorbed_commi
 
 @pytest.mark.parametrize("seed", range(3))
 def test_races_serve_the_last_request_and_never_run_two_at_once(transactional_db, seed):
-    """Each thread has a connection. The workers retry, snooze, die, cancel and replay."""
+    """Each thread has a connection. The workers retry, snooze, die, cancel and replay.
+
+    InnoDB can deadlock two transactions that take one key. A real worker then tries again, and the
+    manual asks the same of a transaction that enqueues.
+    """
     overlaps, is_done = [], []
+    retrying = partial(retry_deadlocks, "default")
 
     def request():
         chance = random.Random(seed)
         for version in range(1, 61):
-            if chance.random() < 0.5:
-                enqueue(version, debounce=0, max_attempts=2, retry_delay=0)
-                continue
-            with transaction.atomic():
-                enqueue(version, debounce=0, max_attempts=2, retry_delay=0)
+            ask = partial(enqueue, version, debounce=0, max_attempts=2, retry_delay=0)
+            ask() if chance.random() < 0.5 else retrying(transaction.atomic(ask))
         is_done.append(True)
 
     def work(number):
         chance = random.Random(f"{seed} {number}")
         while not is_done:
-            for running in start():
+            for running in retrying(start):
                 overlaps.append(Job.objects.filter(status="processing").count())
                 match chance.randrange(6):
                     case 0:
-                        end(running, "failed")
+                        retrying(partial(end, running, "failed"))
                     case 1:
-                        end(running, "snoozed", resume_at=ago(0))
+                        retrying(partial(end, running, "snoozed", resume_at=ago(0)))
                     case 2:
-                        rescue_orphans(our_clock.now())
+                        retrying(partial(rescue_orphans, our_clock.now()))
                     case 3:
                         Job.objects.filter(pk=running.job_id).cancel()
-                end(running)
+                retrying(partial(end, running))
             if chance.random() < 0.2:
                 replay(Job.objects.all())
 

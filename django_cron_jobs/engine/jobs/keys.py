@@ -89,9 +89,13 @@ def restore_own_successor(db: str, job_id: int, guard: str) -> None:
 
 
 def _absorb(db: str, holder: Job, row: Row) -> bool:
+    # Never wait for a running holder's row. On MySQL a refused INSERT has locked its guard, which
+    # the worker that ends it needs, so the deadlock could roll back the caller's transaction.
+    if holder.status == Status.PROCESSING:
+        return row["debounce"] is None
     if row["debounce"] is not None:
         return _rewrite(db, holder, row, debounce__isnull=False, attempts=0, never_expires=None)
-    return holder.status == Status.PROCESSING or _hold_until_commit(db, holder)
+    return _hold_until_commit(db, holder)
 
 
 def _join(db: str, successor: Job, row: Row) -> bool:
