@@ -14,7 +14,7 @@ from django_cron_jobs import queues
 from django_cron_jobs.models import Job, JobSchedule
 
 from . import durable, evidence, keyed
-from .plan import JITTER
+from .plan import JITTER, Work
 
 STALL_TIMEOUT = 60  # Seconds without any progress.
 BACKLOG = 1000  # A round begins only when no more jobs than this are pending.
@@ -95,9 +95,15 @@ class Drill:
 
     def set_paused(self, is_paused):
         if self.paused_since:
+            self.wait_until_a_paused_job_is_overtaken()
             self.pauses.append((self.paused_since, time.time()))
         with_retries(lambda: (queues.pause if is_paused else queues.resume)(evidence.SIDE_QUEUE))
         self.paused_since = time.time() if is_paused else None
+
+    def wait_until_a_paused_job_is_overtaken(self):
+        """A pause proves nothing if it ends while every worker is busy or frozen."""
+        _paused, behind = self.enqueue([Work(queue=evidence.SIDE_QUEUE), Work()])
+        self.wait_for_zero(active_jobs().filter(pk=behind).count, "job behind a paused one")
 
     def enqueue(self, jobs):
         def write():
@@ -158,8 +164,7 @@ class Drill:
         with_retries(lambda: JobSchedule.objects.update(next_run_at=None, finished=True))
         self.wait_for_zero(self.times_waiting, "due times to catch up")
         self.wait_for_zero(durable.replay, "durable jobs to complete")
-        active = Job.objects.filter(status__in=["scheduled", "pending", "processing"])
-        self.wait_for_zero(active.count, "jobs to end")
+        self.wait_for_zero(active_jobs().count, "jobs to end")
 
     def retire(self, node):
         node.process.wait_until_started()  # Until Python has loaded it, SIGTERM would kill it.
@@ -227,6 +232,10 @@ class Drill:
                 samples=self.cluster.samples,
                 problems=self.cluster.problems,
             )
+
+
+def active_jobs():
+    return Job.objects.filter(status__in=["scheduled", "pending", "processing"])
 
 
 def with_retries(action):
