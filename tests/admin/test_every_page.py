@@ -12,6 +12,7 @@ from django_cron_jobs.handlers import payloads
 from django_cron_jobs.models import Job, JobAttempt, JobSchedule, ScheduleStats, Worker
 
 from ..fleet import database_settings
+from ..worker.support import in_local_time
 from .support import ROOT, dead_letters, declared, every_page, fresh, live_worker, schedule
 
 MARKUP = """a/b "c" 'd' <blink x={0}>&amp; %s"""
@@ -147,6 +148,7 @@ def test_payloads_at_the_size_limit_in_every_sort_order(operator):
     assert (fresh(rows[0]).description, fresh(rows[0]).payload) == ("large", payload)
 
 
+@in_local_time
 def test_times_name_their_zone_without_use_tz(operator, settings):
     settings.USE_TZ, settings.TIME_ZONE = False, "America/New_York"
     operator.client.force_login(operator.user)

@@ -118,6 +118,10 @@ class Dialect:
         """Whether a transaction is open, also one that Django knows nothing of."""
         return False
 
+    def roll_back(self) -> None:
+        """End any open transaction, also one that Django knows nothing of."""
+        self.connection.rollback()
+
     def is_lock_conflict(self, error: Exception) -> bool:
         """Whether the same statement is likely to work once others have finished."""
         return self.is_lock_timeout(error) or self.is_deadlock(error)

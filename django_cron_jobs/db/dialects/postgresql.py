@@ -112,6 +112,11 @@ class PostgreSQL(Dialect):
     def is_in_transaction(self) -> bool:
         return self.connection.connection.info.transaction_status in (_IN_TRANSACTION, _IN_ERROR)
 
+    def roll_back(self) -> None:
+        super().roll_back()
+        if self.is_in_transaction():  # In autocommit mode, psycopg2's rollback() sends nothing.
+            self.execute("ROLLBACK")
+
     def _code(self, error: Exception) -> object:
         return getattr(error.__cause__, "pgcode" if self.is_psycopg2 else "sqlstate", None)
 

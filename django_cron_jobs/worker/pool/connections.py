@@ -141,7 +141,7 @@ def _end_transactions() -> None:
             del db.connections[connection.alias]  # The wrapper would stay inside atomic().
         elif connection.connection:
             try:
-                connection.rollback()  # Django knows nothing of a BEGIN sent through a cursor.
+                dialect_of(connection).roll_back()  # The job may have sent BEGIN through a cursor.
                 connection.close_if_unusable_or_obsolete()
             except db.Error:
                 connection.close()
