@@ -12,6 +12,7 @@ from django.db import OperationalError, connection, transaction
 
 from django_cron_jobs import queues
 from django_cron_jobs.models import Job, JobSchedule
+from django_cron_jobs.states import ACTIVE
 
 from . import durable, evidence, keyed
 from .plan import JITTER, Work
@@ -235,7 +236,7 @@ class Drill:
 
 
 def active_jobs():
-    return Job.objects.filter(status__in=["scheduled", "pending", "processing"])
+    return Job.objects.filter(status__in=ACTIVE)
 
 
 def with_retries(action):
