@@ -19,6 +19,8 @@ from django_cron_jobs.testing import drain, tick
 
 pytestmark = pytest.mark.django_db
 
+IN_A_DAY = timezone.now() + timedelta(days=1)
+
 
 def fresh(stale):
     return Job.objects.get(pk=stale.pk)
@@ -243,6 +245,35 @@ class TestCancel:
 
         finishing.finish([report(claim, outcome)])
         assert fresh(running).status == status
+
+    @pytest.mark.parametrize("cancel_comes_first", [True, False])
+    @pytest.mark.parametrize(
+        ("outcome", "details", "counted"),
+        [
+            (Outcome.INTERRUPTED, {}, 0),
+            (Outcome.INTERRUPTED, {"resume_at": IN_A_DAY}, 0),
+            (Outcome.SNOOZED, {"resume_at": IN_A_DAY}, 0),
+            (Outcome.FAILED, {"was_refused": True}, 0),
+            (Outcome.FAILED, {}, 1),
+            (Outcome.TIMEOUT, {}, 1),
+            (Outcome.LOST, {}, 1),
+        ],
+    )
+    def test_a_cancel_does_not_change_whether_an_attempt_counts(
+        self, outcome, details, counted, cancel_comes_first
+    ):
+        running = Job.objects.enqueue("echo")
+        [claim] = claiming.claim("w", 1)
+
+        if cancel_comes_first:
+            running.cancel()
+        finishing.finish([report(claim, outcome, **details)])
+        running.cancel()
+
+        assert (fresh(running).status, fresh(running).attempts) == ("cancelled", counted)
+        assert running.history.get().outcome == outcome
+        running.replay()
+        assert drain().completed == 1
 
     def test_a_finished_job_is_left_alone_and_a_cancelled_one_can_be_replayed(self):
         assert dead_letter().cancel() is False

@@ -30,6 +30,14 @@ class Verdict(NamedTuple):
 
 
 def judge(report: Report, *, cancel_requested: bool) -> Verdict:
+    """A cancel ends any job that has not succeeded. The outcome decides if the attempt counts."""
+    verdict = _by_outcome(report)
+    if cancel_requested and not verdict.is_success:
+        return Verdict(report, Status.CANCELLED, refund=verdict.refund)
+    return verdict
+
+
+def _by_outcome(report: Report) -> Verdict:
     claim, failure = report.claim, report.failure
     unstarted = report.started_at is None
 
@@ -37,8 +45,6 @@ def judge(report: Report, *, cancel_requested: bool) -> Verdict:
         return Verdict(report, Status.COMPLETED)
     if report.outcome == Outcome.SKIPPED:
         return Verdict(report, Status.SKIPPED)
-    if cancel_requested:
-        return Verdict(report, Status.CANCELLED, refund=unstarted)
     if report.resume_at:
         status = Status.SCHEDULED if report.outcome == Outcome.SNOOZED else Status.PENDING
         return Verdict(report, status, refund=True, retry_at=report.resume_at)
