@@ -109,7 +109,7 @@ def _errors(job: Job, attempts: list[JobAttempt]) -> list[TaskError]:
     if job.status in (Status.CANCELLED, Status.SKIPPED) and not job.has_succeeded:
         if not causes or causes[-1][0] != "Cancelled":
             why = job.last_error if job.status == Status.SKIPPED else ""
-            message = f"Cancelled: the job was {job.status} before it ran. {why}"
+            message = f"Cancelled: the job was {job.status} before it could finish. {why}"
             causes.append(("Cancelled", message.strip(". ")))
     elif job.status == Status.FAILED and job.error_type == "UnknownJob":
         causes.append((job.error_type, job.last_error))

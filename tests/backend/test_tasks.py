@@ -399,6 +399,16 @@ def test_a_task_can_snooze_and_choose_what_is_retried(tasks):
     assert job_of(failer).status == "failed"
 
 
+def test_a_task_that_is_cancelled_after_a_snooze_is_not_said_never_to_have_run(tasks):
+    result = task(charge).enqueue(1, snooze=True)
+    tick()
+    job_of(result).cancel()
+
+    [error] = finished(result).errors
+
+    assert error.traceback == "Cancelled: the job was cancelled before it could finish"
+
+
 def makes_progress_on_its_last_attempt():
     if current_job().attempt >= 3:
         step("first", int)
