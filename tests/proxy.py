@@ -31,6 +31,7 @@ NO_TLS = {
 @dataclass
 class Trap:
     marker: bytes
+    autocommits: bool
     sprung: threading.Event = field(default_factory=threading.Event)
 
 
@@ -78,13 +79,14 @@ class Proxy:
             for link in self.links:
                 link.drop()
 
-    def lose_answer(self, *, after):
+    def lose_answer(self, *, after, autocommits=False):
         """Let one COMMIT succeed, and drop its connection before the client hears so.
 
         It is the first COMMIT on a connection that, from now on, has sent the bytes `after`.
+        With `autocommits`, it is the statement that holds those bytes, because no COMMIT follows.
         Returns an event, which is set once the server has answered and the client is cut off.
         """
-        self.trap = trap = Trap(after)
+        self.trap = trap = Trap(after, autocommits)
         return trap.sprung
 
     def take(self, trap):
@@ -151,7 +153,8 @@ class Link:
     def watch(self, trap, seen):
         if trap.marker in seen:
             self.marked_by = trap
-        if self.marked_by is trap and COMMIT.search(seen) and self.proxy.take(trap):
+        commits = trap.autocommits or COMMIT.search(seen)
+        if self.marked_by is trap and commits and self.proxy.take(trap):
             self.caught_by = trap
 
     def forward_answers(self):

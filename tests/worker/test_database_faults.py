@@ -131,10 +131,10 @@ def test_a_stopping_worker_holds_a_result_for_as_long_as_its_grace_lasts(fleet, 
 @on_a_server
 def test_a_commit_whose_answer_is_lost_takes_effect_once(fleet, proxy):
     quote = connection.ops.quote_name
-    worker = fleet.start(database=through(proxy)).wait_until_started()
-
-    claim = proxy.lose_answer(after=b"SKIP LOCKED")  # With nothing else to do, only a claim's.
+    claim = proxy.lose_answer(after=f"{quote('token')} = ".encode())
     job = Job.objects.enqueue("gated", max_attempts=1)
+    # After a notification, PostgreSQL claims without a COMMIT. The next test covers that.
+    worker = fleet.start(database=through(proxy), cron_jobs={"NOTIFY": False})
     started(job)
     assert claim.is_set()
 
@@ -146,6 +146,21 @@ def test_a_commit_whose_answer_is_lost_takes_effect_once(fleet, proxy):
     assert wait_for_status(job, "completed").attempts == 1
     assert outcomes(job) == ["completed"]
     assert len(ledger.read("started")) == 1
+
+
+@with_psycopg3
+def test_a_claim_in_one_statement_whose_answer_is_lost_runs_its_job_once(fleet, proxy):
+    worker = fleet.start(database=through(proxy)).wait_until_started()
+    wait_for_status(Job.objects.enqueue("note"), "completed")  # Its start-up is over after this.
+
+    def run_a_job():  # A poll may find it before its notification does, so it can take several.
+        job = wait_for_status(Job.objects.enqueue("note", max_attempts=1), "completed")
+        assert (job.attempts, outcomes(job), len(ledger.read("ran", job))) == (1, ["completed"], 1)
+        return claim.is_set()
+
+    claim = proxy.lose_answer(after=b"attempts = attempts + 1", autocommits=True)
+    wait_until(run_a_job, "a claim in one statement")
+    worker.wait_for_output(TROUBLE)
 
 
 @on_a_server
